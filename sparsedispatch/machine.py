@@ -1,0 +1,49 @@
+"""How much memory and how many CPUs this process may use."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_ASSUMED_MEMORY = 16 << 30  # where the system has no sysconf to ask
+
+
+def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
+    """Yield the fields of a control file in our cgroup and each ancestor. Version 2 has no controller."""
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(group.lstrip("/"))
+                for folder in (own, *own.parents):
+                    with suppress(OSError):
+                        yield (_CGROUPS / controller / folder / name).read_text().split()
+
+
+def usable_memory() -> int:
+    """Return the least of physical memory, the cgroup limit and the address-space limit, in bytes."""
+    if sys.platform == "win32":
+        return _ASSUMED_MEMORY
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    for fields in (*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")):
+        limits.extend(int(field) for field in fields if field.isdigit())
+    return min(limit for limit in limits if limit > 0)
+
+
+def usable_cpus() -> int:
+    """Return the least of the CPU affinity and the cgroup quota."""
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    version_1 = zip(
+        _cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False
+    )
+    for quota, period in (*_cgroup_values("", "cpu.max"), *(quota + period for quota, period in version_1)):
+        if quota.isdigit():
+            counts.append(math.ceil(int(quota) / int(period)))
+    return max(1, min(counts))

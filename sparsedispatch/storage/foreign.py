@@ -1,0 +1,79 @@
+"""The forms in which storage meets outside code: `RowSparse`, and SciPy's sparse types."""
+
+import sys
+from typing import Any
+
+import attrs
+import numpy as np
+
+from . import build
+from .formats import Csr, Rows, Sparse, read_only
+from .spec import NDArray, Shape
+
+
+@attrs.frozen(init=False, eq=False)
+class RowSparse:
+    """Plain row_sparse buffers: ``data[i]`` is row ``indices[i]``, and every other row is zero.
+
+    The constructor validates and sorts the ids, and adds up repeated rows. Operators accept it, and the
+    kernels given to ``register`` take and return it.
+    """
+
+    data: NDArray
+    indices: NDArray
+    shape: Shape
+
+    def __init__(self, data: Any, indices: Any, shape: Any) -> None:
+        rows = build.rows_from_buffers(data, indices, shape)
+        object.__setattr__(self, "data", rows.data)
+        object.__setattr__(self, "indices", read_only(rows.indices))
+        object.__setattr__(self, "shape", rows.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def is_scipy(value: object) -> bool:
+    """Tell a SciPy sparse matrix or array, without importing SciPy to do so."""
+    module = sys.modules.get("scipy.sparse")
+    return hasattr(value, "tocoo") and module is not None and bool(module.issparse(value))
+
+
+def from_scipy(matrix: Any) -> Sparse:
+    """Validate any SciPy sparse value. csc stays transposed, and all but 2-D becomes row_sparse."""
+    if matrix.ndim == 2 and matrix.format in ("csr", "csc"):
+        buffers = matrix.data, matrix.indices, matrix.indptr
+        if matrix.format == "csr":
+            return build.csr_from_buffers(*buffers, matrix.shape)
+        return build.csr_from_buffers(*buffers, matrix.shape[::-1]).T
+    entries = matrix.tocoo()
+    if matrix.ndim == 2:
+        return build.csr_from_coordinates(entries.data, *entries.coords, matrix.shape)
+    if matrix.ndim == 1:
+        return build.rows_from_buffers(entries.data, entries.coords[0], matrix.shape)
+    ids, slots = np.unique(entries.coords[0], return_inverse=True)
+    block = np.zeros((len(ids), *matrix.shape[1:]), entries.dtype)
+    np.add.at(block, (slots, *entries.coords[1:]), entries.data)
+    return build.rows_from_buffers(block, ids, matrix.shape)
+
+
+def to_scipy(matrix: Csr) -> Any:
+    """Return a ``csr_array`` over read-only views. SciPy has no float16, which is copied to float32."""
+    import scipy.sparse
+
+    data = matrix.data.astype(np.float32) if matrix.dtype == np.float16 else matrix.data
+    result = scipy.sparse.csr_array(
+        (read_only(data), read_only(matrix.indices), read_only(matrix.indptr)), shape=matrix.shape
+    )
+    result.has_canonical_format = True
+    return result
+
+
+def to_row_sparse(rows: Rows) -> RowSparse:
+    """Return a `RowSparse` over a read-only view."""
+    return RowSparse(read_only(rows.data), rows.indices, rows.shape)

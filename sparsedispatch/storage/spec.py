@@ -1,0 +1,103 @@
+"""Descriptions of arrays: all that a rule or a plan may know about one."""
+
+import math
+import operator
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+NDArray: TypeAlias = npt.NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+STYPES = ("dense", "row_sparse", "csr")
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def index_dtype(*extents: int) -> np.dtype[Any]:
+    """Return the index type for axes and stored counts of these sizes."""
+    return _INT32 if max(extents) < 2**31 else _INT64
+
+
+def check_dtype(dtype: npt.DTypeLike) -> np.dtype[Any]:
+    """Return a supported dtype in native byte order, or raise TypeError."""
+    found = np.dtype(dtype)
+    if found.kind not in "biufc":
+        raise TypeError(f"dtype {found} is not supported: values must be bool, integer, float or complex")
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def check_shape(shape: Any) -> Shape:
+    """Return an integer or a sequence of them as a shape."""
+    try:
+        axes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(f"shape must be a sequence of integers, not {shape!r}") from None
+    if not all(0 <= axis < 2**63 for axis in axes):
+        raise ValueError(f"shape {axes} has an axis that is negative or past 2**63 - 1")
+    return axes
+
+
+def check_stype(stype: object, shape: Shape | None = None) -> str:
+    """Return a storage type, after checking that it exists and can hold `shape`."""
+    if not isinstance(stype, str) or stype not in STYPES:
+        raise ValueError(f"stype must be 'dense', 'row_sparse' or 'csr', not {stype!r}")
+    if shape is not None and stype == "csr" and len(shape) != 2:
+        raise ValueError(f"csr storage is 2-D, and cannot hold shape {shape}")
+    if shape == () and stype == "row_sparse":
+        raise ValueError("row_sparse storage needs at least one axis, and cannot hold shape ()")
+    return stype
+
+
+@attrs.frozen(cache_hash=True)
+class Spec:
+    """An array without its data. ``nnz`` counts stored elements, and is None when unknown."""
+
+    shape: Shape = attrs.field(converter=check_shape)
+    dtype: np.dtype[Any] = attrs.field(converter=check_dtype)
+    stype: str = "dense"
+    nnz: int | None = attrs.field(default=None, converter=attrs.converters.optional(operator.index))
+    device: str = "cpu"
+    transposed: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        check_stype(self.stype, self.shape)
+        if self.nnz is not None and not 0 <= self.nnz <= self.size:
+            raise ValueError(f"nnz is {self.nnz}, but shape {self.shape} has {self.size} elements")
+        if self.transposed and self.stype != "csr":
+            raise ValueError(f"only csr storage can be transposed lazily, not {self.stype}")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored(self) -> int:
+        """The stored elements: ``nnz``, or every element when that is unknown."""
+        return self.size if self.nnz is None or self.stype == "dense" else self.nnz
+
+    @property
+    def dense_nbytes(self) -> int:
+        """The bytes of a dense copy."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the values and their indices."""
+        values = self.stored * self.dtype.itemsize
+        if self.stype == "csr":
+            offsets = self.shape[self.transposed] + 1
+            return values + (self.stored + offsets) * index_dtype(*self.shape, self.stored).itemsize
+        if self.stype == "row_sparse":
+            rows = -(-self.stored // max(math.prod(self.shape[1:]), 1))
+            return values + rows * index_dtype(self.shape[0]).itemsize
+        return values
+
+    def __str__(self) -> str:
+        device = "" if self.device == "cpu" else f" on {self.device}"
+        return f"{self.stype}{'.T' if self.transposed else ''} {self.dtype}{list(self.shape)}{device}"
