@@ -1,12 +1,19 @@
 """Pattern merges. One structure serves every function and dtype; only the hottest are fused."""
 
+import itertools
 from typing import TypeVar
 
 import numpy as np
 
-from ..storage import Csr, NDArray, Rows
+from ..storage import Csr, NDArray, Rows, index_dtype, read_only
+from . import pool, tiers
+from .layout import as_matrix
 
 Pattern = TypeVar("Pattern", Csr, Rows)
+
+_ADD, _SUBTRACT, _MULTIPLY = range(3)  # as in compiled.merge
+_OPERATIONS: dict[object, int] = {np.add: _ADD, np.subtract: _SUBTRACT, np.multiply: _MULTIPLY}
+_FUSED_DTYPES = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
 
 
 def same_pattern(a: Pattern, b: Pattern) -> bool:
@@ -24,6 +31,27 @@ def sort_keys(shape: tuple[int, ...], *positions: tuple[NDArray, NDArray]) -> li
     return [rows.astype(np.int64) * width + columns for rows, columns in positions]
 
 
+def take_or_zero(values: NDArray, slots: NDArray) -> NDArray:
+    """Return ``values[slots]`` of C-contiguous `values`, with zeros where a slot is -1."""
+    shape = (len(slots), *values.shape[1:])
+    if not values.size:
+        return np.zeros(shape, values.dtype)
+    work = len(slots) * (values.size // len(values))
+    if not tiers.use_compiled(work, hot=f"take {values.itemsize}"):
+        out = values.take(slots, axis=0)
+        out[slots < 0] = 0
+        return out
+    out = np.empty(shape, values.dtype)
+    word = f"u{min(values.itemsize & -values.itemsize, 8)}"
+    block, target = read_only(as_matrix(values).view(word)), as_matrix(out).view(word)
+    tiers.over_range(tiers.compiled("entries").take_or_zero, len(slots), work // 2, block, slots, target)
+    return out
+
+
+def _work(a: Pattern, b: Pattern) -> int:
+    return a.data.size + b.data.size + (a.shape[0] if isinstance(a, Csr) else 0)
+
+
 def align(a: Pattern, b: Pattern, *, union: bool) -> tuple[Pattern, Pattern]:
     """Return `a` and `b` on the union or the intersection of their patterns, with zeros where absent.
 
@@ -32,30 +60,87 @@ def align(a: Pattern, b: Pattern, *, union: bool) -> tuple[Pattern, Pattern]:
     """
     if same_pattern(a, b):
         return a, b
-    if isinstance(a, Csr):
-        rows_a, rows_b = a.row_ids(), b.row_ids()
-        keys_a, keys_b = sort_keys(a.shape, (rows_a, a.indices), (rows_b, b.indices))
+    if not (len(a.indices) and len(b.indices)):
+        pattern = a if bool(len(a.indices)) == union else b
+        ids, indptr = pattern.indices, pattern.indptr if isinstance(pattern, Csr) else pattern.indices
+        left, right = (
+            x.data if len(x.data) == len(ids) else np.zeros((len(ids), *x.data.shape[1:]), x.dtype)
+            for x in (a, b)
+        )
+        left, right = left.copy() if left is a.data else left, right.copy() if right is b.data else right
     else:
-        keys_a, keys_b = a.indices, b.indices
-    if union:
-        keys = np.concatenate([keys_a, keys_b])
-        keys, first, slots = np.unique(keys, return_index=True, return_inverse=True)
-        left = _spread(a.data, slots[: len(keys_a)], len(keys))
-        right = _spread(b.data, slots[len(keys_a) :], len(keys))
-    else:
-        _, first, in_b = np.intersect1d(keys_a, keys_b, assume_unique=True, return_indices=True)
-        left, right = a.data[first], b.data[in_b]
-    indices = np.concatenate([a.indices, b.indices])[first]
+        if tiers.use_compiled(_work(a, b), hot="align"):
+            indptr, ids, left, right = _merge(a, b, _ADD if union else _MULTIPLY, None, None)
+        else:
+            indptr, ids, left, right = _merge_by_sorting(a, b, union)
+        left = take_or_zero(a.data, left)
+        right = take_or_zero(b.data, right)
     if isinstance(a, Rows):
-        return Rows(left, indices, a.shape), Rows(right, indices, b.shape)
-    merged = Csr.from_sorted(left, np.concatenate([rows_a, rows_b])[first], indices, a.shape)
+        return Rows(left, ids, a.shape), Rows(right, ids, b.shape)
+    merged = Csr.of(left, ids, indptr, a.shape)
     return merged, merged.with_data(right)
 
 
-def _spread(values: NDArray, slots: NDArray, length: int) -> NDArray:
-    out = np.zeros((length, *values.shape[1:]), values.dtype)
-    out[slots] = values
-    return out
+def _merge_by_sorting(a: Pattern, b: Pattern, union: bool) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return the offsets and ids of a merge, and each entry's slot in `a` and in `b`, or -1."""
+    keys = ids = np.concatenate((a.indices, b.indices))
+    if isinstance(a, Csr):
+        [keys] = sort_keys(a.shape, (np.concatenate((a.row_ids(), b.row_ids())), ids))
+    order = keys.argsort(kind="stable")  # merges the two runs in linear time, with `a` first in a tie
+    keys = keys[order]
+    repeats = np.zeros(len(keys) + 1, bool)
+    np.equal(keys[1:], keys[:-1], out=repeats[1:-1])
+    firsts = (~repeats[:-1] if union else repeats[1:]).nonzero()[0]
+    in_a = order[firsts]
+    in_b = order[firsts + repeats[1:][firsts]] - len(a.indices)
+    ids = ids[in_a]
+    if union:
+        in_a[in_a >= len(a.indices)] = -1
+        np.maximum(in_b, -1, out=in_b)
+    indptr = firsts.searchsorted(np.add(a.indptr, b.indptr, dtype=np.intp)) if isinstance(a, Csr) else firsts
+    return indptr, ids, in_a, in_b
+
+
+def _merge(
+    a: Pattern, b: Pattern, operation: int, a_data: NDArray | None, b_data: NDArray | None
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return the offsets and ids of a merge, and then its values twice or, without data, its slots."""
+    kernels = tiers.compiled("merge")
+    a_ids, b_ids = a.indices, b.indices
+    a_count, b_count = len(a_ids), len(b_ids)
+    if isinstance(a, Csr):
+        patterns = [a.indptr, a_ids, b.indptr, b_ids]
+        if a_count + b_count >= 2**31 or a_ids.itemsize != b_ids.itemsize:
+            patterns = [buffer.astype(np.int64, copy=False) for buffer in patterns]
+    else:
+        patterns = [np.array((0, a_count), a_ids.dtype), a_ids, np.array((0, b_count), a_ids.dtype), b_ids]
+    index, rows = patterns[0].dtype, len(patterns[0]) - 1
+    indptr = np.empty(rows + 1, index)
+    indptr[0] = 0
+    end, work = (rows, a_count, b_count), rows + a_count + b_count
+    parts = pool.part_count(work) if work >= 2 * pool.GRAIN else 1
+    if parts == 1:  # Spelled out, as the lists below would double the cost of a small call.
+        whole = (*patterns, indptr, 0, 0, 0, *end)
+        shared = kernels.count_shared(*whole)
+    else:
+        cuts = [(0, 0, 0), *(kernels.cut(*patterns, work * part // parts) for part in range(1, parts)), end]
+        spans = [(*patterns, indptr, *start, *stop) for start, stop in itertools.pairwise(cuts)]
+        shared_before = list(itertools.accumulate(pool.run(kernels.count_shared, spans), initial=0))
+        shared = shared_before[-1]
+    count = shared if operation == _MULTIPLY else a_count + b_count - shared
+    ids = np.empty(count, index)
+    out = np.empty(count, index if a_data is None else a_data.dtype)
+    b_out = np.empty(count, index) if a_data is None else None
+    if parts == 1:
+        kernels.fill(*whole, 0, count, operation, ids, a_data, b_data, out, b_out)
+    else:
+        starts = [
+            before if operation == _MULTIPLY else i + j - before
+            for (_, i, j), before in zip(cuts, shared_before, strict=True)
+        ]
+        rest = (operation, ids, a_data, b_data, out, b_out)
+        pool.run(kernels.fill, [(*span, *starts[n : n + 2], *rest) for n, span in enumerate(spans)])
+    return indptr, ids, out, out if b_out is None else b_out
 
 
 def fused(ufunc: object, a: Pattern, b: Pattern) -> Pattern | None:
@@ -64,12 +149,34 @@ def fused(ufunc: object, a: Pattern, b: Pattern) -> Pattern | None:
     The operands have one shape. `np.multiply` gives the intersection, so the caller has checked that both
     are finite; all others give the union.
     """
-    return None
+    operation = _OPERATIONS.get(ufunc)
+    a_data, b_data = a.data, b.data
+    if operation is None or not (a_data.size and b_data.size) or same_pattern(a, b):
+        return None
+    dtype = a_data.dtype
+    mixed = dtype is not b_data.dtype
+    if mixed:
+        dtype = np.promote_types(dtype, b_data.dtype)
+    if dtype not in _FUSED_DTYPES or not tiers.use_compiled(_work(a, b), dtype, hot=a.stype + " merge"):
+        return None
+    if mixed:
+        a_data, b_data = a_data.astype(dtype, copy=False), b_data.astype(dtype, copy=False)
+    if isinstance(a, Csr):
+        indptr, ids, out, _ = _merge(a, b, operation, a_data, b_data)
+        return Csr(out, ids, indptr, a.shape) if ids.itemsize == 4 else Csr.of(out, ids, indptr, a.shape)
+    _, ids, in_a, in_b = _merge(a, b, operation, None, None)
+    out = np.empty((len(ids), *a.shape[1:]), dtype)
+    blocks = (as_matrix(a_data), in_a, as_matrix(b_data), in_b, as_matrix(out))
+    tiers.over_range(tiers.compiled("merge").combine_rows, len(ids), out.size // 2, operation, *blocks)
+    return Rows(out, ids, a.shape)
 
 
 def select(x: Pattern, keep: NDArray) -> Pattern:
     """Return the stored entries (csr) or rows (row_sparse) of `x` where `keep` is true."""
+    slots = keep.nonzero()[0]
+    data, ids = x.data.take(slots, axis=0), x.indices.take(slots)
     if isinstance(x, Rows):
-        return Rows(x.data[keep], x.indices[keep], x.shape)
-    kept_before = np.concatenate([[0], np.cumsum(keep)])
-    return Csr.of(x.data[keep], x.indices[keep], kept_before[x.indptr], x.shape)
+        return Rows(data, ids, x.shape)
+    kept_before = np.zeros(len(keep) + 1, index_dtype(len(keep)))
+    np.cumsum(keep, dtype=kept_before.dtype, out=kept_before[1:])
+    return Csr.of(data, ids, kept_before[x.indptr], x.shape)

@@ -1,0 +1,68 @@
+"""Broadcasting sparse storage to a larger shape."""
+
+import numpy as np
+
+from ..storage import Csr, Dense, Rows, Shape, Storage, index_dtype
+from . import convert
+from .guard import Guard
+
+
+def lift_dense(x: Storage, ndim: int) -> Dense:
+    """Return a dense `x` with leading axes of length one."""
+    return Dense(x.data.reshape((1,) * (ndim - x.ndim) + x.shape))
+
+
+def lift_csr(x: Storage, guard: Guard) -> Csr:
+    """Return a sparse `x` of one or two axes as a csr."""
+    if isinstance(x, Rows) and x.ndim == 1:
+        return Csr.of(x.data, x.indices, np.array([0, x.nnz]), (1, *x.shape))
+    return convert.to_csr(x, guard)
+
+
+def lift_rows(x: Storage, ndim: int, guard: Guard) -> Rows:
+    """Return a sparse `x` as a row_sparse of `ndim` axes. With fewer axes, all of it is one row."""
+    if x.ndim == ndim:
+        return convert.to_rows(x, guard)
+    shape = (1,) * (ndim - x.ndim) + x.shape
+    if not x.nnz:
+        return Rows.empty(shape, x.dtype)
+    convert.reserve_rows(1, shape, x.dtype.itemsize, guard)
+    return Rows.of(convert.to_dense(x).reshape(shape), np.zeros(1, np.int32), shape)
+
+
+def repeats(shape: Shape, target: Shape) -> int:
+    """Return how often broadcasting from `shape` to `target`, of as many axes, repeats each element."""
+    count = 1
+    for length, wanted in zip(shape, target, strict=True):
+        count *= wanted if length != wanted else 1
+    return count
+
+
+def broadcast_csr(x: Csr, shape: Shape, guard: Guard) -> Csr:
+    """Repeat the one row or the one column of `x`."""
+    if x.shape == shape:
+        return x
+    stored = x.nnz * repeats(x.shape, shape)
+    convert.reserve_indptr(shape[0], guard)
+    if not stored:
+        return Csr.empty(shape, x.dtype)
+    index = index_dtype(*shape, stored)
+    guard.reserve(stored * (x.dtype.itemsize + index.itemsize), f"{stored} broadcast entries")
+    data, indices, indptr = x.data, x.indices, x.indptr.astype(index)
+    if x.shape[1] != shape[1]:
+        indices = np.tile(np.arange(shape[1], dtype=index), len(data))
+        data, indptr = data.repeat(shape[1]), indptr * shape[1]
+    if x.shape[0] != shape[0]:
+        indptr = np.arange(shape[0] + 1, dtype=index) * len(data)
+        data, indices = np.tile(data, shape[0]), np.tile(indices, shape[0])
+    return Csr.of(data, indices, indptr, shape)
+
+
+def broadcast_row_ids(x: Rows, shape: Shape, guard: Guard) -> Rows:
+    """Repeat the one row of `x`. The values are a view, and keep their other axes."""
+    if x.shape[0] == shape[0]:
+        return x
+    count = shape[0] if len(x.indices) else 0
+    convert.reserve_rows(count, shape, x.dtype.itemsize, guard)
+    block = np.broadcast_to(x.data, (count, *x.shape[1:]))
+    return Rows(block, np.arange(count, dtype=index_dtype(shape[0])), (shape[0], *x.shape[1:]))

@@ -1,0 +1,189 @@
+"""Walks over the stored entries of one csr: reading, scaling, writing and transposing them.
+
+A part is a range of slots, which may start inside a row. A dense matrix comes flat, with the steps to its
+next row and column. Subscripts are cast to unsigned, which spares Numba's test for negative ones.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ...storage import NDArray
+from .jit import helper, if_negative, kernel
+
+_AHEAD = 16  # entries between a prefetch and its use
+u = np.uintp
+
+
+def _prefetcher(*, write: bool, keep: bool) -> Any:
+    """Make a prefetch of ``array[slot]``, which is harmless for a slot out of range."""
+
+    def prefetch(typing: Any, array: Any, slot: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            first = context.make_array(array)(context, builder, arguments[0]).data
+            address = builder.bitcast(builder.gep(first, [arguments[1]]), cgutils.voidptr_t)
+            word = ir.IntType(32)
+            kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(function, [address, word(int(write)), word(3 * keep), word(1)])
+
+        return types.void(array, types.intp), generate
+
+    return intrinsic(prefetch)
+
+
+_prefetch_to_write = _prefetcher(write=True, keep=True)
+_prefetch_once = _prefetcher(write=False, keep=False)
+
+
+@helper
+def _last_at_most(ascending: NDArray, low: int, length: int, value: int) -> int:
+    """Return the last of `length` slots from `low` that holds at most `value`, or `low` if none does."""
+    while length > 1:
+        half = length >> 1
+        low += half & ~if_negative(value - ascending[u(low + half)])
+        length -= half
+    return low
+
+
+@helper
+def _row_of(indptr: NDArray, slot: int) -> int:
+    return _last_at_most(indptr, np.int64(0), len(indptr), slot)
+
+
+@kernel
+def scale(
+    indptr: NDArray, indices: NDArray, data: NDArray, factors: NDArray, row_step: int, column_step: int,
+    divide: bool, out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Multiply or divide each entry by the factor at its position."""
+    if column_step and not row_step:
+        # The three streams are fetched as used once, so that they leave the factors in the cache.
+        while start + _AHEAD <= stop:
+            _prefetch_once(indices, start + 256)
+            _prefetch_once(data, start + 256)
+            _prefetch_once(out, start + 256)
+            for step in range(_AHEAD):
+                at = u(start + step)
+                factor = factors[u(indices[at])]
+                out[at] = data[at] / factor if divide else data[at] * factor
+            start += _AHEAD
+    row = _row_of(indptr, start)
+    while start < stop:
+        end = min(np.int64(indptr[u(row + 1)]), stop) if row_step else stop
+        base = row * row_step
+        if column_step:
+            for k in range(start, end):
+                factor = factors[u(base + indices[u(k)] * column_step)]
+                out[u(k)] = data[u(k)] / factor if divide else data[u(k)] * factor
+        else:
+            factor = factors[u(base)]
+            for k in range(start, end):
+                out[u(k)] = data[u(k)] / factor if divide else data[u(k)] * factor
+        row, start = row + 1, end
+
+
+@kernel
+def read(
+    indptr: NDArray, indices: NDArray, dense: NDArray, row_step: int, column_step: int,
+    out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Copy the element of `dense` at each entry's position to `out`."""
+    row = _row_of(indptr, start)
+    while start < stop:
+        end = min(np.int64(indptr[u(row + 1)]), stop) if row_step else stop
+        for k in range(start, end):
+            out[u(k)] = dense[u(row * row_step + indices[u(k)] * column_step)]
+        row, start = row + 1, end
+
+
+@kernel
+def write(
+    indptr: NDArray, indices: NDArray, data: NDArray, dense: NDArray, row_step: int, column_step: int,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """Copy each entry to its position in `dense`."""
+    row = _row_of(indptr, start)
+    while start < stop:
+        end = min(np.int64(indptr[u(row + 1)]), stop)
+        for k in range(start, end):
+            dense[u(row * row_step + indices[u(k)] * column_step)] = data[u(k)]
+        row, start = row + 1, end
+
+
+@kernel
+def locate(
+    indptr: NDArray, indices: NDArray, rows: NDArray, columns: NDArray, slots: NDArray, start: int, stop: int
+) -> None:
+    """Write the slot of each position, or -1 where it is not stored."""
+    for k in range(start, stop):
+        row, column = rows[u(k)], columns[u(k)]
+        slots[u(k)] = -1
+        if 0 <= row < len(indptr) - 1:
+            low, high = np.int64(indptr[u(row)]), np.int64(indptr[u(row + 1)])
+            slot = _last_at_most(indices, low, high - low, column)
+            if low < high and indices[u(slot)] == column:
+                slots[u(k)] = slot
+
+
+@kernel
+def take_or_zero(block: NDArray, slots: NDArray, out: NDArray, start: int, stop: int) -> None:
+    """Copy the rows of `block`, which is not empty, that `slots` names. -1 names a row of zeros."""
+    word = out.dtype.type
+    if out.shape[1] == 1:
+        for k in range(start, stop):
+            slot = slots[u(k)]
+            present = ~if_negative(slot)
+            out[u(k), 0] = block[u(slot & present), 0] & word(present)
+    else:
+        for k in range(start, stop):
+            slot = slots[u(k)]
+            for column in range(out.shape[1]):
+                out[u(k), column] = block[u(slot), column] if slot >= 0 else word(0)
+
+
+@kernel
+def count_columns(indices: NDArray, counts: NDArray, start: int, stop: int) -> None:
+    """Add a part's entries to the count of each column."""
+    for k in range(start, stop):
+        counts[u(indices[u(k)])] += 1
+
+
+@kernel
+def start_columns(cursors: NDArray) -> None:
+    """Turn ``cursors[part, column]`` from counts into first slots."""
+    total = 0
+    for column in range(cursors.shape[1]):
+        for part in range(cursors.shape[0]):
+            count = cursors[part, column]
+            cursors[part, column] = total
+            total += count
+
+
+@kernel
+def place_columns(
+    indptr: NDArray, indices: NDArray, data: NDArray, cursors: NDArray, out_indices: NDArray, out: NDArray,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """Move a part's entries to their slots in the transpose."""
+    row = _row_of(indptr, start)
+    # Writes to many columns miss the cache, and the processor overlaps few of them unasked.
+    prefetch_until = stop - 2 * _AHEAD if len(indices) > 1 << 18 else 0
+    while start < stop:
+        end = min(np.int64(indptr[u(row + 1)]), stop)
+        for k in range(start, end):
+            if k < prefetch_until:
+                _prefetch_to_write(cursors, indices[u(k + 2 * _AHEAD)])
+                soon = cursors[u(indices[u(k + _AHEAD)])]
+                _prefetch_to_write(out_indices, soon)
+                _prefetch_to_write(out, soon)
+            column = u(indices[u(k)])
+            slot = cursors[column]
+            cursors[column] = slot + 1
+            out_indices[u(slot)] = row
+            out[u(slot)] = data[u(k)]
+        row, start = row + 1, end

@@ -1,0 +1,261 @@
+"""The LIBSVM scanner.
+
+It takes well-formed lines and gives up on anything else: the parser in Python then decides, so there is one
+set of error messages. A number is rounded by one exact operation where Clinger showed that to be enough, and
+otherwise by the method of Eisel and Lemire ("Number parsing at a gigabyte per second", 2021). The few that
+neither settles are listed for the caller.
+
+The text ends in a line feed, at which every inner loop stops. Positions are unsigned, which spares each
+load the test for a negative index.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...storage import NDArray
+from .jit import helper, kernel
+
+U: Any = np.uint64
+_ONE, _TEN = U(1), U(10)
+_TAB, _LF, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON = b"\t\n #+,-.0:"
+_LOWER = 0x20  # the bit that makes a letter lower case
+_A, _D, _E, _F, _I, _N, _Q = b"adefinq"
+_LEAST_POWER, _MOST_POWER = -342, 308
+_DIGITS = 19  # that always fit in 64 bits
+_MOST_INDEX = U(2**63 - 2)
+
+
+def _power_of_five(power: int) -> tuple[int, int]:
+    """Return the leading 128 bits of ``5 ** power`` as two words, rounded up where that makes ties exact."""
+    five = 5 ** abs(power)
+    scaled = five << 128 if power >= 0 else (1 << 2 * five.bit_length() + 128) // five
+    leading = (scaled >> scaled.bit_length() - 128) + (-27 <= power < 0)
+    return leading >> 64, leading & (2**64 - 1)
+
+
+_FIVES = np.array([_power_of_five(power) for power in range(_LEAST_POWER, _MOST_POWER + 1)], np.uint64)
+_TENS = np.array([float(10**power) for power in range(23)])
+
+
+@helper
+def _digit(character: Any) -> Any:
+    """Return the value of a digit, and more than 9 for any other character."""
+    return U(character) - U(_ZERO)
+
+
+@helper
+def _high_product(a: Any, b: Any) -> Any:
+    half, mask = U(32), U(0xFFFFFFFF)
+    middle = (a >> half) * (b & mask) + ((a & mask) * (b & mask) >> half)
+    other = (a & mask) * (b >> half) + (middle & mask)
+    return (a >> half) * (b >> half) + (middle >> half) + (other >> half)
+
+
+@helper
+def _nearest(digits: Any, power: int) -> float:
+    """Return the double nearest to ``digits * 10 ** power``, or -1 where that is not a normal number."""
+    if not _LEAST_POWER <= power <= _MOST_POWER:
+        return -1.0
+    top = min(np.int64(np.float64(digits).view(np.uint64) >> U(52)) - 1023, np.int64(63))
+    if digits >> U(top) == 0:  # The conversion rounded up to a power of two.
+        top -= 1
+    digits <<= U(63 - top)
+    row = U(power - _LEAST_POWER)
+    high, low = _high_product(digits, _FIVES[row, 0]), digits * _FIVES[row, 0]
+    if high & U(0x1FF) == U(0x1FF):  # A carry from below could reach the bits that are kept.
+        carry = _high_product(digits, _FIVES[row, 1])
+        low += carry
+        high += U(low < carry)
+    dropped = (high >> U(63)) + U(9)
+    mantissa = high >> dropped  # 54 bits: the last one rounds
+    exponent = (217706 * power >> 16) + np.int64(dropped) + top + 1014  # 217706 / 2**16 is log2(10)
+    if low <= _ONE and -4 <= power <= 23 and mantissa & U(3) == _ONE and mantissa << dropped == high:
+        mantissa -= _ONE  # a tie, which goes to even
+    if not 0 < exponent < 2046:
+        return -1.0
+    result: float = U((U(exponent - 1) << U(52)) + ((mantissa + _ONE) >> _ONE)).view(np.float64)
+    return result
+
+
+@kernel
+def count(text: NDArray) -> tuple[int, int, int]:
+    """Return the counts of line feeds, colons and commas, which bound those of rows, pairs and labels."""
+    lines = colons = commas = 0
+    for start in range(0, len(text), 1 << 14):
+        block = text[start : start + (1 << 14)]
+        a = b = c = np.int16(0)  # Narrow sums fill the vector registers.
+        for at in range(len(block)):
+            a = np.int16(a + (block[at] == _LF))
+            b = np.int16(b + (block[at] == _COLON))
+            c = np.int16(c + (block[at] == _COMMA))
+        lines, colons, commas = lines + int(a), colons + int(b), commas + int(c)
+    return lines, colons, commas
+
+
+@kernel
+def scan(
+    text: NDArray,
+    multilabel: bool,
+    tie: int,
+    whole: bool,
+    least: float,
+    most: float,
+    values: NDArray,
+    indices: NDArray,
+    labels: NDArray,
+    rows: NDArray,
+    unsettled: NDArray,
+) -> tuple[int, int, bool]:
+    """Parse `text` into buffers of the sizes that `count` gives.
+
+    Each of `rows` gets a row's line, the ends of its pairs and its labels, whether it has a qid, and that.
+    Each of `unsettled` gets the slot of a value (``~slot`` of a label) and its start and stop in the text.
+    A value is also unsettled if a cast could spoil it: when `whole`, if it is not an integer from `least` to
+    `most`; when `tie` is the highest bit that the cast drops, if it is halfway or smaller than `least`.
+
+    Return the count of rows (-1 on giving up), that of unsettled numbers, and whether each row is sorted.
+    """
+    end = U(len(text))
+    if end == 0 or text[end - _ONE] != _LF:
+        return -1, 0, False
+    at = stored = labelled = U(0)
+    row = line = left = 0
+    in_order = True
+    while at < end:
+        line += 1
+        first_stored, first_label = stored, labelled
+        previous, qid, has_qid, in_list = -1, 0, False, False
+        while True:
+            c = text[at]
+            if not in_list:
+                while c == _SPACE or c == _TAB:
+                    at += _ONE
+                    c = text[at]
+                if c == _LF or c == _HASH:
+                    break
+            is_first = stored == first_stored and not has_qid
+
+            # What stands before a colon.
+            start = at
+            is_qid = negative = False
+            if c | _LOWER == _Q:
+                if not (is_first and text[at + _ONE] | _LOWER == _I and text[at + U(2)] | _LOWER == _D):
+                    return -1, 0, False
+                if in_list or text[at + U(3)] != _COLON:
+                    return -1, 0, False
+                is_qid, negative = True, text[at + U(4)] == _MINUS
+                start = at = at + U(4) + U(negative)
+            index = U(0)
+            while _digit(text[at]) < _TEN:
+                index = index * _TEN + _digit(text[at])
+                at += _ONE
+            is_pair = text[at] == _COLON
+            if is_pair or is_qid:
+                if in_list or at == start or at - start > U(_DIGITS) or index > _MOST_INDEX:
+                    return -1, 0, False
+                if is_qid:
+                    if text[at] > _SPACE:
+                        return -1, 0, False
+                    qid, has_qid = -np.int64(index) if negative else np.int64(index), True
+                    continue
+                start = at = at + _ONE
+            elif in_list or (is_first and labelled == first_label):
+                at = start
+            else:
+                return -1, 0, False
+
+            # A number. Its digits wrap past 19, and are then read again.
+            negative = text[at] == _MINUS
+            at += U(negative | (text[at] == _PLUS))
+            first_digit, digits, power = at, U(0), 0
+            while _digit(text[at]) < _TEN:
+                digits = digits * _TEN + _digit(text[at])
+                at += _ONE
+            length = np.int64(at - first_digit)
+            if text[at] == _POINT:
+                point = at = at + _ONE
+                while _digit(text[at]) < _TEN:
+                    digits = digits * _TEN + _digit(text[at])
+                    at += _ONE
+                power = -np.int64(at - point)
+                length -= power
+            if length == 0:
+                c = text[at] | _LOWER
+                if at != first_digit:
+                    return -1, 0, False
+                if c == _N and text[at + _ONE] | _LOWER == _A and text[at + U(2)] | _LOWER == _N:
+                    value = np.nan
+                elif c == _I and text[at + _ONE] | _LOWER == _N and text[at + U(2)] | _LOWER == _F:
+                    value = np.inf
+                else:
+                    return -1, 0, False
+                at += U(3)
+            else:
+                inexact = False
+                if length > _DIGITS:
+                    digits = U(0)
+                    for again in range(first_digit, at):
+                        digit = _digit(text[again])
+                        if digit < _TEN:
+                            if digits < U(10 ** (_DIGITS - 1)):
+                                digits = digits * _TEN + digit
+                            else:
+                                power += 1
+                                inexact |= digit != 0
+                if text[at] | _LOWER == _E:
+                    at += _ONE
+                    down = text[at] == _MINUS
+                    first_digit = at = at + U(down | (text[at] == _PLUS))
+                    exponent = 0
+                    while _digit(text[at]) < _TEN:
+                        exponent = exponent * 10 + np.int64(_digit(text[at]))
+                        at += _ONE
+                    if at == first_digit or at - first_digit > U(9):
+                        return -1, 0, False
+                    power += -exponent if down else exponent
+                if digits == 0 or (power == 0 and digits <= U(2**53)):
+                    value = np.float64(np.int64(digits))
+                elif digits <= U(2**53) and -22 <= power <= 22:
+                    value = np.float64(np.int64(digits))
+                    value = value / _TENS[U(-power)] if power < 0 else value * _TENS[U(power)]
+                else:
+                    value = _nearest(digits, power)
+                    if inexact and value != _nearest(digits + _ONE, power):
+                        value = -1.0
+            c = text[at]
+            in_list = c == _COMMA and multilabel and not is_pair
+            if not (c == _SPACE or c == _LF or c == _TAB or c == _HASH or in_list):
+                return -1, 0, False
+            hard = value < 0
+            signed = np.float64(U(np.float64(value).view(np.uint64) ^ U(negative) << U(63)).view(np.float64))
+
+            if is_pair:
+                if whole:
+                    hard |= not (least <= signed <= most and signed == np.floor(signed))
+                elif tie:
+                    hard |= np.float64(value).view(np.int64) & (2 * tie - 1) == tie or 0 < value < least
+                slot = np.int64(stored)
+                values[stored], indices[stored] = signed, index
+                in_order &= np.int64(index) > previous
+                previous = np.int64(index)
+                stored += _ONE
+            else:
+                slot = ~np.int64(labelled)
+                labels[labelled] = signed
+                labelled += _ONE
+            if hard:
+                unsettled[left, 0], unsettled[left, 1], unsettled[left, 2] = slot, start, at
+                left += 1
+            at += U(in_list)
+
+        if labelled > first_label or stored > first_stored or has_qid:
+            if labelled == first_label and not multilabel:
+                return -1, 0, False
+            rows[row, 0], rows[row, 1], rows[row, 2] = line, stored, labelled
+            rows[row, 3], rows[row, 4] = has_qid, qid
+            row += 1
+        while text[at] != _LF:
+            at += _ONE
+        at += _ONE
+    return row, left, in_order

@@ -1,0 +1,10 @@
+"""Matrix products that give NumPy's values on every storage type.
+
+`stored` multiplies what two matrices store, with the kernels of `spmm` and `spgemm`. `nonfinite` then adds
+the nans of ``0 * inf`` and ``0 * nan``. `stacks` reduces vectors and stacks to matrices.
+"""
+
+from .sampled import masked, sampled_matmul
+from .stacks import matmul, product_shape, product_stype
+
+__all__ = ["masked", "matmul", "product_shape", "product_stype", "sampled_matmul"]

@@ -1,0 +1,77 @@
+"""Operands and results in the form that the product kernels take."""
+
+import functools
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...storage import Csc, Csr, Dense, NDArray, Shape, Storage
+from .. import pool, tiers
+
+DType: TypeAlias = np.dtype[Any]
+
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_CACHE_LINE = 64
+
+
+@functools.cache
+def product_dtypes(left: DType, right: DType) -> tuple[DType, DType]:
+    """Return the dtype of a product, and the one it is summed in. NumPy sums float16 in float32."""
+    result = np.promote_types(left, right)
+    return result, FLOATS[0] if result == np.float16 else result
+
+
+def allocate(shape: Shape, dtype: DType, *, zeroed: bool = False) -> NDArray:
+    """Return an array that starts on a cache line, so that its rows straddle as few as they can."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    make = np.zeros if zeroed else np.empty
+    if len(shape) < 2 or nbytes < 1 << 18:
+        return make(shape, dtype)
+    raw = make(nbytes + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+
+
+def contiguous(values: NDArray, dtype: DType) -> NDArray:
+    """Return `values` in C order and `dtype`, copied only if they are not."""
+    transposed = values.ndim == 2 and values.flags.f_contiguous and not values.flags.c_contiguous
+    if transposed and values.dtype == dtype and tiers.use_compiled(values.size >> 4, dtype):
+        from ..compiled.sddmm import transpose_rows
+
+        out = allocate(values.shape, dtype)
+        ranges = pool.split_range(len(out), pool.part_count(out.size))
+        pool.run(transpose_rows, [(values.T, out, *part) for part in ranges])
+        return out
+    return np.ascontiguousarray(values, dtype)
+
+
+def rows_in_use(values: NDArray, ids: NDArray, dtype: DType) -> tuple[NDArray, NDArray]:
+    """Return a C-contiguous ``table`` of `dtype`, and ``slots`` with ``table[slots] == values[ids]``.
+
+    Of a long array that needs a copy, only the rows in use are copied.
+    """
+    if len(ids) >= len(values) or (values.dtype == dtype and values.flags.c_contiguous):
+        return contiguous(values, dtype), ids
+    return np.ascontiguousarray(values[ids], dtype), np.arange(len(ids), dtype=ids.dtype)
+
+
+def tile_lanes(width: int, dtype: DType, most_bytes: int) -> int:
+    """Return the floats to hold in registers for rows of `width`: a power of two, so kernels are few."""
+    return min(1 << width.bit_length() - 1, most_bytes // dtype.itemsize)
+
+
+def prefetch_distance(lanes: int, dtype: DType) -> int:
+    """Return how many entries early to fetch a tile, so that some dozens of cache lines are on their way."""
+    return 32 if lanes * dtype.itemsize <= _CACHE_LINE else 16
+
+
+def viewing(values: NDArray, source: Storage) -> Dense:
+    """Wrap a rearrangement of all that `source` stores, for one call. What is known of it carries over."""
+    view = Dense(values)
+    view.memory = source.memory
+    return view
+
+
+def cast(x: Csr | Csc, dtype: DType) -> NDArray:
+    """Return the stored values of `x` in `dtype`."""
+    return x.data if x.data.dtype == dtype else x.data.astype(dtype)
