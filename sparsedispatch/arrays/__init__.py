@@ -1,0 +1,6 @@
+"""The user-facing array type and its constructors."""
+
+from .array import Array
+from .creation import array, asarray, csr, eye, random, row_sparse, zeros
+
+__all__ = ["Array", "array", "asarray", "csr", "eye", "random", "row_sparse", "zeros"]

@@ -1,0 +1,162 @@
+"""Constructors."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import ops
+from ..core import hooks
+from ..core.handle import Handle, to_storage
+from ..core.naming import named
+from ..kernels import convert
+from ..kernels.guard import EXPLICIT
+from ..storage import Csr, Dense, NDArray, Rows, Spec, Storage, build, check_dtype, check_shape, check_stype
+from .array import Array
+
+
+def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
+    if isinstance(obj, Array):
+        result = obj if dtype is None or check_dtype(dtype) == obj.dtype else ops.astype(obj, dtype)
+        return result if stype in (None, obj.stype) else ops.cast_storage(result, stype)  # type: ignore[no-any-return]
+    if dtype is not None and isinstance(obj, list | tuple | numbers.Number):
+        obj = build.as_values(obj, dtype)  # directly, as large integers do not survive a detour by float
+    storage = to_storage(obj)
+    if dtype is not None and check_dtype(dtype) != storage.dtype:
+        storage = storage.with_data(storage.data.astype(check_dtype(dtype)))
+    if stype is not None:
+        cast = convert.to_stype(storage, check_stype(stype, storage.shape), EXPLICIT)
+        is_view = storage.memory.borrowed and np.may_share_memory(cast.data, storage.data)
+        storage = cast.borrow() if is_view else cast
+    return Array._wrap(storage)
+
+
+@named("asarray")
+def asarray(obj: Any, dtype: npt.DTypeLike | None = None, stype: str | None = None) -> Array:
+    """Return `obj` as an Array, borrowing its values where they need no change. Indices are copied."""
+    return _convert(obj, dtype, stype)
+
+
+@named("array")
+def array(obj: Any, dtype: npt.DTypeLike | None = None, stype: str | None = None) -> Array:
+    """Return a copy of `obj` that owns its memory. By default it keeps the storage type of `obj`."""
+    result = _convert(obj, dtype, stype)
+    if isinstance(obj, Handle):
+        return ops.copy(result) if result._storage.memory is obj._storage.memory else result  # type: ignore[no-any-return]
+    return Array._wrap(build.owned(result._storage))
+
+
+@named("csr")
+def csr(buffers: tuple[Any, ...], shape: Any = None, dtype: npt.DTypeLike | None = None) -> Array:
+    """Build a csr from ``(data, indices, indptr)`` or ``(data, (rows, cols))``, which are copied.
+
+    Entries may come in any order, and repeats add up. By default the shape is the least that holds them.
+    """
+    match buffers:
+        case (data, indices, indptr):
+            return Array._wrap(build.owned(build.csr_from_buffers(data, indices, indptr, shape, dtype)))
+        case (data, coordinates) if np.iterable(coordinates) and len(coordinates) == 2:
+            return Array._wrap(build.csr_from_coordinates(data, *coordinates, shape, dtype))  # type: ignore[call-arg]
+    raise TypeError(
+        'expected (data, indices, indptr) or (data, (rows, cols)); to convert, use sd.array(x, stype="csr")'
+    )
+
+
+@named("row_sparse")
+def row_sparse(buffers: tuple[Any, Any], shape: Any = None, dtype: npt.DTypeLike | None = None) -> Array:
+    """Build a row_sparse from ``(data, indices)``, which are copied. Repeated rows add up."""
+    if not isinstance(buffers, tuple | list) or len(buffers) != 2:
+        raise TypeError('expected (data, indices); to convert, use sd.array(x, stype="row_sparse")')
+    return Array._wrap(build.owned(build.rows_from_buffers(*buffers, shape, dtype)))
+
+
+def _spec(shape: Any, dtype: npt.DTypeLike | None, stype: str, stored: int) -> Spec:
+    """Describe a new array. A csr's offsets must fit in memory, unless it is only being planned."""
+    spec = Spec(shape, np.float64 if dtype is None else dtype, stype, stored)
+    if stype == "csr" and hooks.planner.get() is None:
+        convert.reserve_indptr(spec.shape[0], EXPLICIT)
+    return spec
+
+
+def zero_storage(spec: Spec) -> Storage:
+    """Return zeros, which are known to be finite."""
+    if spec.stype == "dense":
+        storage: Storage = Dense(np.zeros(spec.shape, spec.dtype))
+    else:
+        storage = (Csr if spec.stype == "csr" else Rows).empty(spec.shape, spec.dtype)
+    storage.memory.finite = True
+    return storage
+
+
+@named("zeros")
+def zeros(shape: Any, dtype: npt.DTypeLike | None = None, stype: str = "dense") -> Array:
+    """Return zeros, float64 by default. A sparse result stores nothing."""
+    spec = _spec(shape, dtype, stype, 0)
+    planner = hooks.planner.get()
+    return Array._wrap(zero_storage(spec) if planner is None else planner.create(spec))
+
+
+@named("eye")
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: npt.DTypeLike | None = None, stype: str = "csr"
+) -> Array:
+    """Return an N x M matrix with ones on diagonal `k`."""
+    shape = check_shape((N, N if M is None else M))
+    first = max(0, -k)
+    count = max(0, min(shape[0], shape[1] - k) - first)
+    spec = _spec(shape, dtype, stype, count * shape[1] if stype == "row_sparse" else count)
+    if (planner := hooks.planner.get()) is not None:
+        return Array._wrap(planner.create(spec))
+    EXPLICIT.reserve(spec.nbytes, "the result")
+    rows = np.arange(first, first + count)
+    if stype == "row_sparse":
+        return Array._wrap(Rows.of(np.eye(count, shape[1], first + k, spec.dtype), rows, shape))
+    matrix = Csr.from_sorted(np.ones(count, spec.dtype), rows, rows + k, shape)
+    return Array._wrap(convert.to_stype(matrix, stype, EXPLICIT))
+
+
+def _non_zeros(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray:
+    if dtype.kind in "biu":
+        return rng.integers(1, 2 if dtype.kind == "b" else 100, shape).astype(dtype)
+    values = 1 - rng.random(shape)
+    if dtype.kind == "c":
+        return (values + 1j * rng.random(shape)).astype(dtype)
+    return np.maximum(values.astype(dtype), np.finfo(dtype).tiny)
+
+
+@named("random")
+def random(
+    shape: Any,
+    density: float = 0.01,
+    stype: str = "csr",
+    seed: int | np.random.Generator | None = None,
+    dtype: npt.DTypeLike | None = None,
+) -> Array:
+    """Return an array in which a `density` share of the elements (of the rows, if row_sparse) is not zero.
+
+    Floats are uniform in (0, 1], and integers in 1 to 99.
+    """
+    if not 0 <= density <= 1:
+        raise ValueError(f"density must be between 0 and 1, not {density}")
+    shape = check_shape(shape)
+    check_stype(stype, shape)
+    places, unit = (shape[0], shape[1:]) if stype == "row_sparse" else (math.prod(shape), ())
+    count = min(round(density * places), places)
+    spec = _spec(shape, dtype, stype, count * math.prod(unit))
+    if (planner := hooks.planner.get()) is not None:
+        return Array._wrap(planner.create(spec))
+    if places >= 2**63:
+        raise ValueError(f"shape {shape} has 2**63 elements or more, too many to draw positions from")
+    EXPLICIT.reserve(spec.nbytes, "the result")
+    rng = np.random.default_rng(seed)
+    chosen = np.sort(rng.choice(places, count, replace=False, shuffle=False))
+    values = _non_zeros(rng, (count, *unit), spec.dtype)
+    if stype == "row_sparse":
+        return Array._wrap(Rows.of(values, chosen, shape))
+    if stype == "csr":
+        return Array._wrap(Csr.from_sorted(values, *np.divmod(chosen, max(shape[1], 1)), shape))
+    dense = np.zeros(shape, spec.dtype)
+    dense.put(chosen, values)
+    return Array._wrap(Dense(dense))

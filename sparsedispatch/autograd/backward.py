@@ -1,0 +1,174 @@
+"""The backward pass. It runs ordinary operators, so its calls are inferred, logged, limited and planned."""
+
+import functools
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from .. import ops, settings
+from ..core import hooks
+from ..core.decision import broadcast_shapes
+from ..core.handle import Handle, to_storage, wrap
+from ..core.operator import PerOperand
+from ..storage import Dense, Rows, Spec
+from .tape import Leaf, Node, pause
+
+
+def _where(node: Node) -> str:
+    return f"{node.op.name} at {os.path.basename(node.site[0])}:{node.site[1]}"
+
+
+def _in_order(root: Node, wanted: Callable[[Leaf], bool]) -> tuple[list[Node], dict[Any, Any]]:
+    """Return the nodes that lead to a wanted leaf, consumers first, and the value of each and of those leaves.
+
+    The walk keeps its own stack, as a tape may be far deeper than Python's.
+    """
+    order: list[Node] = []
+    live: dict[Any, Any] = {}
+    seen = set()
+    stack = [(root, False)]
+    while stack:
+        node, is_done = stack.pop()
+        if is_done:
+            if any(source in live for source in node.sources):
+                live[node] = None
+                order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            for source, value in zip(node.sources, node.inputs, strict=True):
+                if isinstance(source, Node):
+                    stack.append((source, False))
+                elif source is not None and wanted(source):
+                    live[source] = value
+    return order[::-1], live
+
+
+def _formula(node: Node, position: int, stored_only: bool) -> Any:
+    op = node.op
+    if op.grads is None:
+        raise RuntimeError(
+            f"backward: {_where(node)} has no gradient. Register it with grads=, or pass its operands "
+            "through sd.stop_gradient."
+        )
+    if isinstance(op.grads, PerOperand):
+        return functools.partial(op.grads.formula, position)
+    if position >= len(op.grads):
+        raise RuntimeError(f"backward: {_where(node)} declares no gradient for operand {position + 1}")
+    return (op.stored_grads[position] if stored_only and op.stored_grads else None) or op.grads[position]
+
+
+def _check_unchanged(node: Node) -> None:
+    for position, (value, version) in enumerate(zip(node.inputs, node.versions, strict=True)):
+        if isinstance(value, Handle) and value._version != version:
+            raise RuntimeError(
+                f"backward: operand {position + 1} of {_where(node)} was changed in place after it was "
+                "recorded. Record the computation again, or change a copy."
+            )
+
+
+def _fit(grad: Any, value: Any, stored_only: bool, origin: str) -> Any:
+    """Sum a gradient over broadcast axes, and give it the shape and dtype of `value`."""
+    if not isinstance(grad, Handle):
+        grad = wrap(to_storage(grad))
+    if grad.shape != value.shape:
+        try:
+            shape = broadcast_shapes(grad.shape, value.shape)
+        except ValueError:
+            raise ValueError(
+                f"backward: the gradient from {origin} has shape {grad.shape}, for an operand of {value.shape}"
+            ) from None
+        if shape != grad.shape:
+            grad = ops.broadcast_to(grad, shape)
+        extra = len(shape) - value.ndim
+        ones = tuple(axis for axis, length in enumerate(value.shape) if length != shape[extra + axis])
+        if extra:
+            grad = ops.sum(grad, axis=tuple(range(extra)))
+        if ones:
+            grad = ops.sum(grad, axis=ones, keepdims=True)
+    if stored_only:
+        grad = ops.sparse_mask(grad, value)
+    return grad if grad.dtype == value.dtype else ops.astype(grad, value.dtype)
+
+
+def zero_gradient(value: Any, stored_only: bool) -> Any:
+    """Return the gradient of a leaf that nothing flowed to, at no cost in its size."""
+    stype = "row_sparse" if value.ndim else "dense"
+    if (planner := hooks.planner.get()) is not None:
+        zeros = wrap(planner.create(Spec(value.shape, value.dtype, stype, nnz=0)))
+    else:
+        zeros = wrap(Rows.empty(value.shape, value.dtype) if value.ndim else Dense(np.zeros((), value.dtype)))
+    return ops.sparse_mask(zeros, value) if stored_only else zeros
+
+
+def _head(root: Any, head: Any) -> Any:
+    if head is None:
+        ones = wrap(Dense(np.ones((), root.dtype)))
+        return ops.broadcast_to(ones, root.shape) if root.ndim else ones
+    storage = to_storage(head)
+    if storage.shape != root.shape:
+        raise ValueError(f"backward: the head has shape {storage.shape}, but the array has {root.shape}")
+    if storage.dtype.kind == "c":
+        raise TypeError(f"backward: the head must be real, not {storage.dtype}")
+    head = head if isinstance(head, Handle) else wrap(storage)
+    return ops.copy(head) if storage.memory.borrowed else head
+
+
+def _step(node: Node, grad: Any, live: Collection[Any], pending: dict[Any, Any]) -> None:
+    """Pass one node's gradient on to its operands."""
+    out = wrap(node.out)
+    for position, (source, value) in enumerate(zip(node.sources, node.inputs, strict=True)):
+        if source is None or source not in live or value.dtype.kind not in "fc":
+            continue
+        formula = _formula(node, position, source.stored_only)
+        if formula is None:
+            continue
+        if value.dtype.kind == "c" or out.dtype.kind == "c":
+            raise TypeError(f"backward: {_where(node)} has complex values, and gradients are real only")
+        _check_unchanged(node)
+        part = formula(grad, out, *node.inputs, **node.params)
+        if part is not None:
+            part = _fit(part, value, source.stored_only, _where(node))
+            pending[source] = ops.add(pending[source], part) if source in pending else part
+
+
+def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, Any]:
+    """Return the gradient of each wanted leaf that `root` was computed from. Nothing is written."""
+    node = root._node
+    if node is None:
+        raise RuntimeError(
+            "backward: this array was not recorded. Compute it within `with sd.record():`, from an array "
+            "on which attach_grad() was called, and do not change it in place afterwards."
+        )
+    if root.dtype.kind not in "fb":
+        raise TypeError(f"backward: an array of {root.dtype} has no gradient; it must be real floating-point")
+    order, live = _in_order(node, wanted) if isinstance(node, Node) else ([], {node: root})
+    with pause(), settings.override(in_backward=True), np.errstate(all="ignore"):
+        head = _head(root, head)
+        # A comparison is piecewise constant, so nothing flows from it.
+        pending = {node: _fit(head, root, node.stored_only, "the head")} if root.dtype.kind == "f" else {}
+        for step in order:
+            if step in pending:
+                _step(step, pending.pop(step), live, pending)
+        return {
+            leaf: pending[leaf] if leaf in pending else zero_gradient(value, leaf.stored_only)
+            for leaf, value in live.items()
+            if isinstance(leaf, Leaf)
+        }
+
+
+def backward(root: Any, head: Any = None) -> None:
+    """Set or add to the gradient of every leaf behind `root`. A pass that fails changes none."""
+    finished = []
+    with pause():
+        for leaf, grad in gradients(root, head, lambda leaf: leaf.req != "null").items():
+            if leaf.req == "add" and leaf.grad is not None:
+                grad = ops.add(leaf.grad, grad)
+            if leaf.stype not in (None, grad.stype):
+                grad = ops.cast_storage(grad, leaf.stype)
+            # Two leaves may get one Array, as from a + b, and a write to one must not reach the other.
+            finished.append((leaf, wrap(grad._storage.view())))
+    for leaf, grad in finished:
+        leaf.set(grad)

@@ -1,0 +1,81 @@
+"""What a rule sees, and what it answers."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import numpy as np
+
+from ..storage import Shape, Spec, check_stype
+
+Scalar: TypeAlias = bool | int | float | complex | np.generic
+Description: TypeAlias = Spec | Scalar
+
+
+class Mode(StrEnum):
+    """How a call runs."""
+
+    FCompute = "FCompute"  # all operands are dense, and NumPy runs
+    FComputeEx = "FComputeEx"  # a sparse kernel runs, and no operand is made dense
+    Fallback = "Fallback"  # operands are made dense, NumPy runs, and the result is cast
+
+
+@attrs.frozen
+class Decision:
+    """A mode, the result's storage type, and the reason for both."""
+
+    mode: Mode = attrs.field(converter=Mode)
+    stype: str = attrs.field(converter=lambda stype: check_stype(stype))
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.mode} -> {self.stype}: {self.reason}"
+
+
+Rule: TypeAlias = Callable[..., Decision]
+
+ALL_DENSE = Decision(Mode.FCompute, "dense", "all operands are dense")
+
+
+class Layout(NamedTuple):
+    """What is known of a result before it is computed."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    transposed: bool = False  # if the result is csr, it is lazily transposed
+    upper_bound: bool = False  # the shape depends on data, and is at most this
+    explicit: bool = False  # the caller asked for this storage by name, so `densify_limit` does not apply
+
+
+def stype_of(operand: Description) -> str:
+    """Return an operand's storage type. A scalar counts as dense."""
+    return operand.stype if isinstance(operand, Spec) else "dense"
+
+
+def shape_of(operand: Any) -> Shape:
+    """Return the shape of a description, a storage, an Array or a scalar."""
+    return getattr(operand, "shape", ())
+
+
+def can_hold(stype: str, shape: Shape) -> bool:
+    """Tell whether a storage type has arrays of this shape."""
+    return len(shape) == 2 if stype == "csr" else stype == "dense" or len(shape) > 0
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Broadcast as NumPy does. Its own function refuses shapes of more than 2**63 elements."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = length
+            elif length not in (1, result[axis]):
+                listed = " ".join(map(str, shapes))
+                raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(result)
+
+
+def call_text(name: str, operands: tuple[Description, ...]) -> str:
+    """Return a call as logs and errors show it."""
+    return f"{name}({', '.join(map(str, operands))})"

@@ -1,0 +1,96 @@
+"""Where the tape and the planner attach to the dispatcher. Both are local to a thread or task."""
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+import numpy as np
+
+from ..storage import Spec, Storage
+from ..storage.formats import Memory
+from .callsite import call_site
+from .decision import Scalar
+from .handle import Handle
+
+if TYPE_CHECKING:
+    from .operator import Operator
+    from .resolve import Resolved
+
+
+class Recorder(Protocol):
+    def __call__(
+        self, op: "Operator", operands: Sequence[Handle | Scalar], params: Mapping[str, Any], result: Storage
+    ) -> Any:
+        """Return the tape's node for a call with an operand that is on the tape."""
+
+
+class Planner(Protocol):
+    def step(
+        self,
+        resolved: "Resolved",
+        operands: Sequence[Storage | Scalar],
+        params: Mapping[str, Any],
+        written: Sequence[Storage],
+    ) -> Storage:
+        """Plan a call, which writes its result to `written` if there are any, and return a `Planned`."""
+
+    def create(self, spec: Spec) -> Storage:
+        """Plan an array that a constructor makes."""
+
+    def keep(self, owner: object, names: Sequence[str]) -> None:
+        """Restore these attributes of `owner` when the plan ends."""
+
+
+recorder: ContextVar[Recorder | None] = ContextVar("sparsedispatch_recorder", default=None)
+planner: ContextVar[Planner | None] = ContextVar("sparsedispatch_planner", default=None)
+
+
+def before_change(owner: object, *names: str) -> None:
+    """Announce an assignment to attributes of a user's object, so that a plan can undo it."""
+    if (active := planner.get()) is not None:
+        active.keep(owner, names)
+
+
+class PlanError(RuntimeError):
+    """Planned code needed a value, and a plan has descriptions alone."""
+
+
+class Planned(Storage):
+    """A description that stands in for storage. ``nnz`` is an upper bound."""
+
+    __slots__ = ("described", "stype", "transposed")
+
+    def __init__(self, spec: Spec) -> None:
+        self.described = spec
+        self.shape = spec.shape
+        self.stype = spec.stype  # type: ignore[misc]
+        self.transposed = spec.transposed  # type: ignore[misc]
+        self.memory = Memory(np.empty(0))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name not in ("data", "indices", "indptr"):
+            raise AttributeError(name)
+        filename, lineno = call_site()
+        raise PlanError(
+            f"{filename}:{lineno} needs the values of {self.described}, and a plan has none. "
+            "Decide from shapes or dtypes, or move this line out of the planned function."
+        )
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.described.dtype
+
+    @property
+    def nnz(self) -> int:
+        return self.described.stored
+
+    @property
+    def nbytes(self) -> int:
+        return self.described.nbytes
+
+    @property
+    def spec(self) -> Spec:
+        return self.described
+
+    def view(self) -> "Planned":
+        return Planned(self.described).share(self)

@@ -1,0 +1,42 @@
+"""Putting the call's name into errors that NumPy or a kernel raised."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from numpy.exceptions import AxisError
+
+from ..errors import DensifyError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_KINDS = (AxisError, DensifyError, IndexError, OverflowError, TypeError, ValueError)
+_BINDER = re.compile(r"^[\w.<>]+\(\) (?=missing|takes|got)")  # Python names the private function
+
+
+def with_context(error: Exception, context: str) -> Exception:
+    """Return an error of the same kind that starts with `context`. Users' own classes pass unchanged."""
+    if type(error).__module__.partition(".")[0] in ("builtins", "numpy", "sparsedispatch"):
+        for kind in _KINDS:
+            if isinstance(error, kind):
+                renamed: Exception = kind(f"{context}: {_BINDER.sub('', str(error))}")
+                return renamed.with_traceback(error.__traceback__)
+    return error
+
+
+def named(context: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make the errors of a function start with `context`."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                raise with_context(error, context) from None
+
+        return call
+
+    return decorate

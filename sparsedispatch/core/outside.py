@@ -1,0 +1,46 @@
+"""Handing dense copies to code that has no operator here. It counts as a fallback like any other."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import TypeVar
+
+import numpy as np
+
+from .. import settings
+from ..kernels import convert
+from ..storage import NDArray, Spec, Storage, read_only
+from .call import Call, is_watched
+from .decision import Decision, Mode
+from .dispatch import describe
+from .naming import with_context
+from .operator import Operator
+from .resolve import resolve
+
+T = TypeVar("T")
+
+
+def on_dense_copies(
+    name: str, reason: str, values: Sequence[Storage], use: Callable[[list[NDArray]], T]
+) -> T:
+    """Return ``use(arrays)``. Dense values are read-only views, and sparse ones new, writable copies."""
+    for value in values:
+        _ = value.data  # A plan has none, and says so before anything is logged.
+    decision = Decision(Mode.Fallback, "dense", reason)
+    if all(value.stype == "dense" for value in values):
+        decision = Decision(Mode.FCompute, "dense", "all operands are dense")
+    op = Operator(name=name, dense=use, describe=None, rule=lambda *operands: decision)
+    resolved = resolve(op, tuple(map(describe, values)), {})
+    call = Call(resolved, values, {}, settings.current())
+    start = perf_counter()
+    if decision.mode is Mode.Fallback:
+        try:
+            call.densify(resolved.densified_bytes, "a dense copy")
+        except MemoryError as error:
+            raise with_context(error, str(resolved)) from None
+    result = use([read_only(x.data) if x.stype == "dense" else convert.to_dense(x) for x in values])
+    if is_watched():
+        first = result[0] if isinstance(result, tuple | list) and result else result
+        is_numeric = isinstance(first, np.ndarray | np.generic) and first.dtype.kind in "biufc"
+        shown = np.asarray(first if is_numeric else False)
+        call.publish(Spec(shown.shape, shown.dtype, nnz=shown.size), perf_counter() - start)
+    return result

@@ -1,0 +1,1 @@
+"""Element-wise operators: one rule, one kernel and one way back serve them all."""

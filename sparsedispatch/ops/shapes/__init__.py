@@ -1,0 +1,3 @@
+"""Operators."""
+
+__all__: list[str] = []
