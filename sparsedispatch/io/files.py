@@ -1,0 +1,98 @@
+"""`load` and `save`, which choose a format. Each format's module is imported when it is first needed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..arrays import Array, asarray
+from ..storage import Storage
+from . import libsvm, sniff, text
+from .libsvm_rows import LibsvmData
+from .sink import open_sink, suffix_of
+from .source import File, Source, open_source
+
+
+def _wrapped(storage: Storage | None) -> Array | None:
+    return None if storage is None else Array._wrap(storage)
+
+
+def _read(source: Source, kind: str) -> Any:
+    from . import archive, matrix_market, mxnet, native, scipy_npz
+
+    if kind == sniff.MATRIX_MARKET:
+        return Array._wrap(matrix_market.read(source))
+    if kind == sniff.NPZ:
+        with archive.open_archive(source) as members:
+            if native.MANIFEST in members.names:
+                return native.read(members)
+            return Array._wrap(scipy_npz.read(members))
+    if kind == sniff.MXNET:
+        arrays = mxnet.read(source)
+        if isinstance(arrays, dict):
+            return {name: _wrapped(storage) for name, storage in arrays.items()}
+        return [_wrapped(storage) for storage in arrays]
+    start = text.preview(source.head).lstrip().partition(b"\n")[0]
+    if not start:
+        raise ValueError("offset 0: the file is empty")
+    if sniff.has_libsvm_pairs(source.head):
+        raise ValueError("line 1: the file looks like LIBSVM text: read it with read_libsvm")
+    guess = ", which looks like CSV" if start.isascii() and (b"," in start or b";" in start) else ""
+    raise ValueError(
+        f"line 1: expected a %%MatrixMarket banner, a .npz or MXNet's arrays, but found {text.quote(start)}{guess}"
+    )
+
+
+def load(path: File) -> Any:
+    """Read Matrix Market, SciPy's ``.npz``, MXNet's saved arrays, or what `save` wrote.
+
+    The format and any compression are recognised by content. The result is an Array, or a list or dict.
+    A damaged file raises ValueError with its name, the line or offset, and the cause.
+    """
+    with open_source(path) as source:
+        return _read(source, sniff.format_of(source.head))
+
+
+def load_any(path: File, **options: Any) -> Any:
+    """Do as `load`, but read any other text as LIBSVM, with the `options` of ``read_libsvm``.
+
+    Lists of labels are recognised unasked where they cannot be numbers with a decimal comma.
+    """
+    with open_source(path) as source:
+        kind = sniff.format_of(source.head)
+        if kind != sniff.LIBSVM or not source.head:
+            return _read(source, kind)
+        options.setdefault("multilabel", sniff.is_multilabel(source.head))
+        return libsvm.read(source, libsvm.Options.of(**options))
+
+
+def arrays_in(obj: Any, name: str = "") -> Iterator[tuple[str, Array]]:
+    """Yield each Array in a result of `load_any`, with a name such as ``state/0/m``. A lone one has none."""
+    if isinstance(obj, LibsvmData):
+        obj = {"X": obj.X, "y": obj.y, "qid": obj.qid}
+    if isinstance(obj, Array):
+        yield name, obj
+    elif isinstance(obj, dict | list | tuple):
+        for key, item in obj.items() if isinstance(obj, dict) else enumerate(obj):
+            yield from arrays_in(item, f"{name}/{key}" if name else str(key))
+
+
+def save(path: File, obj: Any) -> None:
+    """Write an Array, or lists and dicts of Arrays and plain values, as a ``.npz`` without pickle.
+
+    A name that ends in ``.mtx`` gives Matrix Market, and a further ``.gz``, ``.bz2`` or ``.xz`` compresses.
+    A path is replaced atomically: a failure leaves the previous file whole.
+    """
+    from . import archive, matrix_market, native
+
+    suffix = suffix_of(path)
+    if obj is None or isinstance(obj, str):
+        raise TypeError(f"save takes an array, or a list or dict of them, not {obj!r}")
+    if suffix == ".mtx":
+        if isinstance(obj, Mapping | list | tuple) and not hasattr(obj, "tocoo"):
+            raise ValueError(f"Matrix Market holds one matrix, not a {type(obj).__name__}: save it as .npz")
+        matrix = asarray(obj)._storage
+        with open_sink(path) as stream:
+            matrix_market.write(stream, matrix)
+    else:
+        members = native.encode(obj)
+        with open_sink(path, binary=True) as stream:
+            archive.write(stream, members)

@@ -1,0 +1,128 @@
+"""The files that ``mx.nd.save`` wrote: a list of arrays, then their names if they had any."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from ..storage import Dense, NDArray, Shape, Storage, build, check_shape
+from . import assemble
+from .source import CHUNK, Source
+
+# Version 1 has no storage field. Version 3 has NumPy's shapes, where no axes is a scalar and not "no array".
+_V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?")
+_DENSE, _ROW_SPARSE, _CSR = range(3)  # also how many index arrays each has
+_MAX_AXES = 32
+
+
+class _Cursor:
+    """A position in the file. ``mark`` is where the field or array that an error is about starts."""
+
+    def __init__(self, source: Source) -> None:
+        self.stream, self.size = source.random_access()
+        self.offset = self.mark = 0
+
+    def claim(self, nbytes: int, what: str) -> None:
+        if nbytes > (left := self.size - self.offset):
+            raise ValueError(f"{nbytes} bytes are needed for {what}, but {left} remain: cut off or corrupt")
+
+    def values(self, dtype: np.dtype[Any], shape: Shape, what: str) -> NDArray:
+        self.mark = self.offset
+        nbytes = math.prod(shape) * dtype.itemsize
+        self.claim(nbytes, what)
+        found = np.empty(shape, dtype)
+        raw = found.reshape(-1).view(np.uint8)
+        for start in range(0, nbytes, CHUNK):
+            raw[start : start + CHUNK] = np.frombuffer(self.stream.read(min(CHUNK, nbytes - start)), np.uint8)
+        self.offset += nbytes
+        return found.view(np.uint8).astype(bool) if dtype.kind == "b" else build.as_values(found)
+
+    def integer(self, code: str, what: str) -> int:
+        self.mark = self.offset
+        nbytes = struct.calcsize(code)
+        self.claim(nbytes, what)
+        self.offset += nbytes
+        return int(struct.unpack(code, self.stream.read(nbytes))[0])
+
+    def shape(self, ndim: int | None = None, axis: str = "<i8") -> Shape:
+        ndim = self.integer("<i", "a shape") if ndim is None else ndim
+        if not 0 <= ndim <= _MAX_AXES:
+            raise ValueError(f"a shape cannot have {ndim} axes: the file is corrupt")
+        return check_shape(self.values(np.dtype(axis), (ndim,), "a shape").tolist())
+
+    def dtype(self) -> np.dtype[Any]:
+        code = self.integer("<i", "a dtype")
+        if not 0 <= code < len(_DTYPES):
+            raise ValueError(f"the dtype code is {code}, but only 0 to {len(_DTYPES) - 1} are known")
+        return np.dtype(_DTYPES[code])
+
+
+def _sparse(cursor: _Cursor, kind: int, shape: Shape, dtype: np.dtype[Any]) -> Storage:
+    layouts = [(cursor.dtype(), cursor.shape()) for _ in range(kind)]
+    if any(len(axes) != 1 or index.kind not in "iu" for index, axes in layouts):
+        raise ValueError("an index array is not a vector of integers")
+    stored = layouts[-1][1] + (shape[1:] if kind == _ROW_SPARSE else ())
+    data = cursor.values(dtype, stored, "the stored values")
+    start = cursor.offset
+    indices = [cursor.values(index, axes, "an index array") for index, axes in layouts]
+    cursor.mark = start
+    if kind == _ROW_SPARSE:
+        built: Storage = build.rows_from_buffers(data, indices[0], shape)
+    elif len(shape) == 2 and not len(data) and not len(indices[0]):  # A csr of zeros may have no indptr.
+        built = assemble.from_coordinates(data, indices[0], indices[1], shape)
+    else:
+        built = build.csr_from_buffers(data, indices[1], indices[0], shape)
+    if built.nnz != data.size:
+        raise ValueError("an index is repeated, which MXNet does not allow: the file is corrupt")
+    return assemble.adopt(built)
+
+
+def _array(cursor: _Cursor) -> Storage | None:
+    magic = cursor.integer("<I", "an array")
+    kind = cursor.integer("<i", "a storage type") if magic in (_V2, _V3) else _DENSE
+    if kind not in (_DENSE, _ROW_SPARSE, _CSR):
+        raise ValueError(f"the storage type is {kind}, but must be 0 (dense), 1 (row_sparse) or 2 (csr)")
+    if kind != _DENSE:
+        cursor.shape()  # of the stored values, but it can be stale
+    # The oldest format has no magic, and starts with its count of axes.
+    shape = cursor.shape() if magic in (_V1, _V2, _V3) else cursor.shape(magic, "<u4")
+    if not shape and magic != _V3:
+        return None
+    cursor.integer("<q", "a device")
+    dtype = cursor.dtype()
+    if kind == _DENSE:
+        return Dense(cursor.values(dtype, shape, f"the values of shape {shape}"))
+    return _sparse(cursor, kind, shape, dtype)
+
+
+def _contents(cursor: _Cursor) -> list[Storage | None] | dict[str, Storage | None]:
+    if cursor.integer("<Q", "the header") != 0x112 or cursor.integer("<Q", "the header") != 0:
+        raise ValueError("the header is not MXNet's")
+    count = cursor.integer("<Q", "the count of arrays")
+    cursor.claim(4 * count, f"{count} arrays")
+    arrays = [_array(cursor) for _ in range(count)]
+    names = cursor.integer("<Q", "the count of names")
+    if names not in (0, count):
+        raise ValueError(f"there are {names} names for {count} arrays")
+    named: dict[str, Storage | None] = {}
+    for array in arrays[:names]:
+        length = cursor.integer("<Q", "a name")
+        name = cursor.values(np.dtype(np.uint8), (length,), "a name").tobytes().decode()
+        if name in named:
+            raise ValueError(f"two arrays are named {name!r}")
+        named[name] = array
+    cursor.mark = cursor.offset
+    if cursor.offset < cursor.size:
+        raise ValueError(f"{cursor.size - cursor.offset} bytes follow the end: the file is corrupt")
+    return named or arrays
+
+
+def read(source: Source) -> list[Storage | None] | dict[str, Storage | None]:
+    """Return the arrays by name, or in a list. One that was saved uninitialised is None."""
+    cursor = _Cursor(source)
+    try:
+        return _contents(cursor)
+    except ValueError as error:
+        raise ValueError(f"offset {cursor.mark}: {error}") from None

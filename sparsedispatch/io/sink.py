@@ -1,0 +1,98 @@
+"""Writing files whole or not at all."""
+
+import bz2
+import errno
+import gzip
+import io
+import lzma
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Any
+
+from .source import File, name_of
+
+_COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": lambda stream: gzip.GzipFile("", "wb", 6, stream, mtime=0),
+    ".bz2": lambda stream: bz2.BZ2File(stream, "wb"),
+    ".xz": lambda stream: lzma.LZMAFile(stream, "wb"),  # noqa: SIM115
+}
+
+
+def suffix_of(file: File) -> str:
+    """Return the suffix that names the format of an output, in lower case: ``.mtx`` for ``a.MTX.gz``."""
+    stem, suffix = os.path.splitext(name_of(file, "write").lower())
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSORS else suffix
+
+
+class _Forward(io.RawIOBase):
+    """A stream that only appends, so that `zipfile` does not seek in one that merely claims it can."""
+
+    def __init__(self, stream: IO[Any]) -> None:
+        self.stream = stream
+        self.is_text = isinstance(stream, io.TextIOBase)
+
+    def write(self, data: Any) -> int:
+        self.stream.write(data.decode() if self.is_text else data)
+        return len(data)
+
+
+def _sync_folder(folder: str) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot, and the file is whole anyway.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    mode = os.stat(path).st_mode if os.path.exists(path) else None
+    if path.endswith(os.sep) or (mode is not None and not stat.S_ISREG(mode)):
+        with open(path, "wb") as stream:  # A pipe or device must not be replaced, and a folder raises.
+            yield stream
+        return
+    if mode is not None and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    target = os.path.realpath(path)  # A symbolic link stays one.
+    folder, name = os.path.split(target)
+    draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as stream:
+            if mode is not None:
+                with suppress(OSError):  # Some file systems have no permissions.
+                    os.chmod(draft, stat.S_IMODE(mode))
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+    _sync_folder(folder)
+
+
+@contextmanager
+def open_sink(file: File, binary: bool = False) -> Iterator[IO[bytes]]:
+    """Open `file` for a writer. A path is compressed as its suffix says, and replaced only on success."""
+    name = name_of(file, "write")
+    stream: Any
+    if not isinstance(file, str | bytes | os.PathLike):
+        stream = _Forward(file)
+        if binary and stream.is_text:
+            raise TypeError(f"{name} is open as text, but this format is binary: open it with 'wb'")
+        yield stream
+        return
+    try:
+        with ExitStack() as stack:
+            stream = stack.enter_context(_replacing(name))
+            if compressor := _COMPRESSORS.get(os.path.splitext(name)[1].lower()):
+                stream = _Forward(stack.enter_context(compressor(stream)))
+            yield stream
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, name) from None  # the user's name, not the draft's
