@@ -1,0 +1,46 @@
+import math
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import sparsedispatch as sd
+from sparsedispatch.kernels import pool, tiers
+
+# Seeded, so that a failure repeats. SPARSEDISPATCH_EXAMPLES=1000 searches further.
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("SPARSEDISPATCH_EXAMPLES", 30)),
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference cases and public data beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
+    return folder
+
+
+@pytest.fixture(params=["small", "compiled"])
+def path(request, monkeypatch):
+    """Force one path. On the compiled one, even a tiny input is cut into parts for three threads."""
+    monkeypatch.setattr(tiers, "LARGE", math.inf if request.param == "small" else 0)
+    monkeypatch.setattr(tiers, "HOT", math.inf)
+    if request.param == "compiled":
+        monkeypatch.setattr(pool, "GRAIN", 2)
+    with sd.config(threads=3), np.errstate(all="ignore"):
+        yield request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
