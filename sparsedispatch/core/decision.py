@@ -26,7 +26,7 @@ class Decision:
     """A mode, the result's storage type, and the reason for both."""
 
     mode: Mode = attrs.field(converter=Mode)
-    stype: str = attrs.field(converter=lambda stype: check_stype(stype))
+    stype: str = attrs.field(validator=lambda self, field, stype: check_stype(stype))
     reason: str = ""
 
     def __str__(self) -> str:

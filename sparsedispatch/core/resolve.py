@@ -21,6 +21,7 @@ class Resolved:
 
     op: "Operator"
     inputs: tuple[Description, ...]
+    params: Mapping[str, Any]
     requested: str | None
     decision: Decision
     kernel: Callable[..., Storage] | None
@@ -103,7 +104,9 @@ def _resolve(
         if out and all(out.size > spec.size for spec in specs):  # Broadcasting made the result the cost.
             densified = max(densified, dense_result)
     decision = Decision(mode, stype, reason)
-    return Resolved(op, inputs, requested, decision, kernel, out, upper_bound, densified, dense_result)
+    return Resolved(
+        op, inputs, params, requested, decision, kernel, out, upper_bound, densified, dense_result
+    )
 
 
 def resolve(

@@ -13,6 +13,7 @@ from ..core.rules import all_dense, dense_result, same_storage
 from ..kernels import broadcast, convert, gather, merge
 from ..kernels.guard import EXPLICIT
 from ..storage import Csc, Dense, Rows, Spec, Storage, check_dtype, check_stype
+from .elementwise.family import pass_through as pass_through
 from .elementwise.rule import stored_when_broadcast
 
 __all__ = [
@@ -35,11 +36,6 @@ def unchanged(x: Spec, **params: Any) -> Layout:
 def as_many(out: Spec, x: Spec, *others: Any, **params: Any) -> int:
     """Bound a result that stores what its first operand does."""
     return stored_when_broadcast(x, out)
-
-
-def pass_through(grad: Any, *values: Any, **params: Any) -> Any:
-    """The gradient of an operator that changes no value."""
-    return grad
 
 
 def inherited(flags: Sequence[bool | None], *values: Any, **params: Any) -> bool:

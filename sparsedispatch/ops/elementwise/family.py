@@ -65,6 +65,11 @@ def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: 
     return True
 
 
+def pass_through(grad: Any, *values: Any, **params: Any) -> Any:
+    """The gradient of an operator that changes no value."""
+    return grad
+
+
 def _is_sparse(x: Any) -> bool:
     return bool(getattr(x, "stype", "dense") != "dense")
 

@@ -1,3 +1,242 @@
-"""Operators."""
+"""Element-wise functions that are not NumPy ufuncs."""
 
-__all__: list[str] = []
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...core.call import Call
+from ...core.decision import ALL_DENSE, Decision, Layout, Mode
+from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
+from ...kernels import convert
+from ...storage import Csr, Rows, Spec, Storage, check_dtype
+from .family import at_stored, operator, pass_through
+
+__all__ = [
+    "add_n",
+    "around",
+    "clip",
+    "erf",
+    "erfinv",
+    "fix",
+    "gamma",
+    "gammaln",
+    "imag",
+    "nan_to_num",
+    "ones_like",
+    "rcbrt",
+    "real",
+    "relu",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "softsign",
+    "zeros_like",
+]
+
+
+def _unary(name: str, function: Callable[..., Any], grad: Gradient | None, summary: str) -> Operator:
+    return declare(operator(name, function, bind=one_operand, grads=(grad,), summary=summary))
+
+
+def _special(name: str) -> Callable[..., Any]:
+    """Return a function of ``scipy.special``, which is slow to import and so waits for the first call."""
+
+    def function(x: Any) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(x)
+
+    return function
+
+
+_digamma = operator("digamma", _special("digamma"), bind=one_operand, grads=None, summary="")
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+relu = _unary("relu", lambda x: np.maximum(x, 0), lambda grad, out, x: grad * (x > 0), "`maximum(x, 0)`.")
+sigmoid = _unary(
+    "sigmoid", _special("expit"), lambda grad, out, x: grad * (out * (1 - out)), "`1 / (1 + exp(-x))`."
+)
+softsign = _unary(
+    "softsign",
+    lambda x: np.divide(x, np.abs(x) + 1.0),
+    lambda grad, out, x: grad / ops.square(1 + abs(x)),
+    "`x / (1 + abs(x))`.",
+)
+rsqrt = _unary(
+    "rsqrt", lambda x: 1 / np.sqrt(x), lambda grad, out, x: grad * out / (-2 * x), "`1 / sqrt(x)`."
+)
+rcbrt = _unary(
+    "rcbrt", lambda x: 1 / np.cbrt(x), lambda grad, out, x: grad * out / (-3 * x), "`1 / cbrt(x)`."
+)
+erf = _unary(
+    "erf", _special("erf"), lambda grad, out, x: grad * _ERF_SLOPE * ops.exp(-x * x), "The error function."
+)
+erfinv = _unary(
+    "erfinv",
+    _special("erfinv"),
+    lambda grad, out, x: grad / _ERF_SLOPE * ops.exp(out * out),
+    "The inverse of the error function.",
+)
+gamma = _unary(
+    "gamma", _special("gamma"), lambda grad, out, x: grad * out * _digamma(x), "The gamma function."
+)
+gammaln = _unary(
+    "gammaln", _special("gammaln"), lambda grad, out, x: grad * _digamma(x), "`log(abs(gamma(x)))`."
+)
+fix = _unary("fix", lambda x: np.trunc(x), None, "`x`, rounded towards zero.")
+real = declare(
+    operator("real", np.real, bind=one_operand, grads=(pass_through,), linear=True, summary="The real part.")
+)
+# NumPy's imaginary part of a real array is read-only, and kernels are compiled for writable ones.
+imag = _unary("imag", lambda x: np.array(np.imag(x)), None, "The imaginary part.")
+
+
+def _round_arguments(a: Any, decimals: int = 0) -> Bound:
+    return (a,), {"decimals": decimals}
+
+
+round = around = declare(
+    operator(
+        "round",
+        np.round,
+        bind=_round_arguments,
+        grads=(None,),
+        summary="`a` to `decimals` places, ties to even.",
+    ),
+    "around",
+)
+
+
+def _nan_to_num_arguments(
+    x: Any, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Bound:
+    if not copy:
+        raise ValueError("copy=False would write to the operand; pass out=x for that")
+    params = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    for name, value in params.items():
+        if np.ndim(value):  # type: ignore[arg-type]
+            raise TypeError(f"{name} must be a number; use where to substitute an array")
+    return (x,), params
+
+
+nan_to_num = declare(
+    operator(
+        "nan_to_num",
+        np.nan_to_num,
+        bind=_nan_to_num_arguments,
+        grads=(lambda grad, out, x, **params: grad * (out == x),),
+        summary="`x` with finite numbers in place of nan and inf.",
+    )
+)
+
+
+def _clip_arguments(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Bound:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("give each bound once: a_min or min, and a_max or max")
+    bounds = {"min": min if a_min is None else a_min, "max": max if a_max is None else a_max}
+    given = {side: bound for side, bound in bounds.items() if bound is not None}
+    return (a, *given.values()), {"sides": tuple(given)}
+
+
+def _clip(x: Any, *bounds: Any, sides: tuple[str, ...]) -> Any:
+    given = dict(zip(sides, bounds, strict=True))
+    return np.clip(x, given.get("min"), given.get("max"))
+
+
+def _clip_gradient(position: int, grad: Any, out: Any, *inputs: Any, sides: tuple[str, ...]) -> Any:
+    """The first operand that the result equals gets the gradient."""
+    chosen = out == inputs[position]
+    for earlier in inputs[:position]:
+        chosen = chosen & (out != earlier)
+    return grad * chosen
+
+
+clip = declare(
+    operator(
+        "clip",
+        _clip,
+        bind=_clip_arguments,
+        grads=PerOperand(
+            lambda k, *values, sides: at_stored(functools.partial(_clip_gradient, k))(*values, sides=sides)
+        ),
+        summary="`a`, limited to the bounds that are not None.",
+        example=lambda x: ((x, -1, 1), {}),
+    )
+)
+
+
+def _add_n_arguments(*xs: Any) -> Bound:
+    if not xs:
+        raise TypeError("needs at least one operand")
+    return xs, {}
+
+
+add_n = declare(
+    operator(
+        "add_n",
+        lambda *xs: functools.reduce(np.add, xs),
+        bind=_add_n_arguments,
+        grads=PerOperand(lambda position, grad, *values: grad),
+        summary="The sum of any number of arrays, over one merged pattern.",
+        example=lambda x, y: ((x, y), {}),
+    )
+)
+
+
+def _like_arguments(a: Any, dtype: Any = None) -> Bound:
+    return (a,), {"dtype": None if dtype is None else check_dtype(dtype)}
+
+
+def _describe_like(x: Spec, dtype: np.dtype[Any] | None) -> Layout:
+    return Layout(x.shape, x.dtype if dtype is None else dtype, x.transposed)
+
+
+def _zeros_rule(x: Spec, stype: str | None, **params: Any) -> Decision:
+    if x.stype == "dense":
+        return ALL_DENSE
+    if stype == "dense":
+        return Decision(Mode.Fallback, "dense", "a dense result was asked for")
+    return Decision(Mode.FComputeEx, stype or x.stype, "zeros store nothing")
+
+
+def _zeros(call: Call, x: Storage, **params: Any) -> Storage:
+    out = call.out
+    if out.stype == "row_sparse":
+        return Rows.empty(out.shape, out.dtype)
+    convert.reserve_indptr(out.shape[out.transposed], call)
+    return Csr.empty(out.shape[::-1], out.dtype).T if out.transposed else Csr.empty(out.shape, out.dtype)
+
+
+zeros_like = declare(
+    Operator(
+        name="zeros_like",
+        summary="Zeros in the shape and storage type of `a`. A sparse result stores nothing.",
+        bind=_like_arguments,
+        dense=np.zeros_like,
+        describe=_describe_like,
+        rule=_zeros_rule,
+        kernel=_zeros,
+        stored=lambda out, x, **params: 0,
+        grads=(None,),
+    )
+)
+
+ones_like = declare(
+    Operator(
+        name="ones_like",
+        summary="Ones in the shape of `a`.",
+        bind=_like_arguments,
+        dense=np.ones_like,
+        describe=_describe_like,
+        rule=lambda x, dtype: (
+            ALL_DENSE if x.stype == "dense" else Decision(Mode.Fallback, "dense", "absent entries become 1")
+        ),
+        grads=(None,),
+    )
+)
