@@ -243,10 +243,7 @@ def test_sampling(tier, kind):
         mask = store(draw(rng, (m, n)), kind)
         inside = convert.to_dense(mask.with_data(np.ones(mask.data.shape, bool)))
         full = reference(x, y)
-        for found in (
-            products.sampled_matmul(store(x, left), store(y, right), mask, EXPLICIT),
-            products.masked(store(full, left), mask, EXPLICIT),
-        ):
-            assert_canonical(found)
-            assert (found.stype, found.nnz, found.transposed) == (mask.stype, mask.nnz, False)
-            np.testing.assert_array_equal(convert.to_dense(found), np.where(inside, full, 0), strict=True)
+        found = products.sampled_matmul(store(x, left), store(y, right), mask, EXPLICIT)
+        assert_canonical(found)
+        assert (found.stype, found.nnz, found.transposed) == (mask.stype, mask.nnz, False)
+        np.testing.assert_array_equal(convert.to_dense(found), np.where(inside, full, 0), strict=True)

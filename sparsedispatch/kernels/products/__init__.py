@@ -4,7 +4,7 @@
 the nans of ``0 * inf`` and ``0 * nan``. `stacks` reduces vectors and stacks to matrices.
 """
 
-from .sampled import masked, sampled_matmul
-from .stacks import matmul, product_shape, product_stype
+from .sampled import sampled_matmul
+from .stacks import dot, dot_shape, matmul, product_shape, product_stype
 
-__all__ = ["masked", "matmul", "product_shape", "product_stype", "sampled_matmul"]
+__all__ = ["dot", "dot_shape", "matmul", "product_shape", "product_stype", "sampled_matmul"]

@@ -1,4 +1,4 @@
-"""Values at the positions that a mask stores: of an array, or of a product that is never built."""
+"""A product that is never built, at the positions that a mask stores."""
 
 from itertools import pairwise
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from ...storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from .. import pool, tiers
-from ..convert import coordinates, to_csr, to_dense
+from ..convert import coordinates, to_csr
 from ..finite import all_finite
-from ..gather import at_entries, lookup, search
+from ..gather import lookup, search
 from ..guard import Guard
 from . import spgemm
 from .buffers import (
@@ -27,21 +27,6 @@ from .stacks import matmul
 from .stored import take_rows
 
 _CHUNK = 1 << 20  # terms that NumPy holds at a time
-
-
-def masked(x: Storage, mask: Storage, guard: Guard) -> Storage:
-    """Return `x` at the positions that `mask` stores, on its pattern. Both have one shape."""
-    if isinstance(mask, Csc):
-        mask = to_csr(mask, guard)
-    if isinstance(mask, Csr):
-        values = at_entries(x, mask)
-    elif isinstance(mask, Rows):
-        values = to_dense(take_rows(x, mask.indices))
-    else:
-        values = to_dense(x)
-    if np.may_share_memory(values, x.data) or not values.flags.c_contiguous:
-        values = values.copy()
-    return mask.with_data(values)
 
 
 def sampled_matmul(a: Storage, b: Storage, mask: Storage, guard: Guard) -> Storage:

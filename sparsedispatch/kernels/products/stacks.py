@@ -25,13 +25,25 @@ class Factor(Protocol):
     def transposed(self) -> bool: ...
 
 
+def _check_inner(a: Shape, b: Shape) -> None:
+    inner = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != inner:
+        raise ValueError(f"shapes {a} and {b} do not match: the inner axes have lengths {a[-1]} and {inner}")
+
+
+def dot_shape(a: Shape, b: Shape) -> Shape:
+    """Return the shape of ``numpy.dot(a, b)``, or raise ValueError."""
+    if not a or not b:
+        return a or b
+    _check_inner(a, b)
+    return a[:-1] + b[:-2] + (b[-1:] if len(b) > 1 else ())
+
+
 def product_shape(a: Shape, b: Shape) -> Shape:
     """Return the shape of ``a @ b``, or raise ValueError."""
     if not a or not b:
         raise ValueError(f"the {'right' if a else 'left'} operand is 0-d: use * to multiply by a scalar")
-    inner = b[-2] if len(b) > 1 else b[0]
-    if a[-1] != inner:
-        raise ValueError(f"shapes {a} and {b} do not match: the inner axes have lengths {a[-1]} and {inner}")
+    _check_inner(a, b)
     depth = max(len(a), len(b)) - 2
     left, right = ((1,) * (depth - len(shape[:-2])) + shape[:-2] for shape in (a, b))
     if any(m != n and 1 not in (m, n) for m, n in zip(left, right, strict=True)):
@@ -70,10 +82,33 @@ def matmul(a: Storage, b: Storage, guard: Guard, *, dense: bool = False) -> Stor
     left = _as_row(a) if a.ndim == 1 else a
     if b.ndim <= 2:
         return Dense(_matrices(left, b, guard, True).data.reshape(shape))
-    others = b.shape[:-2] + b.shape[-1:]
-    columns = viewing(np.moveaxis(b.data, -2, 0).reshape(b.shape[-2], math.prod(others)), b)
-    product = _matrices(left, columns, guard, True).data.reshape(left.shape[:1] + others)
+    product = _matrices(left, _side_by_side(b), guard, True).data.reshape(dot_shape(left.shape, b.shape))
     return _stored_as(np.moveaxis(product, 0, -2).reshape(shape), dense)
+
+
+def dot(a: Storage, b: Storage, guard: Guard, *, dense: bool = False) -> Storage:
+    """Return ``numpy.dot(a, b)`` as `matmul` would, for operands that have axes."""
+    if a.ndim == 1 or b.ndim <= 2:
+        return matmul(a, b, guard, dense=dense)
+    shape = dot_shape(a.shape, b.shape)
+    if isinstance(b, Dense):
+        product = matmul(a, _side_by_side(b), guard, dense=dense)
+    elif isinstance(a, Dense | Rows):  # Each row of `a` becomes a matrix that meets the whole stack.
+        axes = (*a.shape[1:-1], *[1] * (b.ndim - 1), a.shape[-1])
+        data = a.data.reshape(len(a.data), *axes)
+        rows = Rows(data, a.indices, (a.shape[0], *axes)) if isinstance(a, Rows) else Dense(data)
+        product = matmul(rows, b, guard, dense=dense)
+    else:
+        return Dense(np.moveaxis(matmul(a, b, guard, dense=True).data, -2, 0))
+    if isinstance(product, Rows):
+        return Rows(product.data.reshape(len(product.data), *shape[1:]), product.indices, shape)
+    return Dense(product.data.reshape(shape))
+
+
+def _side_by_side(stack: Storage) -> Dense:
+    """Return the columns of every matrix of a dense stack as one matrix."""
+    width = math.prod(stack.shape[:-2]) * stack.shape[-1]
+    return viewing(np.moveaxis(stack.data, -2, 0).reshape(stack.shape[-2], width), stack)
 
 
 def _matrices(a: Storage, b: Storage, guard: Guard, dense: bool) -> Storage:

@@ -1,3 +1,0 @@
-"""Operators."""
-
-__all__: list[str] = []

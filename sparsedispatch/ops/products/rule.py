@@ -1,0 +1,78 @@
+"""What descriptions say of a product: its result, its decision and its stored count."""
+
+import math
+
+import numpy as np
+
+from ...core.decision import ALL_DENSE, Decision, Layout, Mode
+from ...core.rules import all_dense
+from ...kernels.products import dot_shape, product_shape, product_stype
+from ...storage import Spec
+from ..elementwise.rule import stored_when_broadcast
+from ..stored import values_shape
+
+
+def describe_matmul(a: Spec, b: Spec) -> Layout:
+    return Layout(product_shape(a.shape, b.shape), np.promote_types(a.dtype, b.dtype))
+
+
+def describe_dot(a: Spec, b: Spec) -> Layout:
+    return Layout(dot_shape(a.shape, b.shape), np.promote_types(a.dtype, b.dtype))
+
+
+def describe_sampled(a: Spec, b: Spec, mask: Spec) -> Layout:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"both factors must be matrices, but have shapes {a.shape} and {b.shape}")
+    layout = describe_matmul(a, b)
+    if mask.shape != layout.shape:
+        raise ValueError(f"the mask has shape {mask.shape}, but the product has {layout.shape}")
+    return layout
+
+
+def decide_matmul(a: Spec, b: Spec) -> Decision:
+    if all_dense(a, b):
+        return ALL_DENSE
+    stype = product_stype(a, b)
+    reason = {
+        "csr": "only entries that both factors lead to are stored",
+        "row_sparse": "only the rows in which the left factor stores something are computed",
+        "dense": "the dense product is summed from the stored entries",
+    }[stype]
+    return Decision(Mode.FComputeEx, stype, reason)
+
+
+def decide_dot(a: Spec, b: Spec) -> Decision:
+    if all_dense(a, b) or (a.ndim and b.ndim):
+        return decide_matmul(a, b)
+    return Decision(Mode.FComputeEx, (a if a.ndim else b).stype, "a 0-d factor scales the stored entries")
+
+
+def decide_sampled(a: Spec, b: Spec, mask: Spec) -> Decision:
+    if all_dense(a, b, mask):
+        return ALL_DENSE
+    return Decision(Mode.FComputeEx, mask.stype, "the product is computed where the mask stores something")
+
+
+def _rows_used(x: Spec) -> int:
+    return values_shape(x)[0] if x.stype == "row_sparse" else min(x.shape[0], x.stored)
+
+
+def _stored(out: Spec, a: Spec, b: Spec, rows_are_lefts: bool) -> int:
+    """Bound a product of finite factors. Its first axis may be that of `a`, whose empty rows stay empty."""
+    if not out.size:
+        return 0
+    rows = _rows_used(a) if rows_are_lefts and a.stype != "dense" else out.shape[0]
+    width = math.prod(out.shape[1:])
+    if out.stype == b.stype == "csr" and a.stype == "csr":
+        width = min(width, b.stored)
+    return rows * width
+
+
+def stored_in_matmul(out: Spec, a: Spec, b: Spec) -> int:
+    return _stored(out, a, b, a.ndim >= max(b.ndim, 2) and a.shape[0] == out.shape[0])
+
+
+def stored_in_dot(out: Spec, a: Spec, b: Spec) -> int:
+    if a.ndim and b.ndim:
+        return _stored(out, a, b, a.ndim > 1 and b.ndim <= 2)
+    return stored_when_broadcast(a if a.ndim else b, out)

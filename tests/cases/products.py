@@ -1,0 +1,56 @@
+"""Products of vectors, matrices and stacks, on every storage type."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from ..support.operands import COMMON, DTYPES, operands
+from . import Case
+
+SIDES = st.sampled_from([3, 2, 4, 1, 3, 2, 4, 1, 0])
+STACKS = st.sampled_from([(), (), (), (), (), (2,), (1,), (3, 1), (1, 2)])
+
+
+def by_definition(function, a, b):
+    """NumPy's own loops, which it uses for long doubles: some BLAS routines skip the zeros of a factor."""
+    dtype = np.result_type(a, b)
+    if dtype.kind not in "fc":
+        return function(a, b)
+    wide = np.clongdouble if dtype.kind == "c" else np.longdouble
+    return np.asarray(function(a.astype(dtype).astype(wide), b.astype(dtype).astype(wide))).astype(dtype)
+
+
+@st.composite
+def factors(draw, left, right):
+    dtypes = draw(st.sampled_from([COMMON, COMMON[:1], COMMON[:1], DTYPES]))
+    a = draw(operands(left, dtypes))
+    # An extreme integer beside a float would make the sum depend on its order.
+    b = draw(operands(right, dtypes if a.values.dtype.kind in "fc" else [a.values.dtype]))
+    return a, b
+
+
+@st.composite
+def products(draw, function):
+    m, k, n = draw(SIDES), draw(SIDES), draw(SIDES)
+    matrices = [(*draw(STACKS), m, k)] * 3, [(*draw(STACKS), k, n)] * 3
+    others = [(k,), ()] if function is np.dot else [(k,)]
+    a, b = draw(factors(*(draw(st.sampled_from(shapes + others)) for shapes in matrices)))
+    ndim = function(np.empty(a.shape, bool), np.empty(b.shape, bool)).ndim
+    stype = draw(st.sampled_from([None] * 5 + ["dense", "row_sparse", "csr"][: 1 + (ndim > 0) + (ndim == 2)]))
+    return Case(lambda a, b: by_definition(function, a, b), (a, b), stype=stype, rounding=4)
+
+
+@st.composite
+def sampled(draw):
+    m, k, n = draw(SIDES), draw(SIDES), draw(SIDES)
+    a, b = draw(factors((m, k), (k, n)))
+    mask = draw(operands((m, n), fixed=True))
+
+    def reference(a, b, _):
+        product = by_definition(np.matmul, a, b)
+        return np.where(mask.stored, product, product.dtype.type(0))
+
+    stype = draw(st.sampled_from([None] * 5 + ["dense", "row_sparse", "csr"]))
+    return Case(reference, (a, b, mask), stype=stype, rounding=4)
+
+
+CASES = {"matmul": products(np.matmul), "dot": products(np.dot), "sampled_matmul": sampled()}
