@@ -1,3 +1,5 @@
-"""Operators."""
+"""Operators that move elements and compute nothing."""
 
-__all__: list[str] = []
+from .rearrange import broadcast_to, expand_dims, reshape, squeeze, transpose
+
+__all__ = ["broadcast_to", "expand_dims", "reshape", "squeeze", "transpose"]

@@ -1,0 +1,1 @@
+"""Kernels that move stored values to other positions, and compute nothing."""
