@@ -1,0 +1,1 @@
+"""Benchmarks of sparsedispatch beside SciPy, PyTorch, GraphBLAS and MKL. Run ``python -m benchmarks -h``."""

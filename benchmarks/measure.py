@@ -1,0 +1,108 @@
+"""Timing one library in a process of its own."""
+
+import functools
+import importlib
+import multiprocessing
+import os
+import time
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .libraries import Stateful
+
+# A call this short is repeated this often, as a small call that is hot moves to compiled code.
+_SHORT, _HOT_CALLS = 100e-6, 2500
+_MOST_SPIN = 0.2  # seconds for which OpenMP's idle threads keep a core busy
+
+
+@dataclass
+class Timing:
+    """What became of one case in one library."""
+
+    seconds: float | None = None  # the best call
+    first: float = 0.0  # the first call
+    peak: int = 0  # bytes that one call allocates at once, as far as Python traces them
+    result: Any = None
+    note: str = ""  # why there is no time
+
+
+def best(call, budget: float) -> float:
+    """Return the shortest of repeated calls. A wait for the compiler does not use up the budget."""
+    shortest, spent, calls = float("inf"), 0.0, 0
+    while spent < budget or calls < (_HOT_CALLS if shortest < _SHORT else 3 if shortest < budget else 1):
+        start = time.perf_counter()
+        call()
+        seconds = time.perf_counter() - start
+        shortest = min(shortest, seconds)
+        spent, calls = spent + min(seconds, 3 * shortest), calls + 1
+    return shortest
+
+
+def _load(module: str, threads: int, environment: dict[str, str]) -> str | None:
+    os.environ.update(environment)
+    np.seterr(all="ignore")
+    try:
+        library = importlib.import_module(module)
+    except ImportError:
+        return None
+    library.set_threads(threads)
+    return library.VERSION
+
+
+def _offers(module: str, operation: str) -> bool:
+    return operation in importlib.import_module(module).OPERATIONS
+
+
+def _time(module: str, operation: str, operands: tuple, budget: float, trace: bool) -> Timing:
+    library = importlib.import_module(module)
+    function, converted = library.OPERATIONS[operation], [library.convert(x) for x in operands]
+    is_stateful = isinstance(function, Stateful)
+    call = function.prepare(*converted) if is_stateful else functools.partial(function, *converted)
+    start = time.perf_counter()
+    result = call()
+    timing = Timing(first=time.perf_counter() - start)
+    if budget:
+        timing.result = library.export(result)
+        if is_stateful:  # Later steps write to the same table.
+            timing.result = timing.result.copy()
+    del result
+    timing.seconds = best(call, budget) if budget else timing.first
+    if trace:
+        tracemalloc.start()
+        call()
+        timing.peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return timing
+
+
+class Worker:
+    """The process of one library. `version` is None when the library is not installed."""
+
+    def __init__(self, module: str, threads: int, **environment: str) -> None:
+        self.module = module
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.version = self._process.submit(_load, module, threads, environment).result()
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.shutdown()
+
+    def time(self, operation: str, operands: tuple, budget: float, trace: bool = False) -> Timing:
+        """Time an operation for `budget` seconds. With none, call it once and keep no result."""
+        if self.version is None:
+            return Timing(note="missing")
+        try:
+            if not self._process.submit(_offers, self.module, operation).result():
+                return Timing(note="-")
+            timing = self._process.submit(_time, self.module, operation, operands, budget, trace).result()
+        except Exception as error:  # One library's failure must not cost the whole run.
+            return Timing(note=f"failed: {type(error).__name__}: {str(error).splitlines()[0][:200]}")
+        if self.module.endswith("mkl"):
+            time.sleep(_MOST_SPIN)
+        return timing
