@@ -3,7 +3,7 @@
 The names that this module imports, and those in ``rules``, ``optim`` and ``interop``, are the public API.
 """
 
-from . import rules
+from . import optim, rules
 from .arrays import Array, array, asarray, csr, eye, random, row_sparse, zeros
 from .autograd import grad, record, value_and_grad
 from .core.decision import Decision, Mode
@@ -15,6 +15,7 @@ from .core.register import register
 from .errors import DensifyError, FallbackError, FallbackWarning
 from .io import LibsvmData, iter_libsvm, load, read_libsvm, save, write_libsvm
 from .ops import *  # noqa: F403
+from .planning import Plan, plan
 from .settings import config, get_config, set_config
 from .storage import Spec
 from .storage.foreign import RowSparse

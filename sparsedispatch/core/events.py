@@ -10,6 +10,7 @@ import attrs
 
 from ..errors import format_bytes
 from ..storage import Spec
+from . import markup
 from .decision import Mode, call_text
 
 
@@ -39,9 +40,13 @@ class Event:
         return f"{os.path.basename(self.filename)}:{self.lineno}"
 
     def __str__(self) -> str:
+        return self._line("Made")
+
+    def _line(self, verb: str) -> str:
         line = f"{self.mode} {call_text(self.op, self.inputs)} -> {self.output.stype} at {self.site}"
-        cost = f" Made {format_bytes(self.densified_bytes)} dense. {self.advice}" if self.is_fallback else ""
-        return f"{line}: {self.reason}.{cost}"
+        if not self.is_fallback:
+            return f"{line}: {self.reason}."
+        return f"{line}: {self.reason}. {verb} {format_bytes(self.densified_bytes)} dense. {self.advice}"
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:
@@ -61,21 +66,36 @@ class Trace:
         """The events that made something dense."""
         return [event for event in self.events if event.is_fallback]
 
-    def __repr__(self) -> str:
-        rows = [("where", "mode", "call", "result", "made dense", "time")]
+    def _rows(self) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = [("where", "mode", "call", "result", "made dense", "time")]
         for event in self.events:
             made_dense = format_bytes(event.densified_bytes) if event.is_fallback else ""
             call, time = call_text(event.op, event.inputs), f"{event.seconds * 1e3:.3f} ms"
             rows.append((event.site, event.mode, call, str(event.output), made_dense, time))
+        return rows
+
+    def _summary(self) -> str:
         total = format_bytes(sum(event.densified_bytes for event in self.events))
-        summary = f"calls: {len(self.events)}, fallbacks: {len(self.fallbacks)}, made dense: {total}"
-        return f"{text_table(rows)}\n{summary}"
+        return f"calls: {len(self.events)}, fallbacks: {len(self.fallbacks)}, made dense: {total}"
+
+    def __repr__(self) -> str:
+        return f"{text_table(self._rows())}\n{self._summary()}"
+
+    def _repr_html_(self) -> str:
+        return markup.call_table(self._rows(), self.events, self._summary())
 
 
 Sink: TypeAlias = Callable[[Event], None]
 
 local_sinks: ContextVar[tuple[Sink, ...]] = ContextVar("sparsedispatch_sinks", default=())
 process_sinks: list[Sink] = []  # told of the calls of every thread
+refusal_sinks: list[Callable[[Event, int], None]] = []  # told of refused calls, and the bytes they asked for
+
+
+def refuse(event: Callable[[], Event], nbytes: int) -> None:
+    """Announce a call that the fallback policy or ``densify_limit`` is about to refuse."""
+    for sink in tuple(refusal_sinks):
+        sink(event(), nbytes)
 
 
 @contextmanager

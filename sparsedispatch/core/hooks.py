@@ -31,11 +31,15 @@ class Planner(Protocol):
         operands: Sequence[Storage | Scalar],
         params: Mapping[str, Any],
         written: Sequence[Storage],
+        in_place: bool = False,
     ) -> Storage:
-        """Plan a call, which writes its result to `written` if there are any, and return a `Planned`."""
+        """Plan a call, and return a `Planned`. Its result replaces `written`, or overwrites it `in_place`."""
 
     def create(self, spec: Spec) -> Storage:
         """Plan an array that a constructor makes."""
+
+    def adopt(self, storage: Storage) -> None:
+        """Count a real array that the planned code has just built."""
 
     def keep(self, owner: object, names: Sequence[str]) -> None:
         """Restore these attributes of `owner` when the plan ends."""
@@ -49,6 +53,27 @@ def before_change(owner: object, *names: str) -> None:
     """Announce an assignment to attributes of a user's object, so that a plan can undo it."""
     if (active := planner.get()) is not None:
         active.keep(owner, names)
+
+
+def made(storage: Storage) -> Storage:
+    """Announce a real array that a constructor has built, so that a plan knows when its life began."""
+    if (active := planner.get()) is not None:
+        active.adopt(storage)
+    return storage
+
+
+def need_values(storage: Storage) -> None:
+    """Refuse to hand on every element of a planned array or, within a plan, of a sparse one."""
+    if isinstance(storage, Planned) or (storage.stype != "dense" and planner.get() is not None):
+        raise _no_values(storage.spec)
+
+
+def _no_values(spec: Spec) -> "PlanError":
+    filename, lineno = call_site()
+    return PlanError(
+        f"{filename}:{lineno} needs the values of {spec}, and a plan has none. "
+        "Decide from shapes or dtypes, or move this line out of the planned function."
+    )
 
 
 class PlanError(RuntimeError):
@@ -70,11 +95,7 @@ class Planned(Storage):
     def __getattr__(self, name: str) -> NoReturn:
         if name not in ("data", "indices", "indptr"):
             raise AttributeError(name)
-        filename, lineno = call_site()
-        raise PlanError(
-            f"{filename}:{lineno} needs the values of {self.described}, and a plan has none. "
-            "Decide from shapes or dtypes, or move this line out of the planned function."
-        )
+        raise _no_values(self.described)
 
     @property
     def dtype(self) -> np.dtype[Any]:

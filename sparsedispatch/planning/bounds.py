@@ -1,0 +1,78 @@
+"""The result of a planned call, with an upper bound on what it stores."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from ..core.callsite import call_site
+from ..core.decision import Description, Layout, Mode, broadcast_shapes, can_hold, shape_of
+from ..core.hooks import PlanError
+from ..core.resolve import Resolved, _ask
+from ..ops.elementwise import rule as elementwise
+from ..storage import Spec
+
+
+class Outcome(NamedTuple):
+    """A call's result as it is computed, and as it is returned once cast to the storage decided on."""
+
+    computed: Spec
+    returned: Spec
+    explicit: bool
+
+
+def bounded(spec: Spec, stored: int) -> Spec:
+    """Return `spec` with a stored count that its storage type can have, and that is at least `stored`."""
+    width = max(math.prod(spec.shape[1:]), 1) if spec.stype == "row_sparse" else 1
+    stored = spec.size if spec.stype == "dense" else -(-stored // width) * width
+    return attrs.evolve(spec, nnz=min(stored, spec.size))
+
+
+def _try_out(resolved: Resolved, params: Mapping[str, Any]) -> Layout:
+    """Describe a user's operator that has no ``result=``, if on small arrays it acts as an element-wise one."""
+    samples = [
+        np.ones([min(length, 2) for length in x.shape], x.dtype) if isinstance(x, Spec) else x
+        for x in resolved.inputs
+    ]
+    cause = None
+    try:
+        with np.errstate(all="ignore"):
+            found = resolved.op.dense(*samples, **params)
+        if found.shape == broadcast_shapes(*map(shape_of, samples)):
+            return Layout(broadcast_shapes(*map(shape_of, resolved.inputs)), found.dtype)
+    except Exception as error:
+        cause = error
+    filename, lineno = call_site()
+    raise PlanError(
+        f"{filename}:{lineno} calls {resolved}, which is not element-wise, so a plan cannot tell its "
+        "result's shape. Give sd.register a result= function."
+    ) from cause
+
+
+def outcome(resolved: Resolved, inputs: tuple[Description, ...], params: Mapping[str, Any]) -> Outcome:
+    """Bound a call's result for finite data, given `inputs` that carry their stored counts."""
+    op, decision = resolved.op, resolved.decision
+    # With the counts, a shape that depends on data has a closer bound than `resolved.out` could give.
+    layout = op.describe(*inputs, **params) if op.describe else _try_out(resolved, params)
+    specs = [x for x in inputs if isinstance(x, Spec)]
+    device = next((x.device for x in specs if x.device != "cpu"), "cpu")
+
+    def stored_as(stype: str) -> Spec:
+        stype = stype if can_hold(stype, layout.shape) else "dense"
+        is_lazy = stype == "csr" and resolved.out is not None and resolved.out.transposed
+        return Spec(layout.shape, layout.dtype, stype, None, device, is_lazy)
+
+    ruled = _ask(op.rule, resolved.inputs, params, resolved.requested)
+    natural = stored_as(ruled.stype if ruled.mode is Mode.FComputeEx else "dense")
+    stored = natural.size
+    if natural.stype != "dense" and any(x.stype != "dense" for x in specs):
+        if op.stored is not None:
+            stored = op.stored(natural, *inputs, **params)
+        elif op.describe is None:
+            stored = elementwise.stored((), natural, *inputs)
+    natural, returned = bounded(natural, stored), stored_as(decision.stype)
+    returned = bounded(returned, elementwise.stored_when_broadcast(natural, returned) if natural.ndim else 1)
+    computed = natural if decision.mode is Mode.FComputeEx else bounded(stored_as("dense"), 0)
+    return Outcome(computed, returned, layout.explicit)

@@ -1,0 +1,170 @@
+"""Running ordinary code on descriptions."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from .. import settings
+from ..core import hooks
+from ..core.call import Call
+from ..core.decision import Description, Mode, Scalar
+from ..core.handle import Handle, wrap
+from ..core.resolve import Resolved
+from ..storage import Spec, Storage
+from . import bounds
+from .ledger import Block, Held, Ledger, planned, value_bytes
+from .sharing import overwrites, sharing
+from .steps import Plan, Step
+
+
+def _is_past_limit(
+    resolved: Resolved, specs: Sequence[Spec], outcome: bounds.Outcome, made_dense: int
+) -> bool:
+    limit = settings.current().densify_limit
+    if made_dense > limit:
+        return True
+    if outcome.explicit or resolved.decision.mode is Mode.FCompute:
+        return False
+    return max(outcome.computed.nbytes, outcome.returned.nbytes) > max(limit, *(x.nbytes for x in specs))
+
+
+def _is_unshared(storage: Storage, held: Held) -> bool:
+    """Tell whether a write may go straight into the values, with no copy for a view or a lender."""
+    memory = storage.memory
+    if memory.borrowed or held.is_view or len(memory.holders or ()) > 1:
+        return False
+    return all(len(block.users) == 1 for block in held.value_blocks)
+
+
+class _Planner:
+    """What the dispatcher calls in place of a kernel."""
+
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.steps: list[tuple[dict[str, Any], int]] = []  # the fields of each step, and its moment
+        self._kept: dict[tuple[int, str], tuple[object, Any]] = {}
+
+    def create(self, spec: Spec) -> Storage:
+        spec = bounds.bounded(spec, spec.stored)
+        storage = planned(spec, self.ledger.allocate(spec))
+        self.ledger.tick()
+        return storage
+
+    def adopt(self, storage: Storage) -> None:
+        self.ledger.held_by(storage, is_new=not storage.memory.borrowed)
+        self.ledger.tick()
+
+    def keep(self, owner: object, names: Sequence[str]) -> None:
+        # Holding on to a planned array here would stretch its life to the end of the plan.
+        if isinstance(owner, Handle) and isinstance(owner._storage, hooks.Planned):
+            if (id(owner), "_storage") not in self._kept:
+                return
+        for name in names:
+            value = getattr(owner, name)
+            saved = copy.copy(value) if isinstance(value, list | dict) else value
+            self._kept.setdefault((id(owner), name), (owner, saved))
+
+    def restore(self) -> None:
+        for (_, name), (owner, value) in self._kept.items():
+            setattr(owner, name, value)
+        self._kept.clear()
+
+    def step(
+        self,
+        resolved: Resolved,
+        operands: Sequence[Storage | Scalar],
+        params: Mapping[str, Any],
+        written: Sequence[Storage],
+        in_place: bool = False,
+    ) -> Storage:
+        inputs = tuple(x.spec if isinstance(x, Storage) else x for x in operands)
+        specs = [x for x in inputs if isinstance(x, Spec)]
+        outcome = bounds.outcome(resolved, inputs, params)
+        computed, out = outcome.computed, outcome.returned
+        is_fallback = resolved.decision.mode is Mode.Fallback
+        scratch = sum(x.dense_nbytes for x in specs if x.stype != "dense") if is_fallback else 0
+        scratch += computed.nbytes if computed.stype != out.stype else 0
+        if written and written[0].dtype != out.dtype:
+            scratch += value_bytes(out)
+            out = attrs.evolve(out, dtype=written[0].dtype)
+
+        held = {id(x): self.ledger.held_by(x) for x in (*operands, *written) if isinstance(x, Storage)}
+        if in_place and overwrites(resolved, params) and _is_unshared(written[0], held[id(written[0])]):
+            result, scratch = Held(held[id(written[0])].value_blocks, []), 0
+        else:
+            result = self._blocks(resolved, inputs, out, operands, held)
+
+        call = Call(resolved, operands, params, settings.current())
+        call.densified_bytes = resolved.densified_bytes
+        fields = attrs.asdict(call.event(out), recurse=False)
+        fields["over_limit"] = _is_past_limit(resolved, specs, outcome, call.densified_bytes)
+        self.steps.append((fields, self.ledger.tick(scratch)))
+        return planned(out, result)
+
+    def _blocks(
+        self,
+        resolved: Resolved,
+        inputs: Sequence[Description],
+        out: Spec,
+        operands: Sequence[Any],
+        held: Mapping[int, Held],
+    ) -> Held:
+        """Return the blocks of a result: those that it shares, and new ones for the rest."""
+        viewed, pattern, maybe = (
+            None if position is None else held[id(operands[position])]
+            for position in sharing(resolved, inputs, out)
+        )
+        size = value_bytes(out)
+        values = viewed.value_blocks if viewed else [Block(self.ledger, size)]
+        indices = pattern.pattern_blocks if pattern else [Block(self.ledger, out.nbytes - size)]
+        result = Held(values, indices, is_view=bool(viewed or maybe))
+        if maybe:
+            result.may_view = maybe.may_view.union(maybe.value_blocks, maybe.pattern_blocks)
+        elif source := viewed or pattern:
+            result.may_view = source.may_view
+        result.borrowed = bool(viewed or maybe) and operands[0].memory.borrowed
+        return result
+
+    def stand_in(self, value: Any) -> Any:
+        """Return an argument with an Array for each Spec in it. Real arrays count from the start."""
+        if isinstance(value, Spec):
+            return wrap(self.create(value))
+        if isinstance(value, Handle):
+            self.ledger.held_by(value._storage)
+        elif isinstance(value, np.ndarray):
+            self.ledger.real(value)
+        elif isinstance(value, dict):
+            items = {key: self.stand_in(item) for key, item in value.items()}
+            return value if all(items[key] is value[key] for key in items) else items
+        elif isinstance(value, list | tuple):
+            parts = [self.stand_in(item) for item in value]
+            if any(part is not item for part, item in zip(parts, value, strict=True)):
+                return getattr(value, "_make", type(value))(parts)
+        return value
+
+    def finish(self) -> Plan:
+        live = self.ledger.close()
+        return Plan([Step(**fields, live_bytes=live[moment]) for fields, moment in self.steps], max(live))
+
+
+def plan(f: Callable[..., Any], /, *specs: Any, **named: Any) -> Plan:
+    """Run ``f(*specs, **named)`` on descriptions alone, and return the calls that it would make.
+
+    Each Spec, also within a list, tuple or dict, becomes an Array without data. Real arrays may stand among
+    them, or be reached by `f` otherwise: they, their gradients and optimizers are left as they were.
+    Nothing is logged or refused. Code that needs a value raises `PlanError`, which names its line.
+    """
+    if not callable(f):
+        raise TypeError(f"plan: the first argument must be a function, not {type(f).__name__}")
+    planner = _Planner()
+    token = hooks.planner.set(planner)
+    try:
+        specs, named = planner.stand_in((specs, named))
+        f(*specs, **named)
+        return planner.finish()
+    finally:
+        hooks.planner.reset(token)
+        planner.restore()
