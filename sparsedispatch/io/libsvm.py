@@ -1,4 +1,4 @@
-"""Reading LIBSVM / svmlight files: whole, in batches, or by byte range."""
+"""Reading LIBSVM / svmlight files, whole or by byte range."""
 
 import numbers
 import os
@@ -16,17 +16,16 @@ from ..storage import Csr, NDArray, check_dtype
 from . import sniff, text
 from .libsvm_parse import Piece, parse
 from .libsvm_rows import Block, Collector, LibsvmData
-from .source import CHUNK, File, Source, name_of, naming, open_source
+from .source import CHUNK, File, Source, naming, open_source
 from .text import LineError
 
 Base: TypeAlias = bool | Literal["auto"]
 
 _BYTES_PER_ELEMENT = 16  # of text, when it is weighed against the wait for the compiler
-_STREAM_CHUNK, _STREAM_PIECES = 1 << 18, 4  # A stream parses 1 MiB ahead, whatever the thread count.
-_SHUFFLE_BATCHES = 64
 
 
-def _count(name: str, value: Any, least: int) -> int:
+def check_count(name: str, value: Any, least: int) -> int:
+    """Return an argument that must be an integer from `least` up."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= int(value) < 2**63 - 1:
@@ -59,15 +58,15 @@ class Options:
         if n_labels is not None and not multilabel:
             raise ValueError("n_labels needs multilabel=True")
         return cls(
-            None if n_features is None else _count("n_features", n_features, 0),
+            None if n_features is None else check_count("n_features", n_features, 0),
             None if zero_based == "auto" else bool(zero_based),
             bool(multilabel),
             check_dtype(dtype),
-            None if n_labels is None else _count("n_labels", n_labels, 0),
+            None if n_labels is None else check_count("n_labels", n_labels, 0),
         )
 
 
-class _Reader:
+class Reader:
     """One pass over a text. It makes the checks that span lines, and notes what it has seen."""
 
     def __init__(self, options: Options) -> None:
@@ -78,7 +77,7 @@ class _Reader:
         self.list_line: int | None = None  # the first with several labels
         self.has_qid: bool | None = None
         self.index_extent = self.label_extent = 0
-        self.zero_hint = "zero_based=False: pass zero_based=True"
+        self.why_one_based = "zero_based=False: pass zero_based=True if the file counts from 0"
 
     def _parse(self, piece: bytes, compiled: bool) -> Piece | LineError:
         try:
@@ -115,7 +114,7 @@ class _Reader:
         if self.zero_line is None and X.nnz and X.indices.min() == 0:
             self.zero_line = first(X, X.indices == 0)[0]
             if options.zero_based is False:
-                raise LineError(self.zero_line, f"index 0 cannot occur with {self.zero_hint}")
+                raise LineError(self.zero_line, f"index 0 cannot occur, given {self.why_one_based}")
         if (width := options.n_features) is not None:
             if X.shape[1] > (bound := width + (not options.zero_based)):
                 line, index = first(X, X.indices >= bound)
@@ -154,7 +153,7 @@ class _Reader:
 
 def read(source: Source, options: Options) -> LibsvmData:
     """Read all of an open source."""
-    reader = _Reader(options)
+    reader = Reader(options)
     return reader.collect(reader.file(source))
 
 
@@ -178,12 +177,12 @@ def read_libsvm(
         return read(source, options)
 
 
-def _settle(source: Source, options: Options, at_once: int | None = None) -> Options:
+def settle_source(source: Source, options: Options, at_once: int | None = None) -> Options:
     """Fill in what `options` leaves to the file, reading no further than that takes."""
     needs_all = options.n_features is None or (options.multilabel and options.n_labels is None)
     if options.zero_based is not None and not needs_all:
         return options
-    reader = _Reader(options)
+    reader = Reader(options)
     for _ in reader.file(source, at_once):
         if not needs_all and (reader.zero_line or reader.top_line):
             break
@@ -197,81 +196,10 @@ def _settle(source: Source, options: Options, at_once: int | None = None) -> Opt
     )
 
 
-def _batches(
-    blocks: Iterator[Block], options: Options, size: int, buffer: int, random: np.random.Generator | None
-) -> Iterator[Block]:
-    """Regroup rows. A shuffle fills the buffer exactly, so the order does not depend on how text was cut."""
-    waiting = Collector(options.multilabel, options.dtype)
-    leaving = max(buffer // 2 // size, 1) * size
-    for block in blocks:
-        start = 0
-        while len(block) - start >= (room := buffer - len(waiting)):
-            full = block.slice(start, start + room)
-            start += room
-            if len(waiting):
-                waiting.add(full)
-                full, waiting = waiting.finish(), Collector(options.multilabel, options.dtype)
-            if random is None:
-                yield full
-            else:
-                order = random.permutation(buffer)
-                yield from (full.take(order[at : at + size]) for at in range(0, leaving, size))
-                waiting.add(full.take(order[leaving:]))
-        waiting.add(block.slice(start, len(block)))
-    rest = waiting.finish()
-    order = np.arange(len(rest)) if random is None else random.permutation(len(rest))
-    yield from (rest.take(order[at : at + size]) for at in range(0, len(rest), size))
-
-
-def _stream(
-    path: File, options: Options, size: int, buffer: int, random: np.random.Generator | None, progress: bool
-) -> Iterator[LibsvmData]:
-    with open_source(path, _STREAM_CHUNK, progress) as source:
-        if source.rewinds:
-            options = _settle(source, options, _STREAM_PIECES)
-        elif options.multilabel and options.n_labels is None:
-            raise ValueError("this stream cannot be read twice to count its labels: pass n_labels")
-        reader = _Reader(options)
-        for batch in _batches(reader.file(source, _STREAM_PIECES), options, size, buffer, random):
-            if reader.options.zero_based is None:  # A pipe: the rows so far decide, and the rest must agree.
-                reader.options = attrs.evolve(options, zero_based=reader.zero_line is not None)
-                reader.zero_hint = "earlier batches of this stream counted from 1: pass zero_based=True"
-            yield batch.release(bool(reader.options.zero_based), options.n_features, options.n_labels)
-
-
-def iter_libsvm(
-    path: File,
-    batch_size: int,
-    n_features: int,
-    zero_based: Base = "auto",
-    multilabel: bool = False,
-    dtype: npt.DTypeLike = "float64",
-    *,
-    shuffle: bool = False,
-    buffer_size: int | None = None,
-    seed: int | np.random.Generator | None = None,
-    n_labels: int | None = None,
-    progress: bool = True,
-) -> Iterator[LibsvmData]:
-    """Yield what `read_libsvm` gives, `batch_size` rows at a time. The last batch may be shorter.
-
-    `shuffle` draws rows from a buffer of `buffer_size` rows (64 batches by default), in an order that `seed`
-    fixes. ``zero_based="auto"`` reads ahead to the first index that settles it, and `multilabel` without
-    `n_labels` reads the whole file first: pass both to read once.
-    """
-    name_of(path, "read")
-    size = _count("batch_size", batch_size, 1)
-    options = Options.of(_count("n_features", n_features, 0), zero_based, multilabel, dtype, n_labels)
-    buffer = _SHUFFLE_BATCHES * size if buffer_size is None else _count("buffer_size", buffer_size, 1)
-    if not shuffle:
-        return _stream(path, options, size, size, None, progress)
-    return _stream(path, options, size, max(buffer, size), np.random.default_rng(seed), progress)
-
-
 def settle(path: File, options: Options) -> Options:
     """Return `options` with ``zero_based``, ``n_features`` and ``n_labels`` fixed for the whole file."""
     with open_source(path) as source:
-        return _settle(source, options)
+        return settle_source(source, options)
 
 
 def is_splittable(path: File) -> bool:
@@ -307,7 +235,7 @@ def read_range(path: str | os.PathLike[str], start: int, stop: int, options: Opt
         raise ValueError(f"{os.fspath(path)}: a compressed or UTF-16 file cannot be read by byte range")
     with naming(os.fspath(path)), open(path, "rb") as stream:
         start, stop = _line_start(stream, start), _line_start(stream, stop)
-        reader = _Reader(options)
+        reader = Reader(options)
         try:
             cut = text.whole_lines if start else text.lines
             return reader.collect(reader.blocks(cut(_span(stream, start, stop))))

@@ -53,8 +53,10 @@ def _converter(dtype: np.dtype[Any]) -> Callable[[bytes], Any]:
 
     def to_integer(token: bytes) -> int:
         value: Any = float(token)
-        if 2**53 <= abs(value) < math.inf:
-            value = Decimal(token.decode())
+        if 0 < abs(value) < math.inf:
+            value = Decimal(token.decode())  # A double may have lost digits.
+        elif re.match(rb"[^eE]*[1-9]", token):  # It is out of a double's range, and maybe of Decimal's.
+            value = math.nan
         if not least <= value <= most or value != int(value):
             raise ValueError(f"the value {quote(token)} does not fit dtype {dtype}")
         return int(value)

@@ -39,6 +39,7 @@ _BANNER = {
 _FOR_SCIPY = bytes.maketrans(b"dD\t", b"ee ")
 _ENTRY = re.compile(rb"(?m)^[ \t]*+[^%\s]")
 _NO_ENTRY = re.compile(rb"(?m)^[ \t]*+(?:%.*+)?\n|%.*+")
+_LONG_EXPONENT = re.compile(rb"\.[0-9]++(?=[-+][0-9]{3}\s)")  # Fortran drops the letter: 1.0-100
 _WRITE_STEP = 1 << 18
 
 
@@ -157,6 +158,7 @@ def _entries(pieces: Iterator[bytes], header: _Header) -> list[NDArray]:
     for piece in pieces:
         body = piece
         if not bare.fullmatch(piece):
+            piece = _LONG_EXPONENT.sub(rb"\g<0>e", piece)
             valid = commented.match(piece)
             if valid and (stop := valid.end()) < len(piece):
                 line = piece[stop : piece.index(b"\n", stop)]

@@ -34,7 +34,10 @@ class _Forward(io.RawIOBase):
         self.is_text = isinstance(stream, io.TextIOBase)
 
     def write(self, data: Any) -> int:
-        self.stream.write(data.decode() if self.is_text else data)
+        rest = data.decode() if self.is_text else data
+        # An unbuffered file takes what fits, and only the next write says that the disk is full.
+        while rest and (written := self.stream.write(rest)) and isinstance(self.stream, io.RawIOBase):
+            rest = rest[written:]
         return len(data)
 
 

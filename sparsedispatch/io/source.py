@@ -20,7 +20,7 @@ CHUNK = 1 << 20
 _HEAD = 1 << 16
 _PROGRESS_DELAY = 1.0  # seconds before a read counts as long
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bzip2": rb"BZh[1-9]", "xz": rb"\xfd7zXZ\x00"}
-_UNPACK_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, UnicodeError)
+_UNPACK_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
 def name_of(file: File, method: str) -> str:
@@ -97,6 +97,7 @@ class Source:
         self._stream = stream
         self._cleanup = cleanup
         self._chunk = chunk
+        self._taken = 0
         self._start: int | None = None
         self._size: int | None = None
         self._bar: Any = None
@@ -121,8 +122,17 @@ class Source:
         """Whether `chunks` may be called more than once."""
         return self._start is not None
 
+    def _read(self) -> bytes | str:
+        try:
+            chunk: bytes | str = self._stream.read(self._chunk)
+        except UnicodeError as error:
+            cause = f"the file is open as text, but cannot be decoded ({error}): open it with 'rb'"
+            raise ValueError(f"past offset {self._taken}: {cause}") from None
+        self._taken += len(chunk)
+        return chunk
+
     def _raw(self) -> Iterator[bytes]:
-        while chunk := self._stream.read(self._chunk):
+        while chunk := self._read():
             if self._bar is not None:
                 self._bar.update(len(chunk))
             yield chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
@@ -147,7 +157,8 @@ class Source:
         assert self._start is not None
         self._stream.seek(self._start)
         if self._bar is not None:
-            self._bar.update(-self._bar.n)
+            self._bar.update(-self._taken)
+        self._taken = 0
         return self._contents()
 
     def random_access(self) -> tuple[IO[bytes], int]:

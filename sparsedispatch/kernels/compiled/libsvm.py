@@ -112,7 +112,8 @@ def scan(
     Each of `rows` gets a row's line, the ends of its pairs and its labels, whether it has a qid, and that.
     Each of `unsettled` gets the slot of a value (``~slot`` of a label) and its start and stop in the text.
     A value is also unsettled if a cast could spoil it: when `whole`, if it is not an integer from `least` to
-    `most`; when `tie` is the highest bit that the cast drops, if it is halfway or smaller than `least`.
+    `most`, or has more digits than a double keeps; when `tie` is the highest bit that the cast drops, if it
+    is halfway or smaller than `least`.
 
     Return the count of rows (-1 on giving up), that of unsettled numbers, and whether each row is sorted.
     """
@@ -232,7 +233,7 @@ def scan(
 
             if is_pair:
                 if whole:
-                    hard |= not (least <= signed <= most and signed == np.floor(signed))
+                    hard |= length > 15 or not (least <= signed <= most and signed == np.floor(signed))
                 elif tie:
                     hard |= np.float64(value).view(np.int64) & (2 * tie - 1) == tie or 0 < value < least
                 slot = np.int64(stored)
