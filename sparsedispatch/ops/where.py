@@ -1,3 +1,180 @@
-"""Operators."""
+"""`where`: a choice between two arrays, element by element or row by row."""
 
-__all__: list[str] = []
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..core.call import Call
+from ..core.decision import (
+    ALL_DENSE,
+    Decision,
+    Description,
+    Layout,
+    Mode,
+    broadcast_shapes,
+    shape_of,
+)
+from ..core.operator import Bound, Operator, declare
+from ..kernels import where as kernels
+from ..storage import Dense, NDArray, Shape, Spec, Storage, check_dtype
+from .elementwise.rule import sparse_outcome, stored_when_broadcast
+from .stored import sparse_mask
+
+__all__ = ["where"]
+
+
+def _arguments(cond: Any, x: Any, y: Any, axis: int | None = None) -> Bound:
+    return (cond, x, y), {} if axis is None else {"axis": operator.index(axis)}
+
+
+def _condition_shape(cond: Any, x: Any, y: Any, axis: int | None) -> Shape:
+    """Return the shape in which the condition broadcasts against the branches."""
+    shape = shape_of(cond)
+    if axis is None:
+        return shape
+    if len(shape) != 1:
+        raise ValueError(f"with axis={axis} the condition must be 1-D, not of shape {shape}")
+    ndim = max(len(shape_of(x)), len(shape_of(y)), 1)
+    return shape + (1,) * (ndim - 1 - normalize_axis_index(axis, ndim))
+
+
+def _shape(cond: Description, x: Description, y: Description, axis: int | None) -> Shape:
+    branches, own = broadcast_shapes(shape_of(x), shape_of(y)), _condition_shape(cond, x, y, axis)
+    try:
+        return broadcast_shapes(own, shape_of(x), shape_of(y))
+    except ValueError as error:
+        if axis is not None:
+            raise ValueError(
+                f"the condition has {own[0]} elements, but axis {axis} of the branches has {branches[axis]}"
+            ) from None
+        if own == branches[:1]:
+            raise ValueError(f"{error}. Pass axis=0 for a condition that picks whole rows") from None
+        raise
+
+
+def _describe(cond: Description, x: Description, y: Description, axis: int | None = None) -> Layout:
+    with np.errstate(all="ignore"):
+        sample = np.where(True, *(np.zeros(1, b.dtype) if isinstance(b, Spec) else b for b in (x, y)))
+    return Layout(_shape(cond, x, y, axis), check_dtype(sample.dtype))
+
+
+def _is_sparse(operand: Any) -> bool:
+    return bool(getattr(operand, "stype", "dense") != "dense")
+
+
+def _is_zero(operand: Any) -> bool:
+    return not hasattr(operand, "stype") and operand == 0
+
+
+def _is_mostly_zero(branch: Any) -> bool:
+    return _is_sparse(branch) or _is_zero(branch)
+
+
+def _has_pattern(cond: Any, x: Any, y: Any) -> bool:
+    """Tell whether there are sparse operands, and the result is zero wherever none stores anything."""
+    if _is_sparse(cond):
+        return _is_mostly_zero(y)
+    return _is_mostly_zero(x) and _is_mostly_zero(y) and (_is_sparse(x) or _is_sparse(y))
+
+
+def _rule(
+    cond: Description, x: Description, y: Description, axis: int | None = None, stype: str | None = None
+) -> Decision:
+    specs = [operand for operand in (cond, x, y) if isinstance(operand, Spec)]
+    kinds = {spec.stype for spec in specs}
+    if kinds <= {"dense"}:
+        return ALL_DENSE
+    shape = _shape(cond, x, y, axis)
+    if stype != "dense" and _has_pattern(cond, x, y):
+        natural = stype or ("csr" if "csr" in kinds else "row_sparse")
+        if _is_mostly_zero(x):
+            return sparse_outcome(natural, stype, shape, "each branch is sparse or 0")
+        if stype is not None:
+            return sparse_outcome(natural, stype, shape, "x is read only where the condition is true")
+    if not any(spec.stype == "dense" and spec.shape == shape for spec in specs):
+        return Decision(Mode.Fallback, "dense", "the result is dense, and larger than any dense operand")
+    if stype not in (None, "dense"):
+        return Decision(Mode.Fallback, "dense", "a dense branch fills in the result")
+    return Decision(Mode.FComputeEx, "dense", "stored entries are applied over the dense operand")
+
+
+def _dense(cond: Any, x: Any, y: Any, axis: int | None = None) -> NDArray:
+    return np.where(cond if axis is None else cond.reshape(_condition_shape(cond, x, y, axis)), x, y)
+
+
+def _kernel(call: Call, cond: Any, x: Any, y: Any, axis: int | None = None) -> Storage:
+    out = call.out
+    if axis is not None:
+        cond = kernels.along(cond, _condition_shape(cond, x, y, axis), call)
+    elif not isinstance(cond, Storage):
+        cond = Dense(np.array(bool(cond)))
+    # NumPy's own where converts a scalar, so that one out of range comes out the same.
+    first, second = (
+        branch if isinstance(branch, Storage) else Dense(np.where(True, branch, np.zeros((), out.dtype)))
+        for branch in (x, y)
+    )
+    if out.stype == "dense":
+        return kernels.into_dense(cond, first, second, out.shape, out.dtype, call)
+    branches = (None if _is_zero(x) else first, None if _is_zero(y) else second)
+    return kernels.into_sparse(cond, *branches, out.shape, out.dtype, out.stype, call)
+
+
+def _stored(out: Spec, cond: Description, x: Description, y: Description, axis: int | None = None) -> int:
+    def count(operand: Description) -> int:
+        if isinstance(operand, Spec) and operand.stype != "dense":
+            return stored_when_broadcast(operand, out)
+        return 0 if _is_zero(operand) else out.size
+
+    if isinstance(cond, Spec):
+        cond = attrs.evolve(cond, shape=_condition_shape(cond, x, y, axis))
+    return min(count(x), count(cond) if _is_sparse(cond) else out.size) + count(y)
+
+
+def _gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any, axis: int | None = None) -> Any:
+    """The head where a branch was chosen. It is selected, as a product with the mask would pass a nan on."""
+    stype = None
+    if _is_sparse(grad):
+        stype = grad.stype
+    elif when and _is_sparse(cond) and _is_sparse(x):  # A dense gradient could outgrow every operand.
+        stype = "csr" if out.ndim == 2 and "csr" in (cond.stype, x.stype) else "row_sparse"
+    return where(cond, *((grad, 0) if when else (0, grad)), axis, stype=stype)
+
+
+def _stored_gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any, **params: Any) -> Any:
+    branch = x if when else y
+    if branch.shape == out.shape:
+        grad = sparse_mask(grad, branch)
+    return _gradient(when, grad, out, cond, x, y, **params)
+
+
+def _stored_only(flags: Sequence[bool | None], out: Any, cond: Any, x: Any, y: Any, **params: Any) -> bool:
+    """The result stores all that a branch stores where it is chosen, and a dense branch stores everything."""
+    wants_more = (flag is False and _is_sparse(b) for flag, b in zip(flags[1:], (x, y), strict=True))
+    return _has_pattern(cond, x, y) and not any(wants_more)
+
+
+where = declare(
+    Operator(
+        name="where",
+        summary="`x` where `cond` is not zero, and `y` elsewhere. With `axis=0`, a 1-D `cond` picks whole rows.",
+        bind=_arguments,
+        dense=_dense,
+        describe=_describe,
+        rule=_rule,
+        kernel=_kernel,
+        stored=_stored,
+        grads=(None, functools.partial(_gradient, True), functools.partial(_gradient, False)),
+        stored_grads=(
+            None,
+            functools.partial(_stored_gradient, True),
+            functools.partial(_stored_gradient, False),
+        ),
+        stored_only=_stored_only,
+        scalars=True,
+    )
+)

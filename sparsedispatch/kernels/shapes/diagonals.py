@@ -1,0 +1,62 @@
+"""Diagonals and triangles of sparse storage."""
+
+import numpy as np
+
+from ...storage import Csc, Csr, NDArray, Rows, Shape, Sparse, Storage
+from .. import convert, gather, merge
+from ..guard import Guard
+from . import positions
+
+
+def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> NDArray:
+    """Return ``np.diagonal``, whose shape is `shape`, for two different axes that are not negative."""
+    out = np.zeros(shape, x.dtype)
+    if not out.size:
+        return out
+    if axis1 > axis2:
+        offset, axis1, axis2 = -offset, axis2, axis1
+    first_row, first_column = max(-offset, 0), max(offset, 0)
+    if not isinstance(x, Rows):
+        steps = np.arange(shape[-1])
+        return gather.lookup(x, steps + first_row, steps + first_column)
+    if axis1:
+        out[x.indices] = x.data.diagonal(offset, axis1, axis2)
+        return out
+    steps = x.indices.astype(np.int64) - first_row
+    slots = ((steps >= 0) & (steps < shape[-1])).nonzero()[0]
+    steps = steps[slots]
+    np.moveaxis(out, -1, 0)[steps] = np.moveaxis(x.data, axis2, 1)[slots, steps + first_column]
+    return out
+
+
+def on_diagonal(
+    values: Storage, offset: int, axis1: int, axis2: int, shape: Shape, stype: str, guard: Guard
+) -> Csr | Rows:
+    """Return the array of `shape` that has these values as its diagonal, and stores nothing else."""
+    if not values.nnz:
+        return positions.empty(shape, values.dtype, stype, guard)
+    (*others, steps), stored = positions.positions(values)
+    steps, rest = steps.astype(np.int64), iter(others)
+    moved = {axis1: steps + max(-offset, 0), axis2: steps + max(offset, 0)}
+    places = [moved[axis] if axis in moved else next(rest) for axis in range(len(shape))]
+    return positions.from_positions(places, stored, shape, stype, guard)
+
+
+def triangle(x: Sparse, k: int, lower: bool, guard: Guard) -> Csr | Rows:
+    """Return ``np.tril`` or ``np.triu`` of two or more axes. A csr loses its entries outside."""
+    k = min(max(k, -x.shape[-2]), x.shape[-1])
+    if isinstance(x, Csc):
+        return convert.transpose(_entries_within(x.T, -k, not lower), guard)
+    if isinstance(x, Csr):
+        return _entries_within(x, k, lower)
+    if not x.nnz:
+        return x
+    if x.ndim > 2:
+        return x.with_data(np.tril(x.data, k) if lower else np.triu(x.data, k))
+    offsets = np.arange(x.shape[1]) - x.indices[:, None]
+    return x.with_data(np.where(offsets <= k if lower else offsets >= k, x.data, np.zeros((), x.dtype)))
+
+
+def _entries_within(x: Csr, k: int, lower: bool) -> Csr:
+    offsets = x.indices - x.row_ids()
+    return merge.select(x, offsets <= k if lower else offsets >= k)

@@ -1,0 +1,148 @@
+"""Operators on the diagonals of a matrix, or of a stack of them."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ...core.call import Call
+from ...core.decision import ALL_DENSE, Decision, Layout, Mode
+from ...core.operator import Bound, Operator, declare
+from ...core.rules import dense_result
+from ...kernels.guard import EXPLICIT
+from ...kernels.shapes import diagonals
+from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape, check_stype
+from ..stored import as_many, sparse_mask
+
+
+def _diagonal_arguments(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Bound:
+    return (a,), {"line": (operator.index(offset), operator.index(axis1), operator.index(axis2))}
+
+
+def _checked(shape: Shape, line: tuple[int, int, int]) -> tuple[int, int, int]:
+    """Return a diagonal's offset and axes, with the axes counted from the front."""
+    if len(shape) < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    axis1, axis2 = (normalize_axis_index(axis, len(shape)) for axis in line[1:])
+    if axis1 == axis2:
+        raise ValueError("axis1 and axis2 cannot be the same")
+    return line[0], axis1, axis2
+
+
+def _diagonal_shape(shape: Shape, line: tuple[int, int, int]) -> Shape:
+    offset, axis1, axis2 = _checked(shape, line)
+    length = max(min(shape[axis1] + min(offset, 0), shape[axis2] - max(offset, 0)), 0)
+    return (*(side for axis, side in enumerate(shape) if axis not in (axis1, axis2)), length)
+
+
+def _diagonal(call: Call, a: Sparse, line: tuple[int, int, int]) -> Storage:
+    return Dense(diagonals.diagonal(a, *_checked(a.shape, line), call.out.shape))
+
+
+def _diagonal_gradient(grad: Any, out: Any, a: Any, line: tuple[int, int, int]) -> Any:
+    # A lazy transpose may have more rows than an indptr could hold.
+    if a.transposed:
+        return _from_diagonal(grad, a.shape[::-1], line[0], line[2], line[1], "csr").T
+    storage = "row_sparse" if a.stype == "dense" and grad.stype != "dense" else a.stype
+    return _from_diagonal(grad, a.shape, *line, storage)
+
+
+diagonal = declare(
+    Operator(
+        name="diagonal",
+        summary="The elements `a[i, i + offset]`, along a new last axis.",
+        bind=_diagonal_arguments,
+        dense=lambda a, line: a.diagonal(*line),
+        describe=lambda a, line: Layout(_diagonal_shape(a.shape, line), a.dtype),
+        rule=dense_result("the diagonal is looked up among the stored entries"),
+        kernel=_diagonal,
+        grads=(_diagonal_gradient,),
+    )
+)
+
+
+def _from_diagonal_arguments(
+    values: Any, shape: Shape, offset: int, axis1: int, axis2: int, storage: str
+) -> Bound:
+    shape = check_shape(shape)
+    line = _checked(shape, (offset, axis1, axis2))
+    return (values,), {"shape": shape, "line": line, "storage": check_stype(storage, shape)}
+
+
+def _from_dense_diagonal(values: NDArray, shape: Shape, line: tuple[int, int, int], storage: str) -> Any:
+    if storage != "dense":
+        return diagonals.on_diagonal(Dense(values), *line, shape, storage, EXPLICIT)
+    out, steps = np.zeros(shape, values.dtype), np.arange(values.shape[-1])
+    np.moveaxis(out, line[1:], (-2, -1))[..., steps + max(-line[0], 0), steps + max(line[0], 0)] = values
+    return out
+
+
+def _stored_from_diagonal(out: Spec, values: Spec, **params: Any) -> int:
+    return values.stored * (1 if out.stype == "csr" else math.prod(out.shape[1:]))
+
+
+# The adjoint of `diagonal`. Only backward calls it, so it is not registered.
+_from_diagonal = Operator(
+    name="diagonal_gradient",
+    bind=_from_diagonal_arguments,
+    dense=_from_dense_diagonal,
+    describe=lambda values, shape, **params: Layout(shape, values.dtype),
+    rule=lambda values, storage, **params: Decision(Mode.FComputeEx, storage, "only the diagonal is written"),
+    kernel=lambda call, values, shape, line, storage: diagonals.on_diagonal(
+        values, *line, shape, storage, call
+    ),
+    stored=_stored_from_diagonal,
+)
+
+
+def _triangle_arguments(m: Any, k: int = 0) -> Bound:
+    return (m,), {"k": operator.index(k)}
+
+
+def _describe_triangle(m: Spec, k: int) -> Layout:
+    if not m.ndim:
+        raise TypeError("a 0-d array has no triangles")
+    return Layout(m.shape * 2 if m.ndim == 1 else m.shape, m.dtype)
+
+
+def _triangle_rule(m: Spec, k: int) -> Decision:
+    if m.stype == "dense":
+        return ALL_DENSE
+    if m.ndim == 1:
+        return Decision(Mode.Fallback, "dense", "a 1-D array is repeated in every row of a square matrix")
+    return Decision(Mode.FComputeEx, m.stype, "entries outside the triangle are dropped")
+
+
+def _triangle_stored_only(flags: Sequence[bool | None], out: Any, m: Any, k: int) -> bool:
+    return bool(flags[0] and m.ndim > 1)
+
+
+def _triangle(function: Callable[..., NDArray], summary: str) -> Operator:
+    def dense(m: NDArray, k: int) -> NDArray:
+        reach = max(m.shape[-2:])  # NumPy's mask overflows for a k that is far outside.
+        return function(m, min(max(k, -reach), reach))
+
+    def stored_gradient(grad: Any, out: Any, m: Any, k: int) -> Any:
+        return op(sparse_mask(grad, m) if m.ndim > 1 else grad, k)
+
+    op = Operator(
+        name=function.__name__,
+        summary=summary,
+        bind=_triangle_arguments,
+        dense=dense,
+        describe=_describe_triangle,
+        rule=_triangle_rule,
+        kernel=lambda call, m, k: diagonals.triangle(m, k, function is np.tril, call),
+        stored=as_many,
+        grads=(lambda grad, out, m, k: op(grad, k),),
+        stored_grads=(stored_gradient,),
+        stored_only=_triangle_stored_only,
+    )
+    return declare(op)
+
+
+tril = _triangle(np.tril, "`m` with zeros above its `k`-th diagonal.")
+triu = _triangle(np.triu, "`m` with zeros below its `k`-th diagonal.")
