@@ -1,0 +1,99 @@
+"""Sums and extremes of the runs of a csr, and sums by label.
+
+A run is read a whole block at a time, with the lanes past its end masked. Most runs are then one step, where
+a loop over their values would be mispredicted at each end.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from ...storage import NDArray
+from .intrinsics import at, keep, load, put, total
+from .jit import kernel
+
+_BLOCK = 32
+_STRETCH = 256 * _BLOCK  # Sums of stretches are added last, so that no chain of additions is long.
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _largest(typing: Any, vector: Any, sign: Any, count: Any) -> Any:
+    """Return the largest of the first `count` lanes times `sign`, or nan if one is. The count fits 32 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word, width = ir.IntType(32), vector.count
+
+        def lanes(source: Any, order: Any) -> Any:
+            return builder.shuffle_vector(source, source, ir.VectorType(word, len(order))(list(order)))
+
+        def repeat(value: Any) -> Any:
+            return lanes(
+                builder.insert_element(ir.VectorType(value.type, 1)(None), value, word(0)), [0] * width
+            )
+
+        numbers = ir.VectorType(word, width)(list(range(width)))
+        inside = builder.icmp_signed("<", numbers, repeat(builder.trunc(arguments[2], word)))
+        values = builder.fmul(arguments[0], repeat(arguments[1]))
+        values = builder.select(inside, values, values.type([-np.inf] * width))
+        # The machine's maximum loses nan, so that is looked for apart.
+        nans = builder.bitcast(builder.fcmp_unordered("uno", values, values), ir.IntType(width))
+        for half in (width >> shift for shift in range(1, width.bit_length())):
+            low, high = lanes(values, range(half)), lanes(values, range(half, 2 * half))
+            values = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+        best = builder.extract_element(values, word(0))
+        return builder.select(builder.icmp_unsigned("!=", nans, nans.type(0)), best.type(np.nan), best)
+
+    return vector.dtype(vector, vector.dtype, types.int64), generate
+
+
+@kernel
+def sum_runs(indptr: NDArray, values: NDArray, out: NDArray, start: int, stop: int) -> None:
+    """Write the sum of each run: by halves within a block, and in double precision between blocks."""
+    last_block = len(values) - _BLOCK
+    for run in range(start, stop):
+        slot, end = np.int64(at(indptr, run)), np.int64(at(indptr, run + 1))
+        found = 0.0
+        while slot < end:
+            limit, partial = min(end, slot + _STRETCH), 0.0
+            while slot < limit and slot <= last_block:
+                partial += total(keep(load(values, slot, _BLOCK), 0, limit - slot))
+                slot += _BLOCK
+            while slot < limit:
+                partial += at(values, slot)
+                slot += 1
+            found += partial
+        put(out, run, found)
+
+
+@kernel
+def extreme_runs(
+    indptr: NDArray, values: NDArray, sign: Any, length: int, out: NDArray, start: int, stop: int
+) -> None:
+    """Write each run's maximum, or its minimum if `sign` is -1. One shorter than `length` also has a zero."""
+    last_block = len(values) - _BLOCK
+    zero, lowest = values.dtype.type(0), values.dtype.type(-np.inf)
+    for run in range(start, stop):
+        slot, end = np.int64(at(indptr, run)), np.int64(at(indptr, run + 1))
+        best = zero if end - slot < max(length, 1) else lowest
+        while slot < end and not np.isnan(best):
+            if slot <= last_block:
+                found = _largest(load(values, slot, _BLOCK), sign, min(end - slot, _BLOCK))
+                slot += _BLOCK
+            else:
+                found = sign * at(values, slot)
+                slot += 1
+            best = best if best > found else found
+        put(out, run, sign * best + zero)
+
+
+@kernel
+def sum_labels(labels: NDArray, values: NDArray, sums: NDArray, start: int, stop: int) -> NDArray:
+    """Return `sums`, set to the sum for each label of a range of the values."""
+    for label in range(len(sums)):  # Zeroed here, they are in the cache of the thread that adds to them.
+        put(sums, label, 0)
+    for slot in range(start, stop):
+        sums[np.uintp(at(labels, slot))] += sums.dtype.type(at(values, slot))
+    return sums

@@ -1,0 +1,128 @@
+"""The reductions. Each takes groups and the result's dtype, and returns a number for each group.
+
+The caller casts the numbers to that dtype, and silences floating-point warnings.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...storage import NDArray
+from .folds import DType
+from .groups import Groups, Ordered
+
+_COUNT = np.dtype(np.intp)
+
+
+def _without_nan(values: NDArray, stand_in: float) -> tuple[NDArray, NDArray | None]:
+    """Return the values with `stand_in` for nan, and the marks of the nans if there are any."""
+    if values.dtype.kind not in "fc" or not (nans := np.isnan(values)).any():
+        return values, None
+    return np.where(nans, values.dtype.type(stand_in), values), nans
+
+
+def _summed(groups: Groups, skip_nan: bool) -> tuple[NDArray, NDArray | None, Any]:
+    """Return the values to sum, the marks of the nans that were skipped, and the count of the others."""
+    values, nans = _without_nan(groups.values, 0) if skip_nan else (groups.values, None)
+    count = np.float64(groups.length)
+    return values, nans, count if nans is None else count - groups.total(nans, _COUNT)
+
+
+def _squared_size(values: NDArray) -> NDArray:
+    if values.dtype.kind == "c":
+        values = np.square(values.real) + np.square(values.imag)
+        return values
+    return np.square(values)
+
+
+def total(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
+    return groups.total(_without_nan(groups.values, 0)[0] if skip_nan else groups.values, dtype)
+
+
+def square_sum(groups: Groups, dtype: DType, cast: bool = False) -> NDArray:
+    return groups.total(np.square(groups.values.astype(dtype) if cast else groups.values), dtype)
+
+
+def count_nonzero(groups: Groups, dtype: DType) -> NDArray:
+    return groups.total(groups.values.astype(bool, copy=False), dtype)
+
+
+def mean(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
+    values, _, count = _summed(groups, skip_nan)
+    found: NDArray = groups.total(values, dtype) / count
+    return found
+
+
+def variance(
+    groups: Groups, dtype: DType, ddof: float = 0, cast: bool = False, skip_nan: bool = False
+) -> NDArray:
+    """Sum the squared distances from the mean, in the types that NumPy uses. `cast`: a dtype was asked for."""
+    values, nans, count = _summed(groups, skip_nan)
+    mean_type = values.dtype if values.dtype.kind == "c" and not cast else dtype
+    centre = (groups.total(values, mean_type).astype(mean_type) / count).astype(mean_type)
+    distances = values - groups.spread(centre)
+    if nans is not None:
+        distances = np.where(nans, 0, distances)
+    absent = np.asarray(groups.absent(), np.float64)
+    of_absent = np.where(absent, absent * _squared_size(centre), 0)
+    squares = (groups.total(_squared_size(distances), dtype) + of_absent).astype(dtype)
+    found: NDArray = squares / np.maximum(count - ddof, 0)
+    return np.where(count > ddof, found, np.nan) if skip_nan and values.dtype.kind in "fc" else found
+
+
+def deviation(groups: Groups, dtype: DType, **params: Any) -> NDArray:
+    return np.sqrt(variance(groups, dtype, **params).astype(dtype))
+
+
+def product(groups: Ordered, dtype: DType, skip_nan: bool = False) -> NDArray:
+    values = (_without_nan(groups.values, 1)[0] if skip_nan else groups.values).astype(dtype, copy=False)
+    if dtype.kind in "fc":
+        # The factors after a zero cannot overflow the product, though they can still make it nan.
+        values = np.where(groups.leading(), values, values * 0)
+    return groups.fold(np.multiply, values)
+
+
+def extreme(ufunc: np.ufunc, groups: Groups, dtype: DType) -> NDArray:
+    """The maximum or minimum, which for bool are `any` and `all`."""
+    return groups.fold(ufunc, groups.values.astype(dtype, copy=False))
+
+
+def position(ufunc: np.ufunc, groups: Ordered, dtype: DType, skip_nan: bool = False) -> NDArray:
+    """The first position of the maximum or minimum, or of a nan."""
+    values = groups.values
+    if skip_nan:
+        values, nans = _without_nan(values, -np.inf if ufunc is np.maximum else np.inf)
+        if nans is not None and (groups.total(nans, _COUNT) == groups.length).any():
+            raise ValueError("All-NaN slice encountered")
+    best = groups.fold(ufunc, values)
+    first = groups.first((values == groups.spread(best)) | (values != values))
+    if not (is_zero := best == 0).any():
+        return first
+    first_absent = groups.total(np.broadcast_to(groups.leading(), values.shape), _COUNT)
+    return np.where(is_zero, np.minimum(first, first_absent), first)
+
+
+def inexact(values: NDArray) -> NDArray:
+    """Return the values in a type that takes roots and exponentials, and holds the square of a float16."""
+    if values.dtype.kind not in "fc":
+        return values.astype(np.float64)
+    return values.astype(np.float32) if values.dtype.char == "e" else values
+
+
+def norm(groups: Groups, dtype: DType, ord: float = 2) -> NDArray:
+    values = inexact(groups.values)
+    real = values.real.dtype
+    if ord == 2:
+        return np.sqrt(groups.total(_squared_size(values), real))
+    if ord == 0:
+        return count_nonzero(groups, _COUNT)
+    sizes = np.abs(values)
+    if abs(ord) == np.inf:
+        return groups.fold(np.maximum if ord > 0 else np.minimum, sizes)
+    if ord == 1:
+        return groups.total(sizes, real)
+    powers = groups.total(sizes**ord, real)
+    if ord < 0:
+        powers = powers + np.where(np.asarray(groups.absent(), bool), np.inf, 0)
+    found: NDArray = powers ** (1 / real.type(ord))
+    return found

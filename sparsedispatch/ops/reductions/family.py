@@ -1,0 +1,139 @@
+"""Declaring a reduction from its NumPy function, its statistic over groups and its gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ...core.call import Call
+from ...core.decision import Decision, Layout, Mode
+from ...core.operator import Bound, Operator, declare
+from ...core.rules import dense_result
+from ...kernels.reductions import groups
+from ...storage import Dense, NDArray, Sparse, Spec, check_dtype
+from . import gradients
+from .axes import Axis, group_length, kept_shape, reduced, result_shape
+
+# From this size on, a broadcast view is reduced at the cost of what it holds. NumPy would visit every
+# element, and for some reductions copy them all.
+_LARGE_VIEW = 1 << 16
+_FROM_STORED = dense_result()
+
+
+@attrs.frozen(kw_only=True)
+class Reduction:
+    """What describes and computes one reduction, on any storage."""
+
+    # ``statistic(groups, dtype, **params)``, from `kernels.reductions.statistics`.
+    statistic: Callable[..., NDArray]
+    # NumPy's function. Without one, the statistic serves dense arrays too, and ``result_type`` its dtype.
+    function: Callable[..., Any] | None = None
+    result_type: Callable[..., np.dtype[Any]] | None = None
+    joins: np.ufunc | None = None  # how ``initial`` joins the result
+    has_identity: bool = True  # if not, NumPy refuses an empty axis
+    ordered: bool = False  # the statistic needs `Ordered` groups
+    reads_dtype: bool = False  # the statistic takes ``cast``: whether a dtype was asked for
+
+    def describe(self, x: Spec, axis: Axis, keepdims: bool, **params: Any) -> Layout:
+        # NumPy checks the call on at most one element. Left empty or with a ddof, a mean would warn.
+        probe = np.ones([1 if self.has_identity else min(length, 1) for length in x.shape], x.dtype)
+        params.pop("ddof", None)
+        if self.function is not None:
+            with np.errstate(all="ignore"):
+                dtype = np.asarray(self.function(probe, axis=axis, keepdims=keepdims, **params)).dtype
+        else:
+            assert self.result_type is not None
+            probe.sum(axis)
+            dtype = self.result_type(x, axis, **params)
+        axes = reduced(axis, x.ndim)
+        if self.ordered and not self.has_identity and group_length(x.shape, axes) >= 2**63:
+            raise ValueError(f"a position among {x.size} elements does not fit 64 bits: give an axis")
+        return Layout(result_shape(x.shape, axes, keepdims), check_dtype(dtype))
+
+    def _numbers(self, found: groups.Groups, result: np.dtype[Any], params: dict[str, Any]) -> NDArray:
+        options = {name: value for name, value in params.items() if name in ("ddof", "ord")}
+        if self.reads_dtype:
+            options["cast"] = "dtype" in params
+        with np.errstate(all="ignore"):
+            numbers = np.asarray(self.statistic(found, result, **options), result)
+            if "initial" in params:
+                assert self.joins is not None
+                start = self.dense(np.empty(0, found.values.dtype), None, False, **params)
+                numbers = np.asarray(self.joins(start, numbers))
+        return numbers
+
+    def dense(self, x: NDArray, axis: Axis, keepdims: bool, **params: Any) -> Any:
+        is_view = x.size >= _LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply
+        if self.function is not None and not (is_view and _has_kernel(x.dtype, params)):
+            return self.function(x, axis=axis, keepdims=keepdims, **params)
+        axes = reduced(axis, x.ndim)
+        if self.result_type is None:
+            dtype = self.describe(Spec(x.shape, x.dtype), axis, keepdims, **params).dtype
+        else:
+            dtype = self.result_type(x, axis, **params)
+        numbers, shape = self._numbers(groups.of_dense(x, axes), dtype, params), kept_shape(x.shape, axes)
+        if numbers.shape != shape:
+            numbers = np.broadcast_to(numbers, shape).copy()
+        return numbers.reshape(result_shape(x.shape, axes, keepdims))
+
+    def _of_zeros(self, x: Sparse, length: int, dtype: np.dtype[Any], params: dict[str, Any]) -> NDArray:
+        """Return the result for a group that stores nothing."""
+        if not length:
+            return np.asarray(self.dense(np.empty(0, x.dtype), None, False, **params))
+        one_zero = groups.Block(np.zeros(1, x.dtype), (0,), (length,), np.zeros(1, np.intp))
+        return self._numbers(one_zero, dtype, params).reshape(())
+
+    def kernel(self, call: Call, x: Sparse, axis: Axis, keepdims: bool, **params: Any) -> Dense:
+        out, axes = call.out, reduced(axis, len(x.shape))
+        if out.stype != "dense":  # Dispatch has announced only a result that stays dense.
+            call.reserve(out.dense_nbytes, "a dense result")
+        if not x.data.size:
+            numbers = np.zeros(out.shape, out.dtype)
+            if numbers.size and (rest := self._of_zeros(x, group_length(x.shape, axes), out.dtype, params)):
+                numbers[...] = rest
+            return Dense(numbers)
+        found = groups.of_sparse(x, axes, call, self.ordered)
+        numbers = self._numbers(found, out.dtype, params)
+        if found.targets is not None:
+            rest = self._of_zeros(x, found.length, out.dtype, params)
+            numbers = groups.place(found, numbers, kept_shape(x.shape, axes), rest)
+        return Dense(numbers if numbers.shape == out.shape else numbers.reshape(out.shape))
+
+
+def _has_kernel(dtype: np.dtype[Any], params: dict[str, Any]) -> bool:
+    """A variance has none in a type that cannot hold the mean."""
+    if "ddof" not in params or "dtype" not in params:
+        return True
+    return params["dtype"].kind in ("c" if dtype.kind == "c" else "fc")
+
+
+def _rule(x: Spec, **params: Any) -> Decision:
+    if x.stype == "dense" or _has_kernel(x.dtype, params):
+        return _FROM_STORED(x)
+    return Decision(Mode.Fallback, "dense", f"no kernel takes the mean of {x.dtype} in {params['dtype']}")
+
+
+def reduction(
+    name: str,
+    summary: str,
+    bind: Callable[..., Bound],
+    formula: gradients.Formula | None = None,
+    *,
+    aliases: tuple[str, ...] = (),
+    **fields: Any,
+) -> Operator:
+    """Declare a reduction. One without a gradient formula is piecewise constant."""
+    recipe = Reduction(**fields)
+    op = Operator(
+        name=name,
+        summary=summary,
+        bind=bind,
+        dense=recipe.dense,
+        describe=recipe.describe,
+        rule=_rule,
+        kernel=recipe.kernel,
+        grads=(formula and gradients.of_reduction(formula, stored=False),),
+        stored_grads=(formula and gradients.of_reduction(formula, stored=True),),
+    )
+    return declare(op, *aliases)
