@@ -1,0 +1,120 @@
+"""One step on a weight and its state of any storage type, reduced to blocks of rows.
+
+A sparse weight and its state share one pattern, which grows to hold the gradient's. What lies outside it is
+zero in all three, and every formula keeps that zero.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...storage import Csr, Dense, NDArray, Rows, Storage
+from ...storage.formats import Memory
+from .. import convert, finite, gather, merge
+from ..guard import Guard
+from . import blocks, formulas
+
+
+def _matrix(values: NDArray) -> NDArray:
+    return values.reshape(len(values) if values.ndim else 1, math.prod(values.shape[1:]))
+
+
+def _bare(x: Any) -> Any:
+    """Return the pattern of a csr or row_sparse, over one byte for each of its indices."""
+    return x.with_data(np.zeros(len(x.indices), bool))
+
+
+def _grow(written: Sequence[Any], grad: Csr | Rows) -> None:
+    """Move sparse storages, which share their values with no other, onto one pattern that covers `grad`."""
+    union = _bare(written[0])
+    for other in (*written[1:], grad):
+        merged = merge.align(union, _bare(other), union=True)[0]
+        union = merged if len(merged.indices) > len(union.indices) else union
+    count = len(union.indices)
+    grown = [x.data if len(x.data) == count else merge.align(x, union, union=True)[0].data for x in written]
+    for x, data in zip(written, grown, strict=True):
+        was_finite = x.memory.finite
+        x.data, x.indices, x.memory = data, union.indices, Memory(data)
+        x.memory.finite = was_finite
+        if isinstance(x, Csr):
+            x.indptr = union.indptr
+
+
+def _slots_in(written: Sequence[Any], grad: Rows) -> NDArray:
+    """Return where the gradient's rows are in row_sparse storages, which gain those that they lack."""
+    slots, found = gather.search(written[0].indices, grad.indices)
+    if found.all() and all(merge.same_pattern(written[0], x) for x in written):
+        return slots
+    _grow(written, grad)
+    return gather.search(written[0].indices, grad.indices)[0]
+
+
+def _group_entries(weight: Csr, history: Storage, grad: NDArray, slots: Any, constants: NDArray) -> bool:
+    """GroupAdaGrad at some entries of a csr. A row's mean counts its absent entries too."""
+    rows, c = weight.row_ids()[slots], tuple(constants)
+    with np.errstate(all="ignore"):
+        grad = formulas.rescaled(grad.astype(constants.dtype), c)
+        squares = np.zeros(weight.shape[0], constants.dtype)
+        np.add.at(squares, rows, grad * grad)
+        history.data[:, 0] += squares / max(weight.shape[1], 1)
+        old = weight.data[slots].astype(constants.dtype)
+        weight.data[slots] = formulas.descend(old, history.data[rows, 0], grad, c)
+    return finite.scan(weight.data[slots])
+
+
+def _update_csr(
+    formula: formulas.Formula, written: Sequence[Any], grad: Csr, constants: NDArray, lazy: bool
+) -> bool:
+    weight, values, slots = written[0], grad.data, None
+    sparse = [x for x in written if isinstance(x, Csr)]
+    if not all(merge.same_pattern(grad, x) for x in sparse):
+        _grow(sparse, grad)
+        values = merge.align(grad, _bare(weight), union=True)[0].data
+        if lazy:
+            slots = (np.diff(grad.indptr) > 0).repeat(np.diff(weight.indptr)).nonzero()[0]
+            values = values[slots]
+    if formula is formulas.group_adagrad:
+        return _group_entries(weight, written[1], values, slice(None) if slots is None else slots, constants)
+    columns = [x.data[:, None] for x in written]
+    if slots is None:
+        return blocks.update_all(formula, columns, values[:, None], None, constants)
+    return blocks.update_rows(formula, columns, values[:, None], slots, constants)
+
+
+def conform(weight: Storage, grad: Storage, guard: Guard) -> Storage:
+    """Return the gradient in the storage that a step reads. Nothing else in a step can be refused."""
+    if weight.stype == "csr":
+        return convert.to_csr(grad, guard)
+    return grad if weight.stype == grad.stype else convert.to_rows(grad, guard)
+
+
+def update(
+    formula: formulas.Formula,
+    written: Sequence[Storage],
+    grad: Storage,
+    constants: NDArray,
+    lazy: bool,
+    guard: Guard,
+) -> None:
+    """Update a weight and its state, none of which is lazily transposed, and keep its finiteness known."""
+    weight = written[0]
+    for x in written:
+        x.make_writable()
+    lazy = lazy and not isinstance(grad, Dense)  # which stores every row
+    grad = conform(weight, grad, guard)
+    if isinstance(grad, Csr):
+        is_finite = _update_csr(formula, written, grad, constants, lazy)
+    else:
+        ids = None
+        if isinstance(grad, Rows):
+            ids = _slots_in(written, grad) if isinstance(weight, Rows) else grad.indices
+        matrices = [_matrix(x.data) for x in written]
+        if lazy and ids is not None:
+            is_finite = blocks.update_rows(formula, matrices, _matrix(grad.data), ids, constants)
+        else:
+            is_finite = blocks.update_all(formula, matrices, _matrix(grad.data), ids, constants)
+    weight.wrote(is_finite)
+    for x in written[1:]:
+        x.wrote(None)

@@ -1,0 +1,260 @@
+"""The optimizers' steps, as operators: ``name(weight, *state, grad, lr, **options)`` is the new weight.
+
+A plain call changes no operand. `Update.advance` is the call that writes the weight and its state in place.
+The learning rate and Adam's step count are 0-d operands, so that one cached decision serves every step.
+"""
+
+import functools
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from .. import settings
+from ..core import dispatch
+from ..core.call import Call
+from ..core.decision import Layout
+from ..core.handle import Handle
+from ..core.naming import with_context
+from ..core.operator import Bound, Operator, declare
+from ..core.resolve import resolve
+from ..core.rules import same_storage
+from ..kernels import convert
+from ..kernels.guard import EXPLICIT, Guard
+from ..kernels.updates import formulas, step
+from ..storage import Csc, Dense, NDArray, Spec, Storage
+
+COMMON = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None, "lazy": True}
+
+
+def checked(name: str, value: Any) -> Any:
+    """Return an optimizer's option as a plain Python value, or raise if it is out of range."""
+    if name == "lazy":
+        if not isinstance(value, bool | np.bool_):
+            raise TypeError(f"lazy must be True or False, not {value!r}")
+        return bool(value)
+    if name == "betas":
+        if not np.iterable(value) or len(pair := tuple(value)) != 2:
+            raise TypeError(f"betas must be a pair of numbers, not {value!r}")
+        return checked("betas[0]", pair[0]), checked("betas[1]", pair[1])
+    if name == "clip_gradient" and value is None:
+        return None
+    is_0d = isinstance(value, Handle | np.ndarray) and not value.shape and value.dtype.kind in "iuf"  # type: ignore[union-attr]
+    if isinstance(value, bool) or not (is_0d or isinstance(value, numbers.Real)):
+        raise TypeError(f"{name} must be a real number, not {value!r}")
+    number = float(value)
+    if name in ("betas[0]", "betas[1]", "rho"):
+        is_valid, expected = 0 <= number < 1, "at least 0 and less than 1"
+    elif name in ("eps", "clip_gradient"):
+        is_valid, expected = number > 0, "greater than 0"
+    elif name == "rescale_grad":
+        is_valid, expected = math.isfinite(number), "finite"
+    else:
+        is_valid, expected = 0 <= number < math.inf, "finite and at least 0"
+    if not is_valid:
+        raise ValueError(f"{name} must be {expected}, not {number}")
+    return number
+
+
+def _working_dtype(weight: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype of the state and the arithmetic. In float16, eps and most squares would be 0."""
+    return np.promote_types(weight, np.float32)
+
+
+def _stored(out: Spec, *operands: Spec, **options: Any) -> int:
+    """Bound the union of the patterns. In a row_sparse result, one entry may bring a whole row."""
+    width = math.prod(out.shape[1:]) if out.stype == "row_sparse" else 1
+    arrays = [x for x in operands if x.ndim and (x.shape == out.shape or out.stype == "row_sparse")]
+    whole = (x.stype == out.stype and x.shape == out.shape for x in arrays)
+    return min(
+        out.size, sum(x.stored * (1 if same else width) for x, same in zip(arrays, whole, strict=True))
+    )
+
+
+@attrs.frozen(eq=False, slots=False)
+class Update:
+    """One optimizer's step: its formula, and the operator around it."""
+
+    formula: formulas.Formula
+    summary: str
+    state: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = attrs.Factory(dict)
+    # The formula's constants after the common four: ``constants(lr, t, **options)``.
+    constants: Callable[..., Sequence[float]] = lambda lr, t, **options: ()
+    counts_steps: bool = False
+
+    @functools.cached_property
+    def operator(self) -> Operator:
+        kind = inspect.Parameter
+        names = ("weight", *self.state, "grad", "lr", *(["t"] if self.counts_steps else []))
+        options = {**self.defaults, **COMMON}
+        signature = inspect.Signature(
+            [kind(name, kind.POSITIONAL_OR_KEYWORD) for name in names]
+            + [kind(name, kind.KEYWORD_ONLY, default=value) for name, value in options.items()]
+        )
+
+        def bind(*args: Any, **kwargs: Any) -> Bound:
+            given = {**options, **signature.bind(*args, **kwargs).arguments}
+            return [given[name] for name in names], {name: checked(name, given[name]) for name in options}
+
+        bind.__signature__ = signature  # type: ignore[attr-defined]
+        return Operator(
+            name=f"{self.formula.__name__}_update",
+            summary=f"The weight after one step of {self.summary}.",
+            bind=bind,
+            dense=lambda *arrays, **options: self._on_copies(EXPLICIT, *map(Dense, arrays), **options),
+            describe=self._describe,
+            rule=same_storage("the weight keeps its storage, and gains what the gradient stores"),
+            kernel=self._on_copies,
+            update=self._in_place,
+            stored=_stored,
+            example=lambda weight, grad: (
+                (weight, *(self.state_spec(weight) for _ in self.state), grad, *self._scalars(0.1, 1)),
+                {},
+            ),
+        )
+
+    def state_spec(self, weight: Spec) -> Spec:
+        """Describe each of a weight's state arrays."""
+        dtype = _working_dtype(weight.dtype)
+        if self.formula is not formulas.group_adagrad:
+            return Spec(weight.shape, dtype, weight.stype, weight.nnz)
+        shape = (*weight.shape[:1], *[1] * (weight.ndim - 1))
+        if weight.stype != "row_sparse":
+            return Spec(shape, dtype)
+        return Spec(shape, dtype, "row_sparse", weight.stored // max(math.prod(weight.shape[1:]), 1))
+
+    def check(self, weight: Spec, state: Sequence[Spec], options: Mapping[str, Any]) -> None:
+        """Raise unless this weight, its state and the options go together."""
+        if weight.dtype.kind != "f":
+            raise TypeError(f"the weight must be real floating-point, not {weight.dtype}")
+        expected = self.state_spec(weight)
+        for name, found in zip(self.state, state, strict=False):
+            if (found.shape, found.dtype, found.stype) != (expected.shape, expected.dtype, expected.stype):
+                raise ValueError(f"{name} is {found}, but a weight of {weight} needs {expected}")
+        # Either would turn the zeros outside a sparse weight's pattern into nan.
+        limits = np.finfo(expected.dtype)
+        if options.get("eps", 1) < float(limits.smallest_subnormal):
+            raise ValueError(f"eps is {options['eps']}, which is 0 in {expected.dtype}")
+        for name, value in options.items():
+            if isinstance(value, float) and name != "clip_gradient" and abs(value) > float(limits.max):
+                raise ValueError(f"{name} is {value}, which is inf in {expected.dtype}")
+
+    def checked_lr(self, lr: Any) -> float:
+        """Return a learning rate as a float, or raise if this formula cannot take it."""
+        rate: float = checked("lr", lr)
+        if not rate and self.formula is formulas.ftrl:
+            raise ValueError("lr must be greater than 0, as Ftrl divides by it")
+        return rate
+
+    def _scalars(self, lr: float, t: int) -> tuple[float, ...]:
+        return (lr, t) if self.counts_steps else (lr,)
+
+    def _describe(self, weight: Spec, *others: Spec, **options: Any) -> Layout:
+        grad, *scalars = others[len(self.state) :]
+        self.check(weight, others[: len(self.state)], options)
+        if grad.shape != weight.shape:
+            raise ValueError(f"the gradient has shape {grad.shape}, but the weight has {weight.shape}")
+        if any(x.dtype.kind == "c" for x in (grad, *scalars)):
+            raise TypeError("the gradient and the learning rate must be real")
+        if any(x.ndim for x in scalars):
+            raise ValueError("the learning rate and the step count must be single numbers")
+        return Layout(weight.shape, weight.dtype)
+
+    def _constants(
+        self, dtype: np.dtype[Any], scalars: Sequence[Storage], options: dict[str, Any]
+    ) -> NDArray:
+        lr = self.checked_lr(scalars[0].data.item())
+        t = scalars[1].data.item() if self.counts_steps else 1
+        if not t >= 1:
+            raise ValueError(f"t counts steps from 1, and cannot be {t}")
+        values = [lr, options["weight_decay"], options["rescale_grad"], options["clip_gradient"] or math.inf]
+        values += self.constants(lr, t, dtype=dtype, **options)
+        with np.errstate(all="ignore"):
+            return np.array(values + [0.0] * (formulas.CONSTANTS - len(values)), dtype)
+
+    def _write(self, guard: Guard, operands: Sequence[Storage], options: dict[str, Any]) -> None:
+        count = 1 + len(self.state)
+        constants = self._constants(_working_dtype(operands[0].dtype), operands[count + 1 :], options)
+        step.update(self.formula, operands[:count], operands[count], constants, options["lazy"], guard)
+
+    def _on_copies(self, guard: Guard, *operands: Storage, **options: Any) -> Storage:
+        count = 1 + len(self.state)
+        copies = [
+            convert.to_csr(x, guard) if isinstance(x, Csc) else x.with_data(x.data.copy())
+            for x in operands[:count]
+        ]
+        self._write(guard, [*copies, *operands[count:]], options)
+        return copies[0]
+
+    def _in_place(self, call: Call, *operands: Storage, advance: bool = False, **options: Any) -> bool:
+        if advance:  # Otherwise this is a plain call with out=, which must leave the state alone.
+            self._write(call, operands, options)
+        return advance
+
+    def prepare(self, written: Sequence[Handle], grad: Handle, lr: float, options: Mapping[str, Any]) -> None:
+        """Do all that could fail in `advance`, and change no value."""
+        storages = [x._storage for x in written]
+        if (storages[0].stype, grad._storage.stype) == ("row_sparse", "csr"):  # Its rows may pass the limit.
+            operands = [*storages, grad._storage, *(Dense(np.array(x)) for x in self._scalars(lr, 1))]
+            resolved = resolve(self.operator, tuple(map(dispatch.describe, operands)), options)
+            try:
+                step.conform(
+                    storages[0], grad._storage, Call(resolved, operands, options, settings.current())
+                )
+            except MemoryError as error:
+                raise with_context(error, str(resolved)) from None
+        for x in written:
+            if isinstance(x._storage, Csc):
+                x._storage = convert.to_csr(x._storage, EXPLICIT)
+            x._storage.make_writable()
+
+    def advance(
+        self, written: Sequence[Handle], grad: Handle, lr: float, t: int, options: Mapping[str, Any]
+    ) -> None:
+        """Update a weight, which is a leaf, and its state in place, after `prepare`."""
+        operands = (*written, grad, *self._scalars(lr, t))
+        dispatch.apply(self.operator, operands, {**options, "advance": True}, into=written)
+
+
+def _declared(*args: Any, **kwargs: Any) -> Update:
+    update = Update(*args, **kwargs)
+    declare(update.operator)
+    return update
+
+
+def _adam_constants(lr: float, t: int, betas: tuple[float, float], eps: float, **_: Any) -> Sequence[float]:
+    first, second = betas
+    return first, 1 - first, second, 1 - second, eps, lr * math.sqrt(1 - second**t) / (1 - first**t)
+
+
+_ADAM = (("m", "v"), {"betas": (0.9, 0.999), "eps": 1e-8}, _adam_constants)
+
+sgd = _declared(formulas.sgd, "SGD without momentum")
+sgd_momentum = _declared(
+    formulas.sgd_momentum, "SGD with momentum", ("m",), {"momentum": 0.0}, lambda *_, **o: [o["momentum"]]
+)
+adam = _declared(formulas.adam, "Adam", *_ADAM, counts_steps=True)
+adamw = _declared(formulas.adamw, "AdamW", *_ADAM, counts_steps=True)
+adagrad = _declared(formulas.adagrad, "AdaGrad", ("h",), {"eps": 1e-7}, lambda *_, **o: [o["eps"]])
+group_adagrad = _declared(
+    formulas.group_adagrad, "GroupAdaGrad", ("h",), {"eps": 1e-5}, lambda *_, **o: [o["eps"]]
+)
+rmsprop = _declared(
+    formulas.rmsprop,
+    "RMSProp",
+    ("v",),
+    {"rho": 0.9, "eps": 1e-8},
+    lambda *_, **o: [o["rho"], 1 - o["rho"], o["eps"]],
+)
+ftrl = _declared(
+    formulas.ftrl,
+    "Ftrl",
+    ("z", "n"),
+    {"l1": 0.01, "beta": 1.0},
+    lambda *_, **o: [o["l1"], o["beta"], np.finfo(o["dtype"]).tiny],
+)

@@ -1,0 +1,181 @@
+"""What all optimizers share: their parameters' state, the step, and checkpoints."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..arrays import Array, array, zeros
+from ..autograd import Leaf, pause
+from ..core import hooks
+from ..core.naming import with_context
+from ..kernels.products.buffers import allocate
+from ..ops.updates import COMMON, Update, checked
+from ..storage import Dense, Spec
+from .parameters import Params, listed
+
+
+class _Progress(NamedTuple):
+    """One parameter's state."""
+
+    arrays: tuple[Array, ...]
+    steps: int = 0
+    last_grad: tuple[Leaf, int, int] | None = None  # tells the gradient of the last step from a new one
+
+
+def _zero_state(spec: Spec, weight: Array) -> Array:
+    """Return zeros on the weight's pattern, so that no step has to allocate them."""
+    if (planner := hooks.planner.get()) is not None:
+        return Array._wrap(planner.create(spec))
+    if spec.stype == "dense":
+        return Array._wrap(Dense(allocate(spec.shape, spec.dtype, zeroed=True)))
+    if weight.transposed:
+        return zeros(spec.shape, spec.dtype, spec.stype)
+    storage: Any = weight._storage
+    shape = (len(storage.indices), *spec.shape[1:]) if spec.stype == "row_sparse" else storage.data.shape
+    state = storage.with_data(allocate(shape, spec.dtype, zeroed=True))
+    state.shape = spec.shape
+    return Array._wrap(state)
+
+
+def _entry(mapping: Any, key: str, where: str) -> Any:
+    if not isinstance(mapping, Mapping):
+        raise TypeError(f"{where} must be a dict, not {type(mapping).__name__}")
+    if key not in mapping:
+        raise ValueError(f"{where} lacks the key {key!r}")
+    return mapping[key]
+
+
+class Optimizer:
+    """The base of the optimizers. All take these arguments.
+
+    Args:
+        params: the Arrays to train, in a sequence or a dict.
+        lr: the learning rate. It is an attribute too, which may be set between steps.
+        weight_decay: the factor of the weight in the update.
+        rescale_grad: multiplies each gradient.
+        clip_gradient: bounds each element of the rescaled gradient.
+        lazy: leave the rows that a sparse gradient does not store as they are, with their state.
+    """
+
+    _update: Update
+
+    def __init__(self, params: Params, lr: float, own: Mapping[str, Any], common: Mapping[str, Any]) -> None:
+        try:
+            if unknown := common.keys() - COMMON.keys():
+                raise TypeError(f"unknown option {min(unknown)!r}; it takes {', '.join([*own, *COMMON])}")
+            options = {**own, **COMMON, **common}
+            self._params = listed(params)
+            if not self._params:
+                raise ValueError("params is empty")
+            self._options = {name: checked(name, value) for name, value in options.items()}
+            self._update = update = self._choose(self._options)
+            self._lr = update.checked_lr(lr)
+            for param in self._params:
+                update.check(param.spec, (), self._options)
+        except (TypeError, ValueError) as error:
+            raise with_context(error, type(self).__name__) from None
+        self._progress = [
+            _Progress(tuple(_zero_state(update.state_spec(param.spec), param) for _ in update.state))
+            for param in self._params
+        ]
+
+    def _choose(self, options: Mapping[str, Any]) -> Update:
+        """Return the update that these options call for."""
+        return self._update
+
+    @property
+    def params(self) -> tuple[Array, ...]:
+        """The Arrays that are trained."""
+        return self._params
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next step."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        rate = self._update.checked_lr(value)
+        hooks.before_change(self, "_lr")
+        self._lr = rate
+
+    def step(self) -> None:
+        """Update, in place, each parameter whose gradient has been written since its last step.
+
+        A step that is refused leaves every weight and all state as they were.
+        """
+        due = []
+        for position, (param, old) in enumerate(zip(self._params, self._progress, strict=True)):
+            leaf = param._node
+            if isinstance(leaf, Leaf) and leaf.grad is not None:
+                stamp = (leaf, leaf.writes, leaf.grad._version)
+                if stamp != old.last_grad:
+                    new = _Progress(old.arrays, old.steps + 1, stamp)
+                    due.append((position, (param, *old.arrays), leaf.grad, new))
+        if hooks.planner.get() is None:
+            for _, written, grad, _ in due:
+                self._update.prepare(written, grad, self._lr, self._options)
+        hooks.before_change(self, "_progress")
+        self._progress = list(self._progress)
+        with pause():
+            for position, written, grad, new in due:
+                self._update.advance(written, grad, self._lr, new.steps, self._options)
+                self._progress[position] = new
+
+    def zero_grad(self) -> None:
+        """Set every parameter's gradient to None."""
+        for param in self._params:
+            param.grad = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a snapshot of the options and the state, which ``sd.save`` can write. It has no weights."""
+        names = self._update.state
+        return {
+            "optimizer": type(self).__name__,
+            "lr": self._lr,
+            "options": dict(self._options),
+            "state": [
+                {"steps": steps, "shape": param.shape, **dict(zip(names, map(array, arrays), strict=True))}
+                for param, (arrays, steps, _) in zip(self._params, self._progress, strict=True)
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take the learning rate, options and state from a snapshot. One that does not fit changes nothing."""
+        try:
+            kind = _entry(state_dict, "optimizer", "the snapshot")
+            if not isinstance(kind, str) or kind != type(self).__name__:
+                raise ValueError(f"the snapshot is of {kind}")
+            saved = _entry(state_dict, "options", "the snapshot")
+            options = {name: checked(name, _entry(saved, name, "options")) for name in self._options}
+            update = self._choose(options)
+            lr = update.checked_lr(_entry(state_dict, "lr", "the snapshot"))
+            states = _entry(state_dict, "state", "the snapshot")
+            if not isinstance(states, list | tuple):
+                raise TypeError(f"state must be a list, not {type(states).__name__}")
+            if len(states) != len(self._params):
+                raise ValueError(f"the snapshot has {len(states)} parameters, not {len(self._params)}")
+            with pause():
+                progress = [self._restored(at, state, update, options) for at, state in enumerate(states)]
+        except (TypeError, ValueError) as error:
+            raise with_context(error, f"{type(self).__name__}.load_state_dict") from None
+        hooks.before_change(self, "_options", "_update", "_lr", "_progress")
+        self._options, self._update, self._lr, self._progress = options, update, lr, progress
+
+    def _restored(self, position: int, state: Any, update: Update, options: Mapping[str, Any]) -> _Progress:
+        param, where = self._params[position], f"state[{position}]"
+        steps, shape = _entry(state, "steps", where), _entry(state, "shape", where)
+        if isinstance(steps, bool) or not isinstance(steps, numbers.Integral) or not 0 <= int(steps) < 2**62:
+            raise ValueError(f"{where}: steps must be a count, not {steps!r}")
+        if not isinstance(shape, list | tuple) or tuple(shape) != param.shape:
+            raise ValueError(f"{where} is for shape {shape}, but the parameter has {param.shape}")
+        arrays = tuple(array(_entry(state, name, where)) for name in update.state)
+        try:
+            update.check(param.spec, [x.spec for x in arrays], options)
+        except ValueError as error:
+            raise with_context(error, where) from None
+        return _Progress(arrays, int(steps), self._progress[position].last_grad)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value}" for name, value in self._options.items())
+        return f"<{type(self).__name__} of {len(self._params)} parameters, lr={self._lr}{options}>"
