@@ -1,0 +1,77 @@
+"""Splitting what stands between brackets into a hashable key and its array operands."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.decision import Decision, Mode
+from ...core.handle import Handle
+from ...kernels.indexing.ids import MODES
+from ...kernels.indexing.keyed import has_sparse_ids
+from ...kernels.indexing.keys import ARRAY, Key, Subscript
+from ...storage import Spec, foreign
+
+_NOT_AN_INDEX = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are "
+    "valid indices"
+)
+
+
+class Split(NamedTuple):
+    """A key with its index operands. Gradients pass one in place of a subscript."""
+
+    key: Key
+    indices: tuple[Any, ...]
+    last: bool = False  # read zeros where an id comes again later
+
+
+def _bound(value: Any) -> int | None:
+    try:
+        return None if value is None else operator.index(value)
+    except TypeError:
+        raise TypeError("slice indices must be integers or None or have an __index__ method") from None
+
+
+def _as_array(item: Any) -> Any:
+    array = np.asarray(item)
+    if not array.size and not isinstance(item, np.ndarray):
+        return array.astype(np.intp)
+    if array.dtype.kind not in "biu" and not (isinstance(item, np.ndarray) and array.dtype.kind in "fc"):
+        raise IndexError(_NOT_AN_INDEX)
+    return array
+
+
+def split(subscript: Any) -> Split:
+    """Return the key of a subscript, and its arrays."""
+    if type(subscript) is Split:
+        return subscript
+    items: list[Any] = []
+    arrays = []
+    for item in subscript if isinstance(subscript, tuple) else (subscript,):
+        if type(item) is int or item is None or item is ...:
+            items.append(item)
+        elif type(item) is slice:
+            items.append((_bound(item.start), _bound(item.stop), _bound(item.step)))
+        elif hasattr(item, "__index__") and not isinstance(item, bool | np.bool_ | np.ndarray | Handle):
+            items.append(operator.index(item))
+        else:
+            is_operand = isinstance(item, Handle | Spec | foreign.RowSparse) or foreign.is_scipy(item)
+            arrays.append(item if is_operand else _as_array(item))
+            items.append(ARRAY)
+    return Split(Subscript(tuple(items)), tuple(arrays))
+
+
+def check_mode(mode: Any) -> str:
+    if mode not in MODES:
+        raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', not {mode!r}")
+    return str(mode)
+
+
+def decide(key: Key, indices: tuple[Spec, ...], stype: str, reason: str) -> Decision:
+    """Return the decision of a call by a key that has a sparse operand."""
+    if len(indices) > 1 and has_sparse_ids(key, indices):
+        return Decision(
+            Mode.Fallback, stype, "a sparse array of ids has a kernel only as the one index array"
+        )
+    return Decision(Mode.FComputeEx, stype, reason)

@@ -1,0 +1,130 @@
+"""Operators that replace, or add to, a part of an array."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Call
+from ...core.decision import ALL_DENSE, Decision, Layout
+from ...core.operator import Bound, Operator, PerOperand, declare
+from ...core.rules import all_dense
+from ...kernels.guard import EXPLICIT
+from ...kernels.indexing import keyed
+from ...kernels.indexing.keys import Key, Subscript, Take
+from ...kernels.indexing.write import check_fits
+from ...storage import Dense, NDArray, Spec, Storage
+from .reading import check_rows, depends_on_data, getitem, written
+from .subscripts import Split, decide, split
+
+_ROWS = Take(0)
+
+
+def _describe(x: Spec, *others: Spec, key: Key) -> Layout:
+    indices, value = others[:-1], others[-1]
+    frame = key.frame(x.shape, *indices)
+    if not depends_on_data(key, indices):
+        check_fits(value.shape, frame.shape)
+    if isinstance(key, Subscript) and value.ndim > 1 and key.is_one_mask(x.shape, *indices):
+        raise TypeError(f"assignment by a boolean mask needs a 0-d or 1-D value, not a {value.ndim}-D one")
+    return Layout(x.shape, x.dtype)
+
+
+def _describe_rows(old: Spec, index: Spec, new: Spec, key: Key) -> Layout:
+    check_rows(old, index)
+    if index.ndim > 1:
+        raise ValueError(f"index must be 1-D, not of shape {index.shape}")
+    return _describe(old, index, new, key=key)
+
+
+def _rule(x: Spec, *others: Spec, key: Key) -> Decision:
+    if all_dense(x, *others):
+        return ALL_DENSE
+    return decide(key, others[:-1], x.stype, "the result keeps the first operand's storage")
+
+
+def _stored(out: Spec, x: Spec, *others: Spec, key: Key) -> int:
+    if out.stype != x.stype:
+        return out.size
+    return min(out.size, x.stored + written(out, others[-1], key.frame(x.shape, *others[:-1])))
+
+
+def _write(call: Any, x: Storage, *others: Storage, key: Key, add: bool) -> Storage:
+    return keyed.write(x, key, others[:-1], others[-1], call, add=add)
+
+
+def _write_dense(*arrays: NDArray, key: Key, add: bool) -> NDArray:
+    return _write(EXPLICIT, *map(Dense, arrays), key=key, add=add).data
+
+
+def _update(call: Call, x: Storage, *others: Storage, key: Key, add: bool) -> bool:
+    return keyed.update(x, key, others[:-1], others[-1], call, add=add)
+
+
+def _gradient(position: int, grad: Any, out: Any, x: Any, *others: Any, key: Key, add: bool) -> Any:
+    indices = others[:-1]
+    if position == 0:
+        return grad if add else setitem(grad, Split(key, indices), 0)
+    return getitem(grad, Split(key, indices, last=not add)) if position == len(others) else None
+
+
+def _writer(
+    name: str, summary: str, bind: Callable[..., Bound], describe: Callable[..., Layout], add: bool = False
+) -> Operator:
+    return declare(
+        Operator(
+            name=name,
+            summary=summary,
+            bind=bind,
+            dense=functools.partial(_write_dense, add=add),
+            describe=describe,
+            rule=_rule,
+            kernel=functools.partial(_write, add=add),
+            update=functools.partial(_update, add=add),
+            stored=_stored,
+            grads=PerOperand(functools.partial(_gradient, add=add)),
+            example=lambda x, value: ((x, Spec((4,), "int64"), value), {}),
+        )
+    )
+
+
+def _in_dtype_of(x: Any, value: Any) -> Any:
+    """Convert Python's numbers as assignment does: straight to the dtype, refusing what it cannot hold."""
+    if isinstance(value, bool | int | float | complex | list | tuple) and hasattr(x, "dtype"):
+        return np.array(value, x.dtype)
+    return value
+
+
+def _setitem_arguments(x: Any, key: Any, value: Any, /) -> Bound:
+    found, indices, _ = split(key)
+    return (x, *indices, _in_dtype_of(x, value)), {"key": found}
+
+
+def _copy_arguments(old: Any, index: Any, new: Any) -> Bound:
+    return (old, index, _in_dtype_of(old, new)), {"key": _ROWS}
+
+
+def _add_arguments(old: Any, index: Any, new: Any) -> Bound:
+    return (old, index, new), {"key": _ROWS}
+
+
+setitem = _writer(
+    "setitem",
+    "`x[key] = value`, with all of NumPy's indexing. `x` keeps its storage type and dtype.",
+    _setitem_arguments,
+    _describe,
+)
+index_copy = _writer(
+    "index_copy",
+    "`old` with row `index[i]` replaced by `new[i]`. Of repeated ids the last wins.",
+    _copy_arguments,
+    _describe_rows,
+)
+index_add = _writer(
+    "index_add",
+    "`old` with `new[i]` added to row `index[i]`. Repeated ids add up.",
+    _add_arguments,
+    _describe_rows,
+    add=True,
+)
