@@ -1,5 +1,5 @@
-"""Numba kernels. Importing any module here loads the compiler, so callers import them inside functions.
+"""Numba kernels. Importing any module here loads the compiler, so callers use `tiers.compiled`.
 
-Numba's disk cache goes stale when a callee in another file changes, and misses for a closure over another
-compiled function. So a kernel's helpers use `inline`, and live in its own file.
+A cached kernel is compiled again when its file changes, or any module that it imports by a relative name.
+The cache misses for a closure over another kernel, so what a kernel calls is a `helper` or is `inline`.
 """

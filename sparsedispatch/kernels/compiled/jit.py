@@ -1,16 +1,21 @@
 """The decorators that compile kernels."""
 
+import functools
+import hashlib
 import os
 import pickle
+import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba.core import caching, serialize
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, register_jitable
 
 P = ParamSpec("P")
@@ -19,6 +24,7 @@ R = TypeVar("R")
 # NumPy's error model gives inf and nan where Python's raises. No fastmath: it assumes them away.
 # Nothing calls a kernel through a C pointer, and leaving that wrapper out shortens every compile.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait for that thread for ever.
@@ -27,6 +33,25 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
+
+
+@functools.cache
+def _read_module(path: Path) -> tuple[bytes, list[Path]]:
+    """Return the digest of a source file, and the modules that it imports by a relative name."""
+    source, candidates = path.read_bytes(), []
+    for dots, module, names in _RELATIVE_IMPORT.findall(source.decode()):
+        base = path.parents[len(dots) - 1].joinpath(*module.split("."))
+        candidates += [base / name for name in re.findall(r"\w+", names)] + ([base] if module else [])
+    files = [candidate.with_suffix(".py") for candidate in candidates]
+    return hashlib.sha256(source).digest(), [file for file in files if file.is_file()]
+
+
+def _source_stamp(path: Path) -> list[bytes]:
+    """Return the digests of all the source that a kernel in this file can inline."""
+    files = [path]
+    for file in files:
+        files += [imported for imported in _read_module(file)[1] if imported not in files]
+    return [_read_module(file)[0] for file in files]
 
 
 class _CheckedCode(caching.CompileResultCacheImpl):  # type: ignore[misc]
@@ -46,9 +71,17 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     _impl_class = _CheckedCode
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # Numba's own stamp covers the kernel's file alone, and misses a change to a callee in another.
+        stamp = _source_stamp(Path(function.__code__.co_filename))
+        self._cache_file = caching.IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            result = super().load_overload(signature, context)
+            # Numba would first import all that it can compile, which triples the wait for a first call.
+            rtsys.initialize(context)
+            result = self._load_overload(signature, context)
         except Exception:  # A damaged pickle can raise anything.
             with suppress(OSError):
                 self.flush()

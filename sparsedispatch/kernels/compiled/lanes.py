@@ -1,7 +1,6 @@
 """Steps of a merge on `LANES` ids at once, in LLVM's portable vectors, which Numba cannot express.
 
 Each reads, and `merge_disjoint` writes, a whole block however few ids are left: the caller leaves room.
-Numba's cache of `merge` does not notice a change here, so touch that file after one.
 """
 
 from typing import Any
