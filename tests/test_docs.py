@@ -4,7 +4,10 @@ import re
 
 import pytest
 
+from scripts import operator_reference
+
 from .support.programs import ROOT, python
+from .support.registry import BUILT_IN
 
 BLOCK = re.compile(r'^```python(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,3 +32,9 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_operator_reference_is_current():
+    assert operator_reference.PAGE.read_text() == operator_reference.render(BUILT_IN.values()), (
+        "run make docs"
+    )

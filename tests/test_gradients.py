@@ -40,7 +40,8 @@ def slopes(case, values, position, part, head):
             moved = [v.copy() for v in values]
             moved[position][index] += step
             found[(side, *index)] = np.sum(head * (parts(case.expected(moved))[part] - centre)) / step
-    return found.mean(axis=0), np.isfinite(found).all(axis=0) & np.isclose(*found, rtol=1e-4, atol=1e-4)
+    is_continuous = (np.abs(found) < 0.01 / STEP).all(axis=0)  # An odd jump looks alike from both sides.
+    return found.mean(axis=0), is_continuous & np.isclose(*found, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", sorted(name for name in all_cases() if has_formula(BUILT_IN[name])))

@@ -39,7 +39,9 @@ def test_values_are_numpys(name, path, monkeypatch):
             with sd.trace() as calls:
                 result = case.run(BUILT_IN[name], arrays)
             if name != "cast_storage" and all(event.mode != "Fallback" for event in calls.events):
-                sparse = [x._storage for x in arrays if x.stype != "dense"]
+                # An operand that gains axes by broadcasting is laid out as one row of the result.
+                ndim = max(x.ndim for x in arrays) if arrays else 0
+                sparse = [x._storage for x in arrays if x.stype != "dense" and x.ndim == ndim]
                 assert not any(x is y for x in sparse for y in made_dense), "FComputeEx made an operand dense"
             assert_equals(result, expected, case.rounding)
             if isinstance(result, sd.Array) and case.call is None:

@@ -20,7 +20,7 @@ from .array import Array
 def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
     if isinstance(obj, Array):
         result = obj if dtype is None or check_dtype(dtype) == obj.dtype else ops.astype(obj, dtype)
-        return result if stype in (None, obj.stype) else ops.cast_storage(result, stype)  # type: ignore[no-any-return]
+        return result if stype in (None, obj.stype) else ops.cast_storage(result, stype)
     if dtype is not None and isinstance(obj, list | tuple | numbers.Number):
         obj = build.as_values(obj, dtype)  # directly, as large integers do not survive a detour by float
     storage = to_storage(obj)
@@ -30,7 +30,7 @@ def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
         cast = convert.to_stype(storage, check_stype(stype, storage.shape), EXPLICIT)
         is_view = storage.memory.borrowed and np.may_share_memory(cast.data, storage.data)
         storage = cast.borrow() if is_view else cast
-    return Array._wrap(storage)
+    return Array._wrap(hooks.made(storage))
 
 
 @named("asarray")
@@ -44,8 +44,8 @@ def array(obj: Any, dtype: npt.DTypeLike | None = None, stype: str | None = None
     """Return a copy of `obj` that owns its memory. By default it keeps the storage type of `obj`."""
     result = _convert(obj, dtype, stype)
     if isinstance(obj, Handle):
-        return ops.copy(result) if result._storage.memory is obj._storage.memory else result  # type: ignore[no-any-return]
-    return Array._wrap(build.owned(result._storage))
+        return ops.copy(result) if result._storage.memory is obj._storage.memory else result
+    return Array._wrap(hooks.made(build.owned(result._storage)))
 
 
 @named("csr")
@@ -56,12 +56,16 @@ def csr(buffers: tuple[Any, ...], shape: Any = None, dtype: npt.DTypeLike | None
     """
     match buffers:
         case (data, indices, indptr):
-            return Array._wrap(build.owned(build.csr_from_buffers(data, indices, indptr, shape, dtype)))
-        case (data, coordinates) if np.iterable(coordinates) and len(coordinates) == 2:
-            return Array._wrap(build.csr_from_coordinates(data, *coordinates, shape, dtype))  # type: ignore[call-arg]
-    raise TypeError(
-        'expected (data, indices, indptr) or (data, (rows, cols)); to convert, use sd.array(x, stype="csr")'
-    )
+            storage = build.owned(build.csr_from_buffers(data, indices, indptr, shape, dtype))
+        case (data, coordinates) if hasattr(coordinates, "__len__") and len(coordinates) == 2:
+            rows, columns = coordinates
+            storage = build.csr_from_coordinates(data, rows, columns, shape, dtype)
+        case _:
+            raise TypeError(
+                "expected (data, indices, indptr) or (data, (rows, cols)); "
+                'to convert, use sd.array(x, stype="csr")'
+            )
+    return Array._wrap(hooks.made(storage))
 
 
 @named("row_sparse")
@@ -69,7 +73,7 @@ def row_sparse(buffers: tuple[Any, Any], shape: Any = None, dtype: npt.DTypeLike
     """Build a row_sparse from ``(data, indices)``, which are copied. Repeated rows add up."""
     if not isinstance(buffers, tuple | list) or len(buffers) != 2:
         raise TypeError('expected (data, indices); to convert, use sd.array(x, stype="row_sparse")')
-    return Array._wrap(build.owned(build.rows_from_buffers(*buffers, shape, dtype)))
+    return Array._wrap(hooks.made(build.owned(build.rows_from_buffers(*buffers, shape, dtype))))
 
 
 def _spec(shape: Any, dtype: npt.DTypeLike | None, stype: str, stored: int) -> Spec:

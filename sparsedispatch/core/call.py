@@ -82,6 +82,7 @@ class Call:
         nbytes, policy = self.densified_bytes, self.settings.fallback
         if policy == "raise":
             event = self.event()
+            events.refuse(self.event, nbytes)
             raise FallbackError(
                 f"{self.resolved} at {event.site} would make {format_bytes(nbytes)} dense, and "
                 f'fallback is "raise": {event.reason}. {event.advice}'
@@ -98,6 +99,7 @@ class Call:
             self.logged = True
 
     def _past_limit(self, nbytes: int, what: str, way_out: str) -> DensifyError:
+        events.refuse(self.event, nbytes)
         limit = format_bytes(self.settings.densify_limit)
         return DensifyError(f"{what} would take {format_bytes(nbytes)} (densify_limit is {limit}). {way_out}")
 
@@ -106,7 +108,7 @@ class Call:
         resolved = self.resolved
         mode, reason, way_out = resolved.decision.mode, resolved.decision.reason, ""
         if mode is Mode.Fallback:
-            way_out = advice.way_out(resolved, self.params)
+            way_out = advice.way_out(resolved)
         elif self.densified_bytes:
             reason, way_out = _FILL_IN_REASON, advice.FILL_IN
         inputs = tuple(map(spec_of, self.operands))

@@ -209,11 +209,11 @@ def _write(
             )
         recorder = None
 
+    # The tape keeps the storage of what it recorded, so such a value is replaced, not overwritten.
+    in_place = operands[0] is target and recorder is None and (is_leaf or target._node is None)
     if (planner := hooks.planner.get()) is not None:
-        result = planner.step(resolved, values, params, [handle._storage for handle in into])
+        result = planner.step(resolved, values, params, [handle._storage for handle in into], in_place)
     else:
-        # The tape keeps the storage of what it recorded, so such a value is replaced, not overwritten.
-        in_place = operands[0] is target and recorder is None and (is_leaf or target._node is None)
         result = _run(Call(resolved, values, params, settings.current()), target._storage, in_place)
 
     node = target._node if is_leaf else None

@@ -9,6 +9,7 @@ import numpy as np
 from .. import settings
 from ..kernels import convert
 from ..storage import NDArray, Spec, Storage, read_only
+from . import hooks
 from .call import Call, is_watched
 from .decision import Decision, Mode
 from .dispatch import describe
@@ -24,7 +25,7 @@ def on_dense_copies(
 ) -> T:
     """Return ``use(arrays)``. Dense values are read-only views, and sparse ones new, writable copies."""
     for value in values:
-        _ = value.data  # A plan has none, and says so before anything is logged.
+        hooks.need_values(value)
     decision = Decision(Mode.Fallback, "dense", reason)
     if all(value.stype == "dense" for value in values):
         decision = Decision(Mode.FCompute, "dense", "all operands are dense")

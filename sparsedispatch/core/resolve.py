@@ -39,7 +39,7 @@ def _takes_stype(rule: Rule) -> bool:
     return "stype" in inspect.signature(rule).parameters
 
 
-def _ask(
+def ask(
     rule: Rule, inputs: tuple[Description, ...], params: Mapping[str, Any], stype: str | None
 ) -> Decision:
     try:
@@ -70,7 +70,7 @@ def _resolve(
     layout = op.describe(*inputs, **params) if op.describe else None
     if requested is not None:
         check_stype(requested, layout.shape if layout else None)
-    mode, stype, reason = attrs.astuple(_ask(op.rule, inputs, params, requested))
+    mode, stype, reason = attrs.astuple(ask(op.rule, inputs, params, requested))
     specs = [operand for operand in inputs if isinstance(operand, Spec)]
     sparse = [spec for spec in specs if spec.stype != "dense"]
 

@@ -48,12 +48,13 @@ def always(*values: Any, **params: Any) -> bool:
     return True
 
 
-def _cast_arguments(x: Any, stype: str) -> Bound:
-    return (x,), {"stype": check_stype(stype)}
+def _cast_arguments(x: Any, stype: str | None = None) -> Bound:
+    """As a keyword, `stype` goes straight to the dispatcher, so the rule checks that there is one."""
+    return (x,), {"stype": stype}
 
 
 def _cast_rule(x: Spec, stype: str) -> Decision:
-    return Decision(Mode.FComputeEx, stype, "the conversion was asked for by name")
+    return Decision(Mode.FComputeEx, check_stype(stype), "the conversion was asked for by name")
 
 
 cast_storage = declare(

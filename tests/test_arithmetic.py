@@ -1,0 +1,78 @@
+"""Python's operators over every pair of operand kinds."""
+
+import itertools
+import operator
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import sparsedispatch as sd
+
+from .support.checks import assert_equals
+
+LEFT, RIGHT = np.array([[0, 3, 0], [0, 0, 0], [-2, 0, 5]]), np.array([[0, 0, 0], [1, 0, 2], [3, 0, 0]])
+ARRAYS = ("dense", "row_sparse", "csr")
+IN_PLACE = ["add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift", "matmul"]
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with sd.config(fallback="ignore"), np.errstate(all="ignore"):
+        yield
+
+
+def given_as(kind, values):
+    if kind in ARRAYS:
+        return sd.array(values, stype=kind)
+    if kind == "RowSparse":
+        return sd.RowSparse(values, range(3), values.shape)
+    return {"ndarray": np.array, "list": np.ndarray.tolist, "scipy": scipy.sparse.coo_matrix}[kind](values)
+
+
+@pytest.mark.parametrize("name", [*IN_PLACE, "truediv", "eq", "ne", "lt", "le", "gt", "ge"])
+def test_plain_and_reflected(name):
+    function = getattr(operator, f"__{name}__")
+    others = ("ndarray", "list", "RowSparse")
+    pairs = [*itertools.product(ARRAYS, (*ARRAYS, *others, "scipy")), *itertools.product(others, ARRAYS)]
+    for left, right in pairs:
+        assert_equals(function(given_as(left, LEFT), given_as(right, RIGHT)), function(LEFT, RIGHT))
+    for stype, scalar in itertools.product(ARRAYS, (0, 2, np.int8(3)) if name != "matmul" else ()):
+        assert_equals(function(given_as(stype, RIGHT), scalar), function(RIGHT, scalar))
+        assert_equals(function(scalar, given_as(stype, RIGHT)), function(scalar, RIGHT))
+
+
+@pytest.mark.parametrize("name", [*IN_PLACE, "truediv"])
+def test_in_place_keeps_storage_and_dtype(name):
+    function, left = getattr(operator, f"i{name}"), LEFT.astype("float32" if name == "truediv" else "int16")
+    for stype, right in itertools.product(ARRAYS, (*ARRAYS, "ndarray")):
+        x = given_as(stype, left)
+        assert function(x, given_as(right, RIGHT)) is x and x.stype == stype
+        assert_equals(x, function(left.copy(), RIGHT))
+
+
+@pytest.mark.parametrize("stype", ARRAYS)
+def test_a_refused_write_changes_nothing(stype):
+    x = given_as(stype, LEFT)
+    for other, error in ((0.5, TypeError), (np.ones((2, 3, 3), int), ValueError), (2**70, OverflowError)):
+        with pytest.raises(error, match="add"):
+            x += other
+    with pytest.raises(ValueError, match="negative"):
+        x **= LEFT
+    assert_equals(x, LEFT)
+
+
+def test_an_array_may_be_added_to_its_own_transpose():
+    for stype in ARRAYS:
+        x = given_as(stype, LEFT)
+        x += x.T
+        assert_equals(x, LEFT + LEFT.T)
+
+
+def test_what_is_no_array_is_left_to_python():
+    x = sd.eye(2)
+    assert operator.eq(x, None) is False
+    with pytest.raises(TypeError, match="unsupported operand"):
+        x + None
+    with pytest.raises(TypeError, match=r"add, operand 2 \(str\)"):
+        sd.add(x, "1")
