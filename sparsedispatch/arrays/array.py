@@ -13,7 +13,7 @@ from ..errors import format_bytes
 from ..kernels import convert
 from ..kernels.guard import EXPLICIT
 from ..storage import Csc, Csr, NDArray, Shape, Spec, Storage, foreign, read_only
-from . import pickling
+from . import pickling, picture
 from .protocols import Protocols
 
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
@@ -190,6 +190,9 @@ class Array(Protocols):
             return f"{header}: {self.to_numpy()}>"
         is_shown = self.size and (self.stype == "dense" or self.size <= _SHOWN_ELEMENTS)
         return f"{header}>\n{self.to_numpy()}" if is_shown else f"{header}>"
+
+    def _repr_html_(self) -> str:
+        return picture.as_html(self._storage, repr(self))
 
     def __format__(self, format_spec: str) -> str:
         return format(self._scalar(), format_spec) if format_spec else str(self)

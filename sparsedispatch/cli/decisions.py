@@ -46,7 +46,7 @@ def explain(args: argparse.Namespace) -> int:
     decision = resolved.decision
     print(f"{decision.mode} {resolved} -> {decision.stype}: {decision.reason}.")
     if decision.mode is Mode.Fallback:
-        print(advice.way_out(resolved, resolved.params))
+        print(advice.way_out(resolved))
     return 0
 
 

@@ -1,21 +1,154 @@
-"""The way out of a fallback, found by asking the rules about nearby calls."""
+"""The way out of a fallback, found by asking the rules about nearby calls.
 
-from collections.abc import Mapping
-from contextlib import suppress
+The candidates are tried in order, those that keep the call's values first.
+"""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from .decision import Mode, stype_of
+import attrs
+import numpy as np
+
+from .. import settings
+from ..storage import Spec
+from .decision import Description, Mode, can_hold, stype_of
 from .resolve import Resolved, resolve
 
 FILL_IN = "Remove the nan, inf or zero divisor from the other operand to keep the pattern."
-EXPLICIT_COPY = 'Call .tostype("dense") first if you mean to make the copy.'
+EXPLICIT_COPY = 'Select the rows that you need first, or call .tostype("dense") if you mean to make the copy.'
+
+_SPARSE = ("csr", "row_sparse")
+_ORDINALS = ("first", "second", "third")
+# A decision is cached with the settings that it depends on, so its advice can live as long as it does.
+_cache: WeakKeyDictionary[Resolved, str] = WeakKeyDictionary()
 
 
-def way_out(resolved: Resolved, params: Mapping[str, Any]) -> str:
-    """Return a sentence on how to avoid this fallback."""
-    for stype in dict.fromkeys(map(stype_of, resolved.inputs)):
-        with suppress(ValueError, TypeError):
-            nearby = resolve(resolved.op, resolved.inputs, params, stype)
-            if stype != "dense" and nearby.decision.mode is Mode.FComputeEx:
-                return f'Pass stype="{stype}" for an exact sparse result.'
-    return EXPLICIT_COPY
+def _nearby(
+    call: Resolved, stype: str | None, inputs: tuple[Description, ...] | None = None, **params: Any
+) -> Resolved | None:
+    """Resolve a variation of a call, and return it if it is valid and no fallback."""
+    try:
+        found = resolve(call.op, inputs or call.inputs, {**call.params, **params}, stype)
+    except Exception:  # A user's rule may refuse what it was never meant to see, in any way.
+        return None
+    return None if found.decision.mode is Mode.Fallback else found
+
+
+def _arrays(call: Resolved) -> dict[int, Spec]:
+    return {position: x for position, x in enumerate(call.inputs) if isinstance(x, Spec)}
+
+
+def _by_device(call: Resolved) -> Iterator[str]:
+    on_cpu = tuple(attrs.evolve(x, device="cpu") if isinstance(x, Spec) else x for x in call.inputs)
+    if on_cpu != call.inputs and _nearby(call, call.requested, on_cpu):
+        yield 'Keep the operands on device "cpu", which has a sparse kernel.'
+
+
+def _by_result_storage(call: Resolved) -> Iterator[str]:
+    if call.requested is not None and (free := _nearby(call, None)):
+        yield (
+            f"Let the result be {free.decision.stype}: leave out stype=, or assign to a new array "
+            "rather than in place."
+        )
+    held = sorted({stype_of(x) for x in call.inputs} & {*_SPARSE})
+    for stype in held:
+        if stype != call.requested and _nearby(call, stype):
+            yield f'Pass stype="{stype}" for an exact sparse result.'
+
+
+def _by_stored_only(call: Resolved) -> Iterator[str]:
+    if call.params.get("stored_only") is False and _nearby(call, call.requested, stored_only=True):
+        yield "If absent entries should take no part, pass stored_only=True."
+
+
+def _by_operand_storage(call: Resolved) -> Iterator[str]:
+    arrays = _arrays(call)
+    for position, x in arrays.items():
+        # Broadcast, even a sparse row or column would fill the result, under another name.
+        if x.stype == "dense" and any(x.size < other.size for other in arrays.values()):
+            continue
+        for stype in _SPARSE:
+            if stype == x.stype or not can_hold(stype, x.shape):
+                continue
+            changed = attrs.evolve(x, stype=stype, transposed=False)
+            if _nearby(
+                call, call.requested, (*call.inputs[:position], changed, *call.inputs[position + 1 :])
+            ):
+                name = f"the {_ORDINALS[position]} operand" if position < 3 else f"operand {position + 1}"
+                opening = "Store" if stype == "csr" and x.stype != "dense" else "If it is mostly zeros, store"
+                yield f'{opening} {name} as {stype}, with .tostype("{stype}").'
+
+
+def _on_stored_values(call: Resolved) -> Iterator[str]:
+    """Offer the call on the stored values of a sparse operand, if it works element by element."""
+    op, out, arrays = call.op, call.out, _arrays(call)
+    lead = next((k for k, x in arrays.items() if x.stype != "dense" and out and x.shape == out.shape), None)
+    if out is None or lead is None or not op.scalars or len(call.inputs) > len(_ORDINALS):
+        return
+    values = tuple(Spec((7,), x.dtype) if isinstance(x, Spec) else x for x in call.inputs)
+    found = _nearby(call, None, values)
+    if found is None or found.out != Spec((7,), out.dtype):
+        return
+    advice = f"If absent entries should stay zero, {_with_data(call, lead)}."
+    rows = (out.shape[1:], (1, *out.shape[1:]))
+    sign = {"add": "+", "subtract": "-"}.get(op.name)
+    if sign and out.ndim == 2 and lead == 0 and 1 in arrays and arrays[1].shape in rows:  # centring
+        advice = f"If a product follows, shift after it: (x {sign} y) @ w is x @ w {sign} y @ w. {advice}"
+    yield advice
+
+
+def _with_data(call: Resolved, lead: int) -> str:
+    """Spell out the call on the stored values of operand `lead`, called x."""
+    name = call.op.name
+    if not call.params.keys() <= inspect.signature(call.op).parameters.keys():  # They are not the caller's.
+        return f"apply {name} to sd.stored_values(x), and put the result back with x.with_data"
+    others = iter("yz")
+    arguments = []
+    for position, x in enumerate(call.inputs):
+        if isinstance(x, Spec):
+            source = "x" if position == lead else f"sd.sparse_mask({next(others)}, x)"
+            arguments.append(f"sd.stored_values({source})")
+        else:
+            arguments.append(re.sub(r"\b(?=inf$|nan$)", "np.", str(x)))
+    for key, value in call.params.items():
+        if value is not None:
+            arguments.append(f'{key}="{value}"' if isinstance(value, str | np.dtype) else f"{key}={value}")
+    prefix = "sd." * hasattr(sys.modules["sparsedispatch"], name)
+    return f"write x.with_data({prefix}{name}({', '.join(arguments)}))"
+
+
+def _by_registering(call: Resolved) -> Iterator[str]:
+    if isinstance(call.op.kernel, Mapping) and call.op.stored is None and call.op.scalars:
+        stypes = tuple(map(stype_of, call.inputs))
+        if stypes not in call.op.kernel:
+            yield f"Give sd.register a storage rule and a kernel for {stypes}."
+
+
+def _candidates(call: Resolved) -> Iterator[str]:
+    yield from _by_device(call)
+    if settings.current().in_backward:  # The call is a formula's, so the user cannot change its arguments.
+        yield (
+            "This call is part of backward. If the gradient of a sparse array is needed only where it "
+            "stores something, use attach_grad(stored_only=True)."
+        )
+    if call.op.kernel is None and call.op.describe is None:  # Code outside the library asked for the copy.
+        yield "Hand on .to_scipy() or .data to stay sparse, or .to_numpy() if you mean to make the copy."
+    for search in (
+        _by_result_storage,
+        _by_stored_only,
+        _by_operand_storage,
+        _on_stored_values,
+        _by_registering,
+    ):
+        yield from search(call)
+
+
+def way_out(resolved: Resolved) -> str:
+    """Return a sentence or two on how to avoid this fallback."""
+    if (found := _cache.get(resolved)) is None:
+        found = _cache[resolved] = next(_candidates(resolved), EXPLICIT_COPY)
+    return found

@@ -110,7 +110,7 @@ class Call:
         if mode is Mode.Fallback:
             way_out = advice.way_out(resolved)
         elif self.densified_bytes:
-            reason, way_out = _FILL_IN_REASON, advice.FILL_IN
+            reason, way_out = resolved.op.fill_in or (_FILL_IN_REASON, advice.FILL_IN)
         inputs = tuple(map(spec_of, self.operands))
         output = output or resolved.out or Spec((0, 0), bool, resolved.decision.stype)
         name = resolved.op.name

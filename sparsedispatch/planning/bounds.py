@@ -10,7 +10,7 @@ import numpy as np
 from ..core.callsite import call_site
 from ..core.decision import Description, Layout, Mode, broadcast_shapes, can_hold, shape_of
 from ..core.hooks import PlanError
-from ..core.resolve import Resolved, _ask
+from ..core.resolve import Resolved, ask
 from ..ops.elementwise import rule as elementwise
 from ..storage import Spec
 
@@ -31,7 +31,7 @@ def bounded(spec: Spec, stored: int) -> Spec:
 
 
 def _try_out(resolved: Resolved, params: Mapping[str, Any]) -> Layout:
-    """Describe a user's operator that has no ``result=``, if on small arrays it acts as an element-wise one."""
+    """Describe a user's operator that has no ``result=``, if on small arrays it is element-wise."""
     samples = [
         np.ones([min(length, 2) for length in x.shape], x.dtype) if isinstance(x, Spec) else x
         for x in resolved.inputs
@@ -64,7 +64,7 @@ def outcome(resolved: Resolved, inputs: tuple[Description, ...], params: Mapping
         is_lazy = stype == "csr" and resolved.out is not None and resolved.out.transposed
         return Spec(layout.shape, layout.dtype, stype, None, device, is_lazy)
 
-    ruled = _ask(op.rule, resolved.inputs, params, resolved.requested)
+    ruled = ask(op.rule, resolved.inputs, params, resolved.requested)
     natural = stored_as(ruled.stype if ruled.mode is Mode.FComputeEx else "dense")
     stored = natural.size
     if natural.stype != "dense" and any(x.stype != "dense" for x in specs):

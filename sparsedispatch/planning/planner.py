@@ -1,6 +1,7 @@
 """Running ordinary code on descriptions."""
 
 import copy
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ class _Planner:
     def __init__(self) -> None:
         self.ledger = Ledger()
         self.steps: list[tuple[dict[str, Any], int]] = []  # the fields of each step, and its moment
-        self._kept: dict[tuple[int, str], tuple[object, Any]] = {}
+        self._kept: dict[int, tuple[weakref.ref[object], dict[str, Any]]] = {}
 
     def create(self, spec: Spec) -> Storage:
         spec = bounds.bounded(spec, spec.stored)
@@ -58,19 +59,22 @@ class _Planner:
         self.ledger.tick()
 
     def keep(self, owner: object, names: Sequence[str]) -> None:
-        # Holding on to a planned array here would stretch its life to the end of the plan.
-        if isinstance(owner, Handle) and isinstance(owner._storage, hooks.Planned):
-            if (id(owner), "_storage") not in self._kept:
+        # Neither a planned value nor its owner may be held here, as that would stretch its life.
+        key, kept = id(owner), self._kept
+        if key not in kept:
+            if isinstance(owner, Handle) and isinstance(owner._storage, hooks.Planned):
                 return
+            kept[key] = weakref.ref(owner, lambda _: kept.pop(key, None)), {}
         for name in names:
             value = getattr(owner, name)
-            saved = copy.copy(value) if isinstance(value, list | dict) else value
-            self._kept.setdefault((id(owner), name), (owner, saved))
+            kept[key][1].setdefault(name, copy.copy(value) if isinstance(value, list | dict) else value)
 
     def restore(self) -> None:
-        for (_, name), (owner, value) in self._kept.items():
-            setattr(owner, name, value)
-        self._kept.clear()
+        while self._kept:
+            _, (reference, values) = self._kept.popitem()
+            if (owner := reference()) is not None:
+                for name, value in values.items():
+                    setattr(owner, name, value)
 
     def step(
         self,
@@ -96,6 +100,11 @@ class _Planner:
             result, scratch = Held(held[id(written[0])].value_blocks, []), 0
         else:
             result = self._blocks(resolved, inputs, out, operands, held)
+            # An optimizer's sparse state is rebuilt on the new weight's pattern.
+            for state in (x.spec for x in written[1:] if x.stype != "dense"):
+                grown = bounds.bounded(state, out.stored * state.size // max(out.size, 1))
+                result.may_view |= {Block(self.ledger, max(grown.nbytes - state.nbytes, 0))}
+                scratch += state.nbytes
 
         call = Call(resolved, operands, params, settings.current())
         call.densified_bytes = resolved.densified_bytes

@@ -1,0 +1,268 @@
+"""Totals of a real run by call site and over time. Its memory does not grow with the number of calls."""
+
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import perf_counter
+from typing import Any
+
+import attrs
+
+from ..core import events
+from ..core.decision import Mode, call_text
+from ..core.events import Event, text_table
+from ..errors import format_bytes
+
+SLICES = 240  # of the timeline; when they run out, each becomes twice as long
+_SHOWN_SITES = 25
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.{2 if seconds < 0.01 else 0}f} ms"
+
+
+def _resident_bytes() -> tuple[int, int]:
+    """Return the process's resident memory now and at its highest, or zeros where neither can be read."""
+    if sys.platform == "win32":
+        return 0, 0
+    import resource
+
+    now = highest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    with suppress(OSError), open("/proc/self/statm", "rb") as file:
+        now = int(file.read().split()[1]) * mmap.PAGESIZE
+    return now, highest
+
+
+@attrs.define
+class Group:
+    """The calls of one operator in one mode at one line. `example` is the one that made most dense."""
+
+    example: Event
+    count: int = 0
+    seconds: float = 0.0
+    densified_bytes: int = 0
+    refused: int = 0
+    refused_bytes: int = 0  # the most that a refused call asked for
+
+    @property
+    def calls(self) -> int:
+        return self.count + self.refused
+
+    @property
+    def fallbacks(self) -> int:
+        return self.calls if self.example.is_fallback else 0
+
+    @property
+    def note(self) -> str:
+        """What these calls made dense and why, and the way out. It is empty for sound calls."""
+        event = self.example
+        if not (event.is_fallback or self.refused):
+            return ""
+        costs = [f"made {format_bytes(self.densified_bytes)} dense"] * bool(self.count and event.is_fallback)
+        costs += [f"was refused {format_bytes(self.refused_bytes)}"] * bool(self.refused)
+        advice = event.advice or "Select fewer rows or columns first."
+        return f"{call_text(event.op, event.inputs)} {' and '.join(costs)}: {event.reason}. {advice}"
+
+
+@attrs.frozen
+class Site:
+    """One line of the user's code."""
+
+    filename: str
+    lineno: int
+    groups: list[Group]
+
+    def total(self, name: str) -> Any:
+        return sum(getattr(group, name) for group in self.groups)
+
+    @property
+    def name(self) -> str:
+        return self.groups[0].example.site
+
+    @property
+    def operators(self) -> str:
+        names = list(dict.fromkeys(group.example.op for group in self.groups))
+        return ", ".join(names[:4] + ["..."] * (len(names) > 4))
+
+
+@attrs.define
+class Slice:
+    """A stretch of the run: the seconds spent in each mode, and the most resident memory seen."""
+
+    seconds: dict[str, float] = attrs.Factory(lambda: dict.fromkeys(map(str, Mode), 0.0))
+    resident_bytes: int = 0
+
+
+class Profile:
+    """What `profiling` collects. A call that fills in its sparse result counts as a Fallback."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.slices: list[Slice] = []
+        self.slice_seconds = 1e-4
+        self._groups: dict[tuple[str, int, str, Mode, bool], Group] = {}
+        self._lock = threading.RLock()  # A signal handler or a finalizer may make a call within ours.
+        self._process = os.getpid()
+        self._start = perf_counter()
+        self._highest = _resident_bytes()[1]
+        self._sampled = 0.0
+        self._sample(0.0, 0.0)
+
+    def _entry(self, event: Event) -> Group:
+        key = event.filename, event.lineno, event.op, event.mode, event.is_fallback
+        group = self._groups.get(key) or self._groups.setdefault(key, Group(event))
+        if event.densified_bytes > group.example.densified_bytes:
+            group.example = event
+        return group
+
+    def _span(self, start: float, end: float) -> range:
+        """Return the numbers of the slices that a stretch of time touches."""
+        while end >= SLICES * self.slice_seconds:
+            pairs = zip(self.slices[::2], [*self.slices[1::2], Slice()], strict=False)
+            self.slices = [
+                Slice(
+                    {mode: a.seconds[mode] + b.seconds[mode] for mode in a.seconds},
+                    max(a.resident_bytes, b.resident_bytes),
+                )
+                for a, b in pairs
+            ]
+            self.slice_seconds *= 2
+        last = int(end / self.slice_seconds)
+        while len(self.slices) <= last:
+            self.slices.append(Slice())
+        return range(int(start / self.slice_seconds), last + 1)
+
+    def _sample(self, start: float, end: float) -> None:
+        """Read the memory in use. A new high since the last reading is put within the call just made."""
+        now, highest = _resident_bytes()
+        span = self._span(start, end)
+        readings = [(span[-1], now), (span[len(span) // 2], highest if highest > self._highest else 0)]
+        for number, nbytes in readings:
+            self.slices[number].resident_bytes = max(self.slices[number].resident_bytes, nbytes)
+        self._highest, self._sampled = highest, end
+
+    def add(self, event: Event) -> None:
+        if os.getpid() != self._process:  # A forked child's counts are lost, and its lock may be held.
+            return
+        end = perf_counter() - self._start
+        start = max(end - event.seconds, 0.0)
+        mode = Mode.Fallback if event.is_fallback else event.mode
+        with self._lock:
+            group = self._entry(event)
+            group.count += 1
+            group.seconds += event.seconds
+            group.densified_bytes += event.densified_bytes
+            for number in self._span(start, end):
+                width = self.slice_seconds
+                overlap = min(end, (number + 1) * width) - max(start, number * width)
+                self.slices[number].seconds[mode] += max(overlap, 0.0)
+            if end - self._sampled >= max(self.slice_seconds / 2, 1e-3):
+                self._sample(start, end)
+
+    def refuse(self, event: Event, nbytes: int) -> None:
+        if os.getpid() == self._process:
+            with self._lock:
+                group = self._entry(event)
+                group.refused += 1
+                group.refused_bytes = max(group.refused_bytes, nbytes)
+
+    def stop(self) -> None:
+        with self._lock:
+            self.seconds = perf_counter() - self._start
+            self._sample(self.seconds, self.seconds)
+
+    @property
+    def sites(self) -> list[Site]:
+        """The lines that made calls: first those that asked for most dense bytes, then the slowest."""
+        lines: dict[tuple[str, int], list[Group]] = {}
+        with self._lock:
+            for key, group in self._groups.items():
+                lines.setdefault(key[:2], []).append(group)
+        sites = [Site(*line, sorted(groups, key=lambda c: -c.seconds)) for line, groups in lines.items()]
+        return sorted(
+            sites, key=lambda s: (-s.total("densified_bytes") - s.total("refused_bytes"), -s.total("seconds"))
+        )
+
+    def total(self, name: str) -> Any:
+        """Return the sum of an attribute of `Group`."""
+        return sum(site.total(name) for site in self.sites)
+
+    @property
+    def peak_resident_bytes(self) -> int:
+        return max(part.resident_bytes for part in self.slices)
+
+    def rows(self, sites: list[Site]) -> list[tuple[str, ...]]:
+        """Return a heading, and a row for each of `sites`."""
+        rows: list[tuple[str, ...]] = [("where", "calls", "time", "fallbacks", "made dense", "operators")]
+        for site in sites:
+            fallbacks, refused = site.total("fallbacks"), site.total("refused")
+            costs = [format_bytes(site.total("densified_bytes"))] * bool(site.total("densified_bytes"))
+            costs += [f"{format_bytes(site.total('refused_bytes'))} refused"] * bool(refused)
+            counts = f"{site.total('calls'):,}", format_seconds(site.total("seconds"))
+            rows.append(
+                (site.name, *counts, f"{fallbacks:,}" * bool(fallbacks), ", ".join(costs), site.operators)
+            )
+        return rows
+
+    def __str__(self) -> str:
+        sites = self.sites
+        shown = [s for rank, s in enumerate(sites) if rank < _SHOWN_SITES or any(c.note for c in s.groups)]
+        lines = [text_table(self.rows(shown))]
+        if len(shown) < len(sites):
+            lines.append(f"and {len(sites) - len(shown)} faster lines without fallbacks")
+        lines.append(
+            f"calls: {self.total('calls'):,}, fallbacks: {self.total('fallbacks'):,}, "
+            f"made dense: {format_bytes(self.total('densified_bytes'))}, "
+            f"in calls: {format_seconds(self.total('seconds'))} of {format_seconds(self.seconds)}"
+        )
+        lines += [f"{site.name}: {group.note}" for site in sites for group in site.groups if group.note]
+        return "\n".join(lines)
+
+    def as_json(self) -> dict[str, Any]:
+        """Return everything, in the form that docs/dense-copies.md describes."""
+
+        def totals(total: Any) -> dict[str, Any]:
+            names = "calls", "seconds", "fallbacks", "densified_bytes", "refused", "refused_bytes"
+            return {name: total(name) for name in names}
+
+        def operator(group: Group) -> dict[str, Any]:
+            event = group.example
+            return {
+                **{name: getattr(event, name) for name in ("op", "mode", "reason", "advice")},
+                "inputs": list(map(str, event.inputs)),
+                "output": str(event.output),
+                **totals(lambda name: getattr(group, name)),
+            }
+
+        return {
+            "version": 1,
+            **totals(self.total),
+            "wall_seconds": self.seconds,
+            "peak_resident_bytes": self.peak_resident_bytes,
+            "sites": [
+                {"site": site.name, "filename": site.filename, "lineno": site.lineno}
+                | totals(site.total)
+                | {"operators": list(map(operator, site.groups))}
+                for site in self.sites
+            ],
+            "timeline": {"slice_seconds": self.slice_seconds, "slices": list(map(attrs.asdict, self.slices))},
+        }
+
+
+@contextmanager
+def profiling() -> Iterator[Profile]:
+    """Collect the calls that every thread of this process makes within the block."""
+    profile = Profile()
+    events.process_sinks.append(profile.add)
+    events.refusal_sinks.append(profile.refuse)
+    try:
+        yield profile
+    finally:
+        events.process_sinks.remove(profile.add)
+        events.refusal_sinks.remove(profile.refuse)
+        profile.stop()
