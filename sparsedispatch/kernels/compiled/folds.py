@@ -21,7 +21,7 @@ _STRETCH = 256 * _BLOCK  # Sums of stretches are added last, so that no chain of
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _largest(typing: Any, vector: Any, sign: Any, count: Any) -> Any:
-    """Return the largest of the first `count` lanes times `sign`, or nan if one is. The count fits 32 bits."""
+    """Return the largest of the first `count` lanes times `sign`, or nan if one is."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         word, width = ir.IntType(32), vector.count

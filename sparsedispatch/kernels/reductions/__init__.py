@@ -1,1 +1,1 @@
-"""Reductions. `groups` sorts stored values by result element, and the other modules compute on any grouping."""
+"""Reductions. `groups` sorts stored values by result element, and the rest computes on any grouping."""

@@ -16,6 +16,9 @@ from ..layout import unbroadcast
 from . import folds
 from .folds import DType
 
+# So many columns may each have a group, however little is stored.
+FEW_COLUMNS = 1 << 16
+
 
 class Groups:
     """Each group stands for `length` elements, and those that it does not store are zero."""
@@ -174,7 +177,7 @@ class Labels(Groups):
 
 
 def of_dense(values: NDArray, axes: Shape) -> Block:
-    """Group a dense array, whose groups then broadcast to the result. A broadcast view costs what it holds."""
+    """Group a dense array, a broadcast view at the cost of what it holds. The groups broadcast too."""
     distinct = unbroadcast(values) if values.size else values
     repeats = math.prod([values.shape[axis] for axis in axes if distinct.shape[axis] == 1])
     return Block(distinct, axes, values.shape, repeats=repeats)
@@ -203,7 +206,7 @@ def of_sparse(x: Sparse, axes: Shape, guard: Guard, ordered: bool = False) -> Gr
     if axes[0] != x.transposed:
         return Runs(lines)
     targets = None
-    if lines.shape[1] > 4 * x.nnz + (1 << 20):  # Nothing but the result may be as long as such an axis.
+    if lines.shape[1] > 4 * x.nnz + FEW_COLUMNS:  # Nothing but the result may be as long as such an axis.
         used, labels = np.unique(lines.indices, return_inverse=True)
         lines = Csr.of(x.data, labels, lines.indptr, (lines.shape[0], len(used)))
         targets = (used, 0) if x.transposed else (0, used)

@@ -56,7 +56,7 @@ def mean(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
 def variance(
     groups: Groups, dtype: DType, ddof: float = 0, cast: bool = False, skip_nan: bool = False
 ) -> NDArray:
-    """Sum the squared distances from the mean, in the types that NumPy uses. `cast`: a dtype was asked for."""
+    """Sum the squared distances from the mean, in NumPy's types. `cast`: a dtype was asked for."""
     values, nans, count = _summed(groups, skip_nan)
     mean_type = values.dtype if values.dtype.kind == "c" and not cast else dtype
     centre = (groups.total(values, mean_type).astype(mean_type) / count).astype(mean_type)

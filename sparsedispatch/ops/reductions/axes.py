@@ -25,7 +25,7 @@ def check_axis(axis: Any) -> Axis:
 
 
 def reduced(axis: Axis, ndim: int) -> Shape:
-    """Return, in order, the axes that a valid ``axis`` names. NumPy lets 0 and -1 name none of a 0-d array."""
+    """Return the sorted axes that a valid ``axis`` names. NumPy lets 0 and -1 name none of a 0-d array."""
     if axis is None or not ndim:
         return tuple(range(ndim))
     return (axis % ndim,) if isinstance(axis, int) else tuple(sorted(one % ndim for one in axis))

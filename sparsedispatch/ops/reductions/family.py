@@ -17,7 +17,7 @@ from .axes import Axis, group_length, kept_shape, reduced, result_shape
 
 # From this size on, a broadcast view is reduced at the cost of what it holds. NumPy would visit every
 # element, and for some reductions copy them all.
-_LARGE_VIEW = 1 << 16
+LARGE_VIEW = 1 << 16
 _FROM_STORED = dense_result()
 
 
@@ -64,7 +64,7 @@ class Reduction:
         return numbers
 
     def dense(self, x: NDArray, axis: Axis, keepdims: bool, **params: Any) -> Any:
-        is_view = x.size >= _LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply
+        is_view = x.size >= LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply
         if self.function is not None and not (is_view and _has_kernel(x.dtype, params)):
             return self.function(x, axis=axis, keepdims=keepdims, **params)
         axes = reduced(axis, x.ndim)

@@ -55,7 +55,9 @@ def _normalize(call: Call, x: Sparse, ord: float, axis: Axis) -> Sparse:
 
 def _normalize_gradient(stored: bool, grad: Any, out: Any, x: Any, ord: float, axis: Axis) -> Any:
     """``(grad - slope * sum(grad * out)) / norm``, and zero in a group of zeros."""
-    frame = gradients.frame_for(x, reduced(axis, x.ndim), grad, stored)
+    axes = reduced(axis, x.ndim)
+    has_whole_groups = x.stype == "row_sparse" and 0 not in axes  # Then absent rows are groups of zeros.
+    frame = gradients.frame_for(x, axes, grad, stored or has_whole_groups)
     values, head = frame.values, frame.read(grad)
     norms = frame.reduce(ops.norm, values, ord=ord)
     divisors = gradients.nonzero(norms)
