@@ -2,6 +2,6 @@
 
 from .backward import backward
 from .functional import grad, value_and_grad
-from .tape import Leaf, attach, pause, record
+from .tape import Leaf, attach, check_leaving, pause, record
 
-__all__ = ["Leaf", "attach", "backward", "grad", "pause", "record", "value_and_grad"]
+__all__ = ["Leaf", "attach", "backward", "check_leaving", "grad", "pause", "record", "value_and_grad"]

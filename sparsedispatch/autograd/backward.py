@@ -2,6 +2,8 @@
 
 import functools
 import os
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -13,7 +15,19 @@ from ..core.decision import broadcast_shapes
 from ..core.handle import Handle, to_storage, wrap
 from ..core.operator import PerOperand
 from ..storage import Dense, Rows, Spec
+from .sums import Sum
 from .tape import Leaf, Node, pause
+
+_adding = threading.RLock()  # so that threads that add to one gradient lose none of their parts
+
+
+def _renew_lock() -> None:
+    global _adding
+    _adding = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _where(node: Node) -> str:
@@ -61,15 +75,15 @@ def _formula(node: Node, position: int, stored_only: bool) -> Any:
 
 
 def _check_unchanged(node: Node) -> None:
-    for position, (value, version) in enumerate(zip(node.inputs, node.versions, strict=True)):
-        if isinstance(value, Handle) and value._version != version:
+    for position, value, version in node.versions:
+        if value._version != version:
             raise RuntimeError(
                 f"backward: operand {position + 1} of {_where(node)} was changed in place after it was "
                 "recorded. Record the computation again, or change a copy."
             )
 
 
-def _fit(grad: Any, value: Any, stored_only: bool, origin: str) -> Any:
+def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | None = None) -> Any:
     """Sum a gradient over broadcast axes, and give it the shape and dtype of `value`."""
     if not isinstance(grad, Handle):
         grad = wrap(to_storage(grad))
@@ -77,8 +91,10 @@ def _fit(grad: Any, value: Any, stored_only: bool, origin: str) -> Any:
         try:
             shape = broadcast_shapes(grad.shape, value.shape)
         except ValueError:
+            assert origin is not None  # A head's shape has been checked.
             raise ValueError(
-                f"backward: the gradient from {origin} has shape {grad.shape}, for an operand of {value.shape}"
+                f"backward: the gradient from {_where(origin)} has shape {grad.shape}, for an operand of "
+                f"{value.shape}"
             ) from None
         if shape != grad.shape:
             grad = ops.broadcast_to(grad, shape)
@@ -116,7 +132,7 @@ def _head(root: Any, head: Any) -> Any:
     return ops.copy(head) if storage.memory.borrowed else head
 
 
-def _step(node: Node, grad: Any, live: Collection[Any], pending: dict[Any, Any]) -> None:
+def _step(node: Node, grad: Any, live: Collection[Any], pending: dict[Any, Sum]) -> None:
     """Pass one node's gradient on to its operands."""
     out = wrap(node.out)
     for position, (source, value) in enumerate(zip(node.sources, node.inputs, strict=True)):
@@ -130,8 +146,7 @@ def _step(node: Node, grad: Any, live: Collection[Any], pending: dict[Any, Any])
         _check_unchanged(node)
         part = formula(grad, out, *node.inputs, **node.params)
         if part is not None:
-            part = _fit(part, value, source.stored_only, _where(node))
-            pending[source] = ops.add(pending[source], part) if source in pending else part
+            pending[source].add(_fit(part, value, source.stored_only, node))
 
 
 def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, Any]:
@@ -147,13 +162,14 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
     order, live = _in_order(node, wanted) if isinstance(node, Node) else ([], {node: root})
     with pause(), settings.override(in_backward=True), np.errstate(all="ignore"):
         head = _head(root, head)
-        # A comparison is piecewise constant, so nothing flows from it.
-        pending = {node: _fit(head, root, node.stored_only, "the head")} if root.dtype.kind == "f" else {}
+        pending: dict[Any, Sum] = defaultdict(Sum)
+        if root.dtype.kind == "f":  # A comparison is piecewise constant, so nothing flows from it.
+            pending[node].add(_fit(head, root, node.stored_only))
         for step in order:
             if step in pending:
-                _step(step, pending.pop(step), live, pending)
+                _step(step, pending.pop(step).total(), live, pending)
         return {
-            leaf: pending[leaf] if leaf in pending else zero_gradient(value, leaf.stored_only)
+            leaf: pending[leaf].total() if leaf in pending else zero_gradient(value, leaf.stored_only)
             for leaf, value in live.items()
             if isinstance(leaf, Leaf)
         }
@@ -161,14 +177,15 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
 
 def backward(root: Any, head: Any = None) -> None:
     """Set or add to the gradient of every leaf behind `root`. A pass that fails changes none."""
+    found = gradients(root, head, lambda leaf: leaf.req != "null")
     finished = []
-    with pause():
-        for leaf, grad in gradients(root, head, lambda leaf: leaf.req != "null").items():
+    with pause(), _adding:
+        for leaf, grad in found.items():
             if leaf.req == "add" and leaf.grad is not None:
                 grad = ops.add(leaf.grad, grad)
             if leaf.stype not in (None, grad.stype):
                 grad = ops.cast_storage(grad, leaf.stype)
             # Two leaves may get one Array, as from a + b, and a write to one must not reach the other.
             finished.append((leaf, wrap(grad._storage.view())))
-    for leaf, grad in finished:
-        leaf.set(grad)
+        for leaf, grad in finished:
+            leaf.set(grad)

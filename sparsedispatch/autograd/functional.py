@@ -4,9 +4,33 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from ..core import hooks
 from ..core.handle import Handle, to_storage, wrap
+from ..core.operator import Operator, PerOperand
+from ..core.rules import dense_result
 from .backward import gradients, zero_gradient
-from .tape import attach, record
+from .tape import Leaf, attach, record
+
+
+def _refuse(*values: Any) -> None:
+    raise RuntimeError(
+        "backward: the results of sd.grad and sd.value_and_grad have no gradient, as gradients are of the "
+        "first order only. Pass them through sd.stop_gradient to use them as constants."
+    )
+
+
+# Stands on an outer tape for a whole call, whose results backward would otherwise take for constants.
+_GRAD = Operator(name="grad", dense=np.asarray, describe=None, rule=dense_result(), grads=PerOperand(_refuse))
+
+
+def _variable(argument: Any) -> Any:
+    """Return a new leaf over an argument's values, with its `stored_only` if it has one."""
+    x = wrap(to_storage(argument).view())
+    request = argument._node if isinstance(argument, Handle) else None
+    attach(x, "write", None, isinstance(request, Leaf) and request.stored_only)
+    return x
 
 
 def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., tuple[Any, Any]]:
@@ -14,7 +38,9 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> C
 
     The gradient of a result with several elements is that of their sum. No ``.grad`` is written.
     """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    positions: list[Any] = list(argnums) if np.iterable(argnums) else [argnums]
+    if not all(isinstance(position, int | np.integer) for position in positions):
+        raise TypeError(f"grad: argnums must be an integer or a sequence of them, not {argnums!r}")
 
     @functools.wraps(f)
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -22,22 +48,27 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> C
         for position in positions:
             if not -len(args) <= position < len(args):
                 raise TypeError(f"grad: argnums has {position}, but the call has {len(args)} arguments")
-            given[position] = wrap(to_storage(args[position]).view())
-            request = getattr(args[position], "_node", None)
-            attach(given[position], "write", None, bool(request and request.is_leaf and request.stored_only))
-        leaves = {given[position]._node for position in positions}
+            given[position] = _variable(args[position])
+        variables = [given[position] for position in positions]
+        leaves = [x._node for x in variables]
         with record():
             value = f(*given, **kwargs)
         if not isinstance(value, Handle):
             raise TypeError(f"grad: the function must return an Array, not {type(value).__name__}")
         found = gradients(value, None, leaves.__contains__) if value._node is not None else {}
-        grads = tuple(
-            wrap(found[x._node]._storage.view())
-            if x._node in found
-            else zero_gradient(x, x._node.stored_only)
-            for x in (given[position] for position in positions)
-        )
-        return wrap(value._storage.view()), grads[0] if isinstance(argnums, int) else grads
+        results = [wrap(value._storage.view())]
+        for x, leaf in zip(variables, leaves, strict=True):
+            results.append(
+                wrap(found[leaf]._storage.view()) if leaf in found else zero_gradient(x, leaf.stored_only)
+            )
+            leaf.req = "null"
+        if (outer := hooks.recorder.get()) is not None:
+            sources = [
+                x for x in (value, *(args[position] for position in positions)) if isinstance(x, Handle)
+            ]
+            for result in results:
+                result._node = outer(_GRAD, sources, {}, result._storage, False)
+        return results[0], tuple(results[1:]) if np.iterable(argnums) else results[1]
 
     return evaluate
 

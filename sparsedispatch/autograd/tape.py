@@ -40,7 +40,7 @@ class Node:
 
     op: Operator
     inputs: list[Any]  # Arrays and scalars
-    versions: list[int]
+    versions: list[tuple[int, Handle, int]]  # each Array's position, itself, and its count of writes
     sources: "list[Node | Leaf | None]"  # where each operand's gradient goes
     params: Mapping[str, Any]
     out: Storage  # not the Array, which points back here
@@ -53,8 +53,8 @@ def _snapshot(operand: Any) -> Any:
     """Copy borrowed values: their owner could change them before backward, and we could not tell."""
     if not isinstance(operand, Handle) or not operand._storage.memory.borrowed:
         return operand
-    if hooks.planner.get() is not None:
-        return operand
+    if (planner := hooks.planner.get()) is not None:
+        return wrap(planner.create(operand._storage.spec))
     storage = operand._storage
     values = unbroadcast(storage.data).copy()
     if values.shape != storage.data.shape:
@@ -62,17 +62,24 @@ def _snapshot(operand: Any) -> Any:
     return wrap(storage.with_data(values))
 
 
-def _record(op: Operator, operands: Sequence[Any], params: Mapping[str, Any], result: Storage) -> Node:
+def _record(
+    op: Operator,
+    operands: Sequence[Any],
+    params: Mapping[str, Any],
+    result: Storage,
+    from_dense: bool = False,
+) -> Node:
     sources = [x._node if isinstance(x, Handle) else None for x in operands]
     inputs = [_snapshot(x) for x in operands]
     stored_only = False
-    if result.stype != "dense" and op.stored_only is not None:
+    # A result that was cast from dense has lost its zeros, so its pattern says nothing of the gradient.
+    if result.stype != "dense" and op.stored_only is not None and not from_dense:
         flags = [
             source.stored_only if source is not None and x.dtype.kind in "fc" else None
             for source, x in zip(sources, inputs, strict=True)
         ]
         stored_only = op.stored_only(flags, result, *inputs, **params)
-    versions = [x._version if isinstance(x, Handle) else 0 for x in inputs]
+    versions = [(position, x, x._version) for position, x in enumerate(operands) if isinstance(x, Handle)]
     return Node(op, inputs, versions, sources, params, result, stored_only, call_site())
 
 
@@ -107,15 +114,22 @@ def attach(x: Handle, req: str, stype: str | None, stored_only: bool) -> None:
     if stored_only and storage.stype == "dense":
         raise ValueError("attach_grad: stored_only needs a sparse array, and this one is dense")
     hooks.before_change(x, "_node")
-    if req == "null":
-        if isinstance(x._node, Leaf):  # Calls that are already recorded must not write to it either.
-            hooks.before_change(x._node, "req")
-            x._node.req = req
-        x._node = None
-    elif isinstance(x._node, Leaf):
-        leaf = x._node
-        hooks.before_change(leaf, "req", "stype", "stored_only")
-        leaf.req, leaf.stype, leaf.stored_only = req, stype, bool(stored_only)
+    if isinstance(leaf := x._node, Leaf):
+        # Calls that are already recorded follow the new request, unless they rely on the old stored_only.
+        is_kept = req != "null" and leaf.stored_only == bool(stored_only)
+        hooks.before_change(leaf, "req", "stype")
+        leaf.req, leaf.stype = req if is_kept else "null", stype
         leaf.set(None)
-    else:
-        x._node = Leaf(req, stype, bool(stored_only))
+        if is_kept:
+            return
+    x._node = None if req == "null" else Leaf(req, stype, bool(stored_only))
+
+
+def check_leaving(x: Handle, name: str) -> None:
+    """Refuse to hand a recorded value to NumPy, whose result backward would take for a constant."""
+    if x._node is not None and x._storage.dtype.kind in "fc" and hooks.recorder.get() is not None:
+        raise RuntimeError(
+            f"{name} has no gradient, and its operand ({x._storage.spec}) is being recorded. Use an sd "
+            "operator (a SciPy matrix on the left needs sd.asarray), or leave the tape with "
+            "x.to_numpy()."
+        )

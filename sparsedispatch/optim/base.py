@@ -141,7 +141,7 @@ class Optimizer:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take the learning rate, options and state from a snapshot. One that does not fit changes nothing."""
+        """Take `lr`, the options and the state from a snapshot. One that does not fit changes nothing."""
         try:
             kind = _entry(state_dict, "optimizer", "the snapshot")
             if not isinstance(kind, str) or kind != type(self).__name__:

@@ -2,9 +2,7 @@
 
 import functools
 import inspect
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,11 +18,6 @@ _FETCHED = 128  # elements of a row, after which the hardware has noticed the st
 for _function in vars(formulas).values():
     if inspect.isfunction(_function):
         helper(_function)
-
-# Numba's disk cache does not notice a change in another file, but does notice one in a closure's values.
-_EDITION = 0
-with suppress(OSError):
-    _EDITION = zlib.crc32(inspect.getsource(formulas).encode())
 
 
 @helper
@@ -43,12 +36,11 @@ def _as_tuple(c: NDArray) -> tuple[Any, ...]:
 @functools.cache
 def kernel_for(formula: formulas.Formula, states: int) -> Callable[..., bool]:
     """Return a kernel that updates row ``ids[k]`` by ``grad[k]``, and tells if the new weights are finite."""
-    grouped, edition = formula is formulas.group_adagrad, _EDITION
 
     def by_element(
         w: NDArray, a: NDArray, b: NDArray, grad: NDArray, ids: NDArray, given: NDArray, start: int, stop: int
     ) -> bool:
-        c, width, broken = _as_tuple(given), w.shape[1], edition < 0
+        c, width, broken = _as_tuple(given), w.shape[1], False
         for k in range(start, stop):
             if k + _AHEAD < stop:
                 coming = at(ids, k + _AHEAD)
@@ -73,7 +65,7 @@ def kernel_for(formula: formulas.Formula, states: int) -> Callable[..., bool]:
     def by_row(
         w: NDArray, h: NDArray, b: NDArray, grad: NDArray, ids: NDArray, given: NDArray, start: int, stop: int
     ) -> bool:
-        c, width, broken = _as_tuple(given), w.shape[1], edition < 0
+        c, width, broken = _as_tuple(given), w.shape[1], False
         for k in range(start, stop):
             if k + _AHEAD < stop:
                 _fetch_row(w, at(ids, k + _AHEAD), width)
@@ -91,4 +83,4 @@ def kernel_for(formula: formulas.Formula, states: int) -> Callable[..., bool]:
                 broken |= new - new != 0
         return not broken
 
-    return kernel(by_row if grouped else by_element)
+    return kernel(by_row if formula is formulas.group_adagrad else by_element)
