@@ -107,7 +107,8 @@ def values_for(draw, x, shape):
         if x.values.dtype.kind in "biu"
         else REAL
     )
-    return draw(operands(draw(broadcastable(shape)), dtypes, special=same))
+    extra = () if often(draw, 0.9) or not (shape or x.values.dtype.kind == "f") else (1,)
+    return draw(operands(extra + draw(broadcastable(shape)), dtypes, special=same))
 
 
 @st.composite
@@ -119,7 +120,7 @@ def setitem(draw):
 
 def added(x, key, value):
     x = x.copy()
-    np.add.at(x, key, np.broadcast_to(value, x[key].shape))
+    np.add.at(x, key, assigned(np.empty(x[key].shape, value.dtype), ..., value))
     return x
 
 

@@ -39,7 +39,10 @@ def rows(x: Csr, which: range | NDArray, guard: Guard) -> Csr:
         if which.step == 1:
             indptr = x.indptr[which.start : which.stop + 1]
             kept = slice(indptr[0], indptr[-1])
-            return x if shape == x.shape else Csr.of(x.data[kept], x.indices[kept], indptr - indptr[0], shape)
+            if shape == x.shape:
+                return x.with_data(x.data)
+            # Copies, or a batch would keep all of its source alive.
+            return Csr.of(x.data[kept].copy(), x.indices[kept].copy(), indptr - indptr[0], shape)
         which = np.arange(which.start, which.stop, which.step)
     work = len(which) * (1 + x.nnz // x.shape[0])
     if x.data.flags.writeable and tiers.use_compiled(work, bits_dtype(x.data), hot="rows"):

@@ -19,10 +19,13 @@ def read(data: NDArray, selection: Selection) -> NDArray:
         return np.empty(selection.shape, data.dtype)
     if not data.ndim:
         return np.full(selection.shape, data)
-    if selection.takes_rows(data.shape):
+    # take is the quicker, but wants ids as intp, which may be far larger than the result.
+    count = math.prod(selection.block)
+    takes = len(selection.indexed) == 1 and count <= max(1 << 20, math.prod(selection.shape) >> 6)
+    if takes and selection.takes_rows(data.shape):
         return gather.take_rows(data, selection.flat(0)).reshape(selection.shape)
     view, key = selection.view(data)
-    if len(selection.indexed) == 1 and view.flags.c_contiguous:  # The quicker, but it would copy other views.
+    if takes and view.flags.c_contiguous:  # It would copy any other view whole.
         return np.asarray(view.take(key[-2].astype(np.intp, copy=False), selection.at))
     return view[key] if view.ndim else view.copy()
 

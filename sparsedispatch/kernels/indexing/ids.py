@@ -20,6 +20,13 @@ def _whole(index: NDArray) -> NDArray:
     return np.array([int(value) for value in index.flat], object).reshape(index.shape)
 
 
+def _like(index: NDArray, ids: NDArray) -> NDArray:
+    """Give what was worked out from the distinct elements of `index` its shape again."""
+    if ids.shape == index.shape:
+        return ids
+    return np.broadcast_to(ids, index.shape) if index.ndim else ids.reshape(())
+
+
 def out_of_bounds(index: int, axis: int, length: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
@@ -31,32 +38,31 @@ def positions(index: NDArray, length: int, axis: int, mode: str = "raise") -> ND
     ids = unbroadcast(index) if index.ndim else index.reshape(1)
     if ids.dtype.kind not in "iu":
         ids = ids.view(np.uint8) if ids.dtype.kind == "b" else _whole(ids)
-    if ids.dtype.kind == "O":
-        low, high = ids.min(), ids.max()
-    else:  # These two have far less overhead than min and max.
+    if ids.size > 4096 or ids.dtype.kind == "O":
+        low, high = int(ids.min()), int(ids.max())
+    else:  # These have far less overhead, but may copy.
         low, high = ids.item(ids.argmin()), ids.item(ids.argmax())
     if low < 0 or high >= length:
         if not length or (mode == "raise" and (low < -length or high >= length)):
             raise out_of_bounds(high if high >= length else low, axis, length)
-        ids = ids.astype(np.int64 if max(high, -low, length) < 2**63 else object)
+        if ids.dtype.kind != "O" and length > np.iinfo(ids.dtype).max:
+            ids = ids.astype(np.int64 if length < 2**63 else object)
         ids = ids.clip(0, length - 1) if mode == "clip" else ids % length
     if ids.dtype.kind == "O" and length < 2**63:
         ids = ids.astype(np.int64)
-    if ids.size == index.size:
-        return ids.reshape(index.shape) if not index.ndim else ids
-    return np.broadcast_to(ids, index.shape)
+    return _like(index, ids)
 
 
 def unravel(places: NDArray, shape: Shape) -> list[NDArray]:
     """Return the coordinates of row-major positions. NumPy's own refuses more than 2**63 elements."""
     if len(shape) < 2:
         return [places][: len(shape)]
-    rest = np.atleast_1d(places).astype(object if places.dtype.kind == "O" else np.uint64)
+    rest = unbroadcast(np.atleast_1d(places)).astype(object if places.dtype.kind == "O" else np.uint64)
     coordinates = []
     for length in shape[:0:-1]:
         rest, last = rest // length, rest % length
         coordinates.append(last)
-    return [axis.astype(np.intp).reshape(places.shape) for axis in (rest, *coordinates[::-1])]
+    return [_like(places, axis.astype(np.intp)) for axis in (rest, *coordinates[::-1])]
 
 
 def ravel(coordinates: list[NDArray], shape: Shape) -> NDArray:

@@ -16,7 +16,7 @@ from ..guard import Guard
 from . import entries, ids
 from . import read as reading
 from . import write as writing
-from .keys import Along, Key, Pick, Subscript
+from .keys import Along, Key, Pick, Subscript, Take
 from .selection import Selection
 
 
@@ -121,19 +121,18 @@ def write(
         return writing.write(x, zeros, value, guard, in_place=in_place)
     guard.fill_in(writing.fill_in(x, zeros, value, guard))
     value = _filled(value, zeros.shape, guard)
-    if add:
-        x = writing.write(x, zeros, _cleared(value, zeros.in_result(places), guard), guard, add=True)
-    else:
+    if not add:
         part, places = _winners(zeros, part, places)
-    return writing.write(
-        x, part, _at_places(value, zeros, places, guard), guard, add=add, in_place=in_place or add
-    )
+    elif len(places) < math.prod(zeros.block):
+        x = writing.write(x, zeros, _cleared(value, zeros.in_result(places), guard), guard, add=True)
+        in_place = True
+    return writing.write(x, part, _at_places(value, zeros, places, guard), guard, add=add, in_place=in_place)
 
 
 def update(x: Storage, key: Key, indices: Sequence[Storage], value: Storage, guard: Guard, add: bool) -> bool:
     """Write to `x` itself, and tell whether that was possible: only if its pattern can stay."""
     if has_sparse_ids(key, indices):
-        return False
+        return isinstance(x, Dense) and not add and write(x, key, indices, value, guard, in_place=True) is x
     selection = key.select(x.shape, *indices)
     return writing.keeps_pattern(x, selection, value) and (
         writing.write(x, selection, value, guard, add=add, in_place=True) is x
@@ -144,6 +143,8 @@ def scatter(
     shape: Shape, key: Key, indices: Sequence[Storage], value: Storage, stype: str, guard: Guard
 ) -> Storage:
     """Return zeros of `shape`, with `value` added to the part that a key selects."""
+    if not shape and isinstance(key, Take):  # NumPy takes from a 0-d array as from a 1-D one.
+        return Dense(scatter((1,), key, indices, value, stype, guard).data.reshape(()))
     if has_sparse_ids(key, indices):
         return write(entries.empty(shape, value.dtype, stype, guard), key, indices, value, guard, add=True)
     return writing.scatter(shape, key.select(shape, *indices), value, stype, guard)

@@ -85,6 +85,8 @@ def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Stora
         return entries.empty(shape, x.dtype, stype, guard)
     guard.reserve(math.prod(part.shape) * x.dtype.itemsize, "the selected rows")
     values = dense.read(data, part)
+    if values.size < x.nnz and np.may_share_memory(values, x.data):
+        values = values.copy()  # or a few rows would keep them all alive
     if axis is None:  # One stored row holds all of the result.
         values = values.reshape(shape)
         return Dense(values) if stype == "dense" else Rows.of(values, np.arange(shape[0]), shape)

@@ -46,6 +46,8 @@ def _as_points(
             coordinates[axis] = span.start + span.step * (
                 np.zeros_like(places) if own is None else where[own]
             )
+    if not coordinates:  # The target is 0-d.
+        return Selection((), (None,), 0, ()) if len(values) else Selection((), (), 0, (0,)), values
     return Selection.points(coordinates), values
 
 
@@ -93,7 +95,8 @@ def _put_rows(x: Rows, selection: Selection, values: NDArray, add: bool) -> None
     if isinstance(span := selection.axes[0], range):
         slots, places = rows.in_span(x, span)
         part = x.data[slots]
-        _put(part, selection.with_first(range(len(places))), values, add)
+        if len(places):
+            _put(part, selection.with_first(range(len(places))), values, add)
         if not isinstance(slots, slice):
             x.data[slots] = part
     elif values.ndim:
@@ -185,7 +188,7 @@ def write(
     if isinstance(x, Csr):
         lifted = Dense(_lifted(value.data, len(selection.shape))) if isinstance(value, Dense) else value
         part, values = _as_points(selection, lifted, skipped, guard)
-        if in_place and not add and len(values) == math.prod(selection.shape) - len(skipped):
+        if in_place and len(values) == math.prod(selection.shape) - len(skipped):
             slots, found = gather.locate(x, *part.axes)
             if found.all():
                 return _write_values(x, x, None, Selection.points([slots]), values, add, in_place)
@@ -200,15 +203,23 @@ def write(
     return _write_values(x, target, cleared, part, values, add, in_place)
 
 
+def _sums(x: Storage, part: Selection) -> NDArray:
+    """Return the stored values that were added to: finite terms may have overflowed."""
+    if isinstance(x, Rows):
+        return x.data[gather.search(x.indices, _touched(x, part, EXPLICIT))[0]]
+    return dense.read(x.data, part)
+
+
 def _write_values(
     x: Storage, target: Storage, cleared: Selection | None, part: Selection, values: NDArray, add: bool,
     in_place: bool,
 ) -> Storage:  # fmt: skip
     """Zero `cleared` and write `part` in `target`, which is `x` or a grown copy of it."""
+    was_finite = None
     if target is x and in_place:
         part, values = _detached(x, part, values)
         x.make_writable()
-        x.wrote(None if add or x.memory.finite is None else finite.scan(values))
+        was_finite, x.memory.finite = x.memory.finite, None
     elif target is x:
         target = x.with_data(np.array(x.data, order="C"))
     for selection, written in ((cleared, np.zeros((), x.dtype)), (part, values)):
@@ -216,6 +227,9 @@ def _write_values(
             _put_rows(target, selection, written, add)
         elif selection is not None:
             _put(target.data, selection, written, add)
+    if target is x and was_finite is not None:
+        x.memory.finite = was_finite
+        x.wrote(finite.scan(_sums(x, part) if add else values))
     return target
 
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,13 @@ def _gradient(position: int, grad: Any, out: Any, x: Any, *indices: Any, key: Ke
     return scatter_add(grad, Split(key, indices), x.shape, _gradient_storage(grad, x, frame, key))
 
 
+def _keeps_entries(flags: Sequence[bool | None], out: Any, x: Any, *indices: Any, key: Key, **_: Any) -> bool:
+    """Tell whether the result stores every selected entry of an `x` that wants no gradient elsewhere."""
+    if not flags[0] or keyed.has_sparse_ids(key, indices):
+        return False
+    return _rule(x.spec, *(index.spec for index in indices), key=key).stype != "dense"
+
+
 def _read_dense(x: NDArray, *indices: NDArray, key: Key, last: bool = False) -> NDArray:
     return keyed.read(Dense(x), key, [*map(Dense, indices)], "dense", EXPLICIT, last).data
 
@@ -105,9 +112,7 @@ def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callab
             kernel=_read,
             stored=_stored,
             grads=PerOperand(_gradient),
-            stored_only=lambda flags, out, x, *indices, **params: (
-                bool(flags[0]) and out.stype == x.stype and not keyed.has_sparse_ids(params["key"], indices)
-            ),
+            stored_only=_keeps_entries,
             example=example,
         )
     )
@@ -183,9 +188,12 @@ def _scatter_rule(values: Spec, *indices: Spec, key: Key, shape: Shape, storage:
     return decide(key, indices, storage, "the stored values are added up at their positions")
 
 
-def written(out: Spec, value: Spec, frame: Selection) -> int:
+def written(out: Spec, value: Spec, *indices: Spec, key: Key, **_: Any) -> int:
     """Bound the elements that `out` stores for a value that is broadcast to a selection."""
+    frame = key.frame(out.shape, *indices)
     count = value.stored * -(-math.prod(frame.shape) // max(value.size, 1))
+    if keyed.has_sparse_ids(key, indices):  # The pass for id 0 may store zeros.
+        count *= 2
     if out.stype == "csr":
         return min(count, out.size)
     span = frame.axes[0]
@@ -208,7 +216,7 @@ scatter_add = declare(
         describe=_describe_scatter,
         rule=_scatter_rule,
         kernel=_scatter,
-        stored=lambda out, values, *indices, key, **_: written(out, values, key.frame(out.shape, *indices)),
+        stored=written,
         grads=PerOperand(
             lambda position, grad, out, values, *indices, key, **_: (
                 None if position else getitem(grad, Split(key, indices))
@@ -262,7 +270,7 @@ nonzero = declare(
     Operator(
         name="nonzero",
         summary="The coordinates of the non-zero elements in row-major order, as one Array for each axis.",
-        dense=lambda x, part: np.ascontiguousarray(x.nonzero()[part]),
+        dense=lambda x, part: x.nonzero()[part].copy(),
         describe=_describe_nonzero,
         rule=lambda x, part: Decision(Mode.FComputeEx, "dense", "only stored entries can be non-zero"),
         kernel=lambda call, x, part: Dense(np.array(entries.non_zeros(x)[0][part])),

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout
-from ...core.operator import Bound, Operator, PerOperand, declare
+from ...core.operator import Bound, Operator, PerOperand, declare, lookup
 from ...core.rules import all_dense
 from ...kernels.guard import EXPLICIT
 from ...kernels.indexing import keyed
@@ -28,6 +28,8 @@ def _describe(x: Spec, *others: Spec, key: Key) -> Layout:
         check_fits(value.shape, frame.shape)
     if isinstance(key, Subscript) and value.ndim > 1 and key.is_one_mask(x.shape, *indices):
         raise TypeError(f"assignment by a boolean mask needs a 0-d or 1-D value, not a {value.ndim}-D one")
+    if isinstance(key, Subscript) and value.ndim and not frame.shape and ... not in key.items:
+        raise ValueError("setting an array element with a sequence")
     return Layout(x.shape, x.dtype)
 
 
@@ -47,7 +49,7 @@ def _rule(x: Spec, *others: Spec, key: Key) -> Decision:
 def _stored(out: Spec, x: Spec, *others: Spec, key: Key) -> int:
     if out.stype != x.stype:
         return out.size
-    return min(out.size, x.stored + written(out, others[-1], key.frame(x.shape, *others[:-1])))
+    return min(out.size, x.stored + written(out, others[-1], *others[:-1], key=key))
 
 
 def _write(call: Any, x: Storage, *others: Storage, key: Key, add: bool) -> Storage:
@@ -66,7 +68,18 @@ def _gradient(position: int, grad: Any, out: Any, x: Any, *others: Any, key: Key
     indices = others[:-1]
     if position == 0:
         return grad if add else setitem(grad, Split(key, indices), 0)
-    return getitem(grad, Split(key, indices, last=not add)) if position == len(others) else None
+    if position < len(others):
+        return None
+    part = getitem(grad, Split(key, indices, last=not add))
+    if not depends_on_data(key, indices):
+        return part
+    # A plan knows only a bound of the axis that a mask makes, so that axis is fitted to the value here.
+    frame, value = key.frame(x.shape, *(index.spec for index in indices)), others[-1]
+    axis = frame.at + len(frame.block) - 1
+    length = ((1,) * part.ndim + value.shape)[value.ndim + axis]
+    if length == 1:
+        return lookup("sum")(part, axis=axis, keepdims=True)
+    return getitem(part, (*[slice(None)] * axis, slice(length)))
 
 
 def _writer(
@@ -83,6 +96,10 @@ def _writer(
             kernel=functools.partial(_write, add=add),
             update=functools.partial(_update, add=add),
             stored=_stored,
+            fill_in=(
+                "the value is repeated over positions that were not stored",
+                'Write to fewer positions, or call .tostype("dense") first.',
+            ),
             grads=PerOperand(functools.partial(_gradient, add=add)),
             example=lambda x, value: ((x, Spec((4,), "int64"), value), {}),
         )
