@@ -76,6 +76,7 @@ def broadcast_to(x: Sparse, shape: Shape, stype: str, guard: Guard) -> Sparse:
         return positions.empty(shape, x.dtype, stype, guard)
     if stype == "csr":
         return broadcast.broadcast_csr(broadcast.lift_csr(x, guard), shape, guard)
-    rows = broadcast.broadcast_row_ids(broadcast.lift_rows(x, len(shape), guard), shape, guard)
+    lifted = reshape(x, (1,) * (len(shape) - x.ndim) + x.shape, "C", stype, guard)
+    rows = broadcast.broadcast_row_ids(convert.to_rows(lifted, guard), shape, guard)
     convert.reserve_rows(len(rows.indices), shape, x.dtype.itemsize, guard)
     return Rows(np.broadcast_to(rows.data, (len(rows.indices), *shape[1:])).copy(), rows.indices, shape)

@@ -15,6 +15,7 @@ from ...core.rules import dense_result
 from ...kernels.guard import EXPLICIT
 from ...kernels.shapes import diagonals
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape, check_stype
+from ..elementwise.rule import sparse_outcome
 from ..stored import as_many, sparse_mask
 
 
@@ -23,13 +24,13 @@ def _diagonal_arguments(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1)
 
 
 def _checked(shape: Shape, line: tuple[int, int, int]) -> tuple[int, int, int]:
-    """Return a diagonal's offset and axes, with the axes counted from the front."""
+    """Return a diagonal's offset, no further out than the corners, and its axes, counted from the front."""
     if len(shape) < 2:
         raise ValueError("diag requires an array of at least two dimensions")
     axis1, axis2 = (normalize_axis_index(axis, len(shape)) for axis in line[1:])
     if axis1 == axis2:
         raise ValueError("axis1 and axis2 cannot be the same")
-    return line[0], axis1, axis2
+    return min(max(line[0], -shape[axis1]), shape[axis2]), axis1, axis2
 
 
 def _diagonal_shape(shape: Shape, line: tuple[int, int, int]) -> Shape:
@@ -55,7 +56,7 @@ diagonal = declare(
         name="diagonal",
         summary="The elements `a[i, i + offset]`, along a new last axis.",
         bind=_diagonal_arguments,
-        dense=lambda a, line: a.diagonal(*line),
+        dense=lambda a, line: a.diagonal(*_checked(a.shape, line)),
         describe=lambda a, line: Layout(_diagonal_shape(a.shape, line), a.dtype),
         rule=dense_result("the diagonal is looked up among the stored entries"),
         kernel=_diagonal,
@@ -108,12 +109,12 @@ def _describe_triangle(m: Spec, k: int) -> Layout:
     return Layout(m.shape * 2 if m.ndim == 1 else m.shape, m.dtype)
 
 
-def _triangle_rule(m: Spec, k: int) -> Decision:
+def _triangle_rule(m: Spec, k: int, stype: str | None = None) -> Decision:
     if m.stype == "dense":
         return ALL_DENSE
     if m.ndim == 1:
         return Decision(Mode.Fallback, "dense", "a 1-D array is repeated in every row of a square matrix")
-    return Decision(Mode.FComputeEx, m.stype, "entries outside the triangle are dropped")
+    return sparse_outcome(m.stype, stype, m.shape, "entries outside the triangle are dropped")
 
 
 def _triangle_stored_only(flags: Sequence[bool | None], out: Any, m: Any, k: int) -> bool:

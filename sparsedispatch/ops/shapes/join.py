@@ -14,6 +14,7 @@ from ...core.operator import Bound, Operator, PerOperand, declare
 from ...kernels import convert
 from ...kernels.shapes import join, rearrange
 from ...storage import Dense, Shape, Sparse, Spec, Storage, check_dtype
+from ..elementwise.rule import sparse_outcome
 from .rearrange import reshape_gradient, stored_when_reshaped
 
 # From the operands' shapes and the parameters: the shapes in which they are joined, and the axis.
@@ -45,8 +46,9 @@ def _joined_shape(shapes: list[Shape], axis: int) -> Shape:
     return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
 
-def _as_part(x: Storage, shape: Shape, call: Call, stype: str) -> Any:
+def _as_part(x: Storage, shape: Shape, call: Call) -> Any:
     """Return an operand in the shape, dtype and storage in which it is joined."""
+    stype = call.out.stype
     if isinstance(x, Sparse):
         x = rearrange.reshape(x, shape, "C", stype, call)
     else:
@@ -68,17 +70,16 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
         kinds = {x.stype for x in arrays}
         if kinds == {"dense"}:
             return ALL_DENSE
-        if "dense" in kinds and stype in (None, "dense"):
+        if "dense" in kinds and stype is None:
             return Decision(Mode.Fallback, "dense", "one of the arrays is dense")
-        is_csr = "csr" in kinds and len(arranged(arrays, params)[0][0]) == 2
-        natural = "csr" if is_csr else "row_sparse"
-        return Decision(Mode.FComputeEx, stype or natural, "the stored entries are joined")
+        shape = _joined_shape(*arranged(arrays, params))
+        natural = "csr" if "csr" in kinds and len(shape) == 2 else "row_sparse"
+        return sparse_outcome(natural, stype, shape, "the stored entries are joined")
 
     def kernel(call: Call, *arrays: Storage, **params: Any) -> Storage:
         (shapes, axis), out = arranged(arrays, params), call.out
-        stype = "row_sparse" if out.ndim != 2 or out.stype == "row_sparse" else "csr"
-        parts = [_as_part(x, shape, call, stype) for x, shape in zip(arrays, shapes, strict=True)]
-        if stype == "csr":
+        parts = [_as_part(x, shape, call) for x, shape in zip(arrays, shapes, strict=True)]
+        if out.stype == "csr":
             return join.join_csr(parts, axis, out.shape, call)
         return join.join_rows(parts, axis, out.shape, call)
 

@@ -13,7 +13,7 @@ from ...core.decision import ALL_DENSE, Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...kernels.shapes import rearrange
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape
-from ..elementwise.rule import stored_when_broadcast
+from ..elementwise.rule import sparse_outcome, stored_when_broadcast
 from ..stored import inherited, pass_through
 
 
@@ -44,11 +44,10 @@ def _transpose_rule(a: Spec, axes: tuple[int, ...] | None = None, stype: str | N
     if a.stype == "dense":
         return ALL_DENSE
     if _permutation(a.ndim, axes)[0] == 0:
-        return Decision(Mode.FComputeEx, a.stype, "the rows stay rows")
-    if a.stype == "csr":
-        return Decision(Mode.FComputeEx, "csr", "a csr is transposed lazily")
+        return sparse_outcome(a.stype, stype, a.shape, "the rows stay rows")
     if a.ndim == 2:
-        return Decision(Mode.FComputeEx, "csr", "the stored rows become columns")
+        reason = "a csr is transposed lazily" if a.stype == "csr" else "the stored rows become columns"
+        return sparse_outcome("csr", stype, a.shape[::-1], reason)
     if stype == "row_sparse":
         return Decision(Mode.FComputeEx, stype, "the stored rows are spread over every row")
     return Decision(Mode.Fallback, "dense", "row_sparse storage is sparse along its first axis alone")
@@ -104,12 +103,13 @@ def reshape_gradient(grad: Any, a: Any, order: str = "C") -> Any:
 def _reshaping(name: str, new_shape: Callable[..., Shape], **fields: Any) -> Operator:
     """Declare an operator that reshapes to ``new_shape(shape, **params)``."""
 
-    def rule(a: Spec, **params: Any) -> Decision:
+    def rule(a: Spec, stype: str | None = None, **params: Any) -> Decision:
         if a.stype == "dense":
             return ALL_DENSE
-        ndim = len(new_shape(a.shape, **params))
-        stype = a.stype if ndim == 2 else "row_sparse" if ndim else "dense"
-        return Decision(Mode.FComputeEx, stype, "stored entries move to their new positions")
+        if not (shape := new_shape(a.shape, **params)):
+            return Decision(Mode.FComputeEx, "dense", "the only element is read")
+        natural = a.stype if len(shape) == 2 else "row_sparse"
+        return sparse_outcome(natural, stype, shape, "stored entries move to their new positions")
 
     def kernel(call: Call, a: Sparse, order: str = "C", copy: bool | None = None, **params: Any) -> Storage:
         result = rearrange.reshape(a, call.out.shape, order, call.out.stype, call)
@@ -231,9 +231,7 @@ def _describe_broadcast(array: Spec, shape: Shape) -> Layout:
 def _broadcast_rule(array: Spec, shape: Shape, stype: str | None = None) -> Decision:
     if array.stype == "dense":
         return ALL_DENSE
-    if array.stype == "csr" and len(shape) != 2 and stype != "row_sparse":
-        return Decision(Mode.Fallback, "dense", f"csr storage cannot hold shape {shape}")
-    return Decision(Mode.FComputeEx, stype or array.stype, "stored entries are repeated")
+    return sparse_outcome(stype or array.stype, stype, shape, "stored entries are repeated")
 
 
 broadcast_to = declare(

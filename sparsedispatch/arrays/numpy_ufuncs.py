@@ -1,0 +1,173 @@
+"""``__array_ufunc__``: any ufunc as an element-wise operator, with ``out=``, ``where=`` and ``reduce``."""
+
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..core.decision import broadcast_shapes, shape_of
+from ..core.handle import PYTHON_SCALARS, Handle, to_storage, wrap
+from ..core.naming import with_context
+from ..core.operator import Operator
+from ..ops.elementwise.family import from_ufunc
+from ..storage import Dense
+from .numpy_fallback import check_out, fall_back, is_recorded, refuse_recorded, store
+from .numpy_functions import call_ours, is_default
+
+_SPECIAL = {"erf": "erf", "erfinv": "erfinv", "expit": "sigmoid", "gamma": "gamma", "gammaln": "gammaln"}
+_REDUCTIONS: dict[np.ufunc, str] = {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.maximum: "max",
+    np.minimum: "min",
+    np.logical_or: "any",
+    np.logical_and: "all",
+}
+_DEFAULTS = {"casting": "same_kind", "dtype": None, "where": True}
+_NO_EFFECT = ("order", "subok")  # An Array has no subclasses, and does not show its memory order.
+
+
+@functools.lru_cache(maxsize=1024)
+def _operator(ufunc: np.ufunc) -> Operator | None:
+    """Return the operator that is this very ufunc. Other libraries use NumPy's names for other functions."""
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc and isinstance(ours := getattr(ops, name, None), Operator):
+        return ours
+    if name in _SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+        special: Operator = getattr(ops, _SPECIAL[name])
+        return special
+    if ufunc.signature is not None or (ufunc.types and all("O" in loop for loop in ufunc.types)):
+        return None
+    return from_ufunc(ufunc, None)
+
+
+def _as_array(value: Any) -> Any:
+    is_kept = isinstance(value, Handle | np.generic) or type(value) in PYTHON_SCALARS
+    return value if is_kept else wrap(to_storage(value))
+
+
+def _try_on_nothing(ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Any], **options: Any) -> None:
+    """Raise what NumPy raises for these dtypes and options."""
+    empty = [np.empty(0, x.dtype) if isinstance(x, Handle) else x for x in inputs]  # type: ignore[attr-defined]
+    targets = tuple(np.empty(0, out.dtype) if hasattr(out, "dtype") else out for out in outs)
+    ufunc(*empty, out=targets, **options)
+
+
+def _in_place(op: Operator, inputs: Sequence[Any], out: Any, options: Mapping[str, Any]) -> Any:
+    """Run ``ndarray += x`` as for an Array on the same memory, so that a sparse sum costs what `x` stores."""
+    refuse_recorded(op.name, inputs)
+    target = wrap(Dense(out))
+    op(*(target if x is out else x for x in inputs), out=target, **options)
+    if (values := target._storage.data) is not out:
+        out[...] = values
+    return out
+
+
+def _is_plain(out: Any) -> bool:
+    return bool(
+        type(out) is np.ndarray
+        and out.flags.writeable
+        and out.flags.aligned
+        and out.dtype.isnative
+        and out.dtype.kind in "biufc"
+    )
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """Return an Array's present value and history, which the tape may keep when it is written to."""
+    if not isinstance(value, Handle):
+        return value
+    before = wrap(value._storage.view())
+    before._node = value._node
+    return before
+
+
+def _masked(op: Operator, inputs: Sequence[Any], mask: Any, options: Mapping[str, Any]) -> Any:
+    """Compute everywhere, but let neither a warning nor a gradient come from where `mask` is false."""
+    inputs = [ops.where(mask, x, ops.stop_gradient(x)) if is_recorded(x) else x for x in inputs]
+    with np.errstate(all="ignore"):
+        return op(*inputs, **options)
+
+
+def _elementwise(ufunc: np.ufunc, op: Operator, given: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name, outs = op.name, kwargs.pop("out", (None,) * ufunc.nout)
+    mask, casting = kwargs.pop("where", None), kwargs.pop("casting", "same_kind")
+    try:
+        inputs = [_as_array(x) for x in given]
+        mask = None if mask is None else wrap(to_storage(mask))
+        shape = broadcast_shapes(*map(shape_of, (*inputs, *outs, mask)))
+        if mask is not None and mask.dtype != bool:
+            raise TypeError(f"where must be of dtype bool, not {mask.dtype}")
+        if casting != "same_kind":
+            _try_on_nothing(ufunc, inputs, outs, casting=casting, **kwargs)
+    except Exception as error:
+        raise with_context(error, name) from None
+
+    if len(outs) == 1 and mask is None and casting == "same_kind":
+        [out] = outs
+        fits = shape == shape_of(out) == broadcast_shapes(*map(shape_of, inputs))
+        if fits and isinstance(out, Handle):
+            return op(*inputs, out=out, **kwargs)
+        if fits and given[0] is out and _is_plain(out):
+            return _in_place(op, given, out, kwargs)
+
+    inputs = [_as_it_is_now(x) if any(x is out for out in outs) else x for x in inputs]
+    computed = op(*inputs, **kwargs) if mask is None else _masked(op, inputs, mask, kwargs)
+    results = list(computed) if ufunc.nout > 1 else [computed]
+    for position, (result, out) in enumerate(zip(results, outs, strict=True)):
+        if out is not None:
+            check_out(name, shape, result.dtype, out, casting)
+        if mask is not None:  # Without `out` NumPy leaves the rest undefined, and zeros cost nothing.
+            rest = result.dtype.type(0) if out is None else _as_it_is_now(out)
+            cast = result if result.dtype == rest.dtype else ops.astype(result, rest.dtype)
+            results[position] = ops.where(mask, cast, rest)
+    done = [x if out is None else store(name, x, out) for x, out in zip(results, outs, strict=True)]
+    return tuple(done) if ufunc.nout > 1 else done[0]
+
+
+def _has_kernel(ufunc: np.ufunc, op: Operator, kwargs: Mapping[str, Any]) -> bool:
+    """Tell whether the operator can do what these options, none of which is a default, ask."""
+    if ufunc.signature is not None or not kwargs.keys() <= {"casting", "dtype", "out", "where"}:
+        return False
+    if "dtype" in kwargs and (kwargs.get("casting") == "unsafe" or op.name in _SPECIAL.values()):
+        return False
+    # An integer to a negative power raises, even where the mask would leave it out.
+    return not (ufunc is np.power and "where" in kwargs)
+
+
+def _call(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    op = _operator(ufunc)
+    if op is None:
+        return NotImplemented
+    options = {key: value for key, value in kwargs.items() if _matters(key, value)}
+    if not options:
+        return op(*inputs)
+    if ufunc.signature is not None and "out" in options:
+        return call_ours(op.name, op, inputs, {**options, "out": options["out"][0]}, {})
+    return _elementwise(ufunc, op, inputs, options) if _has_kernel(ufunc, op, options) else NotImplemented
+
+
+def _matters(key: str, value: Any) -> bool:
+    return key not in _NO_EFFECT and not (key in _DEFAULTS and is_default(value, _DEFAULTS[key]))
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Run a method of a ufunc that was given an Array."""
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    result = NotImplemented
+    if method == "__call__":
+        result = _call(ufunc, inputs, kwargs)
+    elif method == "reduce" and ufunc in _REDUCTIONS and kwargs.get("initial", 0) is not None:
+        named = {"axis": 0, **kwargs, "out": kwargs.get("out", (None,))[0]}
+        result = call_ours(name, getattr(ops, _REDUCTIONS[ufunc]), inputs, named, _DEFAULTS)
+    elif method == "at" and isinstance(inputs[0], Handle):
+        raise TypeError(f"{name} cannot write to an Array: use sd.index_add, or x[ids] = values")
+    if result is not NotImplemented:
+        return result
+    reason = (
+        "no sparse kernel takes these arguments" if method == "__call__" else f"{name} has no sparse kernel"
+    )
+    return fall_back(name, reason, getattr(ufunc, method), inputs, kwargs, writes=method == "at")
