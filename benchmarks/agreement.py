@@ -7,21 +7,27 @@ from .workloads import RowBlock
 
 # Of the largest value in a row plus the mean one: sums of a million float32 terms differ by their order.
 _TOLERANCE = 1e-3
-_NAN, _INF = -12345.0, 54321.0  # stand-ins, so that equal non-finite values cancel
 
 
 def _as_matrix(result):
-    """Return a dense result with two axes, or a sparse one as a sorted csr, with finite inexact values."""
-    if isinstance(result, RowBlock):
-        result = result.tocsr()
-    values = result.data if sp.issparse(result) else np.asarray(result)
-    values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-    if not np.isfinite(values).all():
-        values = np.nan_to_num(values, nan=_NAN, posinf=_INF, neginf=-_INF)
+    """Return a dense result with two axes, or a sparse one as a sorted csr, with inexact values."""
+    result = result.tocsr() if isinstance(result, RowBlock) else result
+    result = result.astype(np.promote_types(result.dtype, np.float32), copy=False)
     if not sp.issparse(result):
-        return values[:, None] if values.ndim == 1 else values
-    matrix = sp.csr_array((values, result.indices, result.indptr), result.shape)
-    return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+        return result[:, None] if result.ndim == 1 else result
+    return result if result.has_sorted_indices else result.sorted_indices()
+
+
+def _split(matrix):
+    """Return the finite values, and codes that tell nan, inf and -inf from those and from each other."""
+    values = matrix.data if sp.issparse(matrix) else matrix
+    is_finite = np.isfinite(values)
+    if is_finite.all():
+        return matrix, None
+    parts = np.where(is_finite, values, 0), np.where(is_finite, 0, np.nan_to_num(values.real, True, 1, 2, 3))
+    if sp.issparse(matrix):
+        return [sp.csr_array((part, matrix.indices, matrix.indptr), matrix.shape) for part in parts]
+    return parts
 
 
 def _row_maxima(matrix):
@@ -39,5 +45,8 @@ def agree(ours, theirs) -> bool:
     buffers = [(x.indptr, x.indices, x.data) if sp.issparse(x) else (x,) for x in (a, b)]
     if all(map(np.array_equal, *buffers)):
         return True
+    (a, a_codes), (b, b_codes) = _split(a), _split(b)
+    if (a_codes is None) != (b_codes is None) or (a_codes is not None and (a_codes != b_codes).sum()):
+        return False
     scale = _row_maxima(b)
     return bool((_row_maxima(a - b) <= _TOLERANCE * (scale + scale.mean())).all())

@@ -102,7 +102,7 @@ class Worker:
                 return Timing(note="-")
             timing = self._process.submit(_time, self.module, operation, operands, budget, trace).result()
         except Exception as error:  # One library's failure must not cost the whole run.
-            return Timing(note=f"failed: {type(error).__name__}: {str(error).splitlines()[0][:200]}")
+            return Timing(note=f"failed: {type(error).__name__}: {str(error)[:200]}")
         if self.module.endswith("mkl"):
             time.sleep(_MOST_SPIN)
         return timing

@@ -1,14 +1,11 @@
-"""A Numba cache that is damaged or cannot be written costs time and nothing else."""
+"""A Numba cache that is damaged, out of date or cannot be written costs time and nothing else."""
 
 import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-import sparsedispatch
+from .support.programs import ROOT, python
 
 PROGRAM = """
 from sparsedispatch.kernels.compiled.jit import kernel
@@ -22,18 +19,39 @@ print(double(21), "hit" if double.stats.cache_hits else "miss")
 """
 
 
-def run(folder, before=""):
-    program, text = folder / "program.py", PROGRAM.format(before=before)
-    if not program.exists():  # A newer source file would empty the cache.
-        program.write_text(text)
+def output(folder, *arguments):
     environment = {
         **os.environ,
         **dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(folder / "cache")),
-        "PYTHONPATH": str(Path(sparsedispatch.__file__).parent.parent),
+        "PYTHONPATH": str(ROOT),
     }
-    done = subprocess.run([sys.executable, program], env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    done = python("-B", *arguments, env=environment, cwd=folder)
+    assert done.stderr == ""
     return done.stdout.strip()
+
+
+def run(folder, before=""):
+    program = folder / "program.py"
+    if not program.exists():  # Another source would empty the cache.
+        program.write_text(PROGRAM.format(before=before))
+    return output(folder, program)
+
+
+def test_a_change_to_a_callee_in_another_file_is_noticed(tmp_path):
+    package = tmp_path / "package"
+    (package / "inner").mkdir(parents=True)
+    (package / "inner" / "__main__.py").write_text(
+        "from .steps import (\n    times,\n)" + PROGRAM.format(before="").replace("2 * x", "times(x)")
+    )
+    (package / "inner" / "steps.py").write_text(
+        "from sparsedispatch.kernels.compiled.jit import helper\nfrom .. import constants\n"
+        "@helper\ndef times(x):\n    return constants.FACTOR * x\n"
+    )
+    seen = []
+    for factor in (2, 2, 3):
+        (package / "constants.py").write_text(f"FACTOR = {factor}")
+        seen.append(output(tmp_path, "-m", "package.inner"))
+    assert seen == ["42 miss", "42 hit", "63 miss"]
 
 
 def test_no_folder_can_be_made(tmp_path):

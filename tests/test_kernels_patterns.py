@@ -1,7 +1,6 @@
 """The merge, scale, gather, convert and finite kernels against NumPy, on every path that they have."""
 
 import itertools
-import math
 import tracemalloc
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sparsedispatch import settings
-from sparsedispatch.kernels import convert, finite, gather, merge, pool, scale, tiers
+from sparsedispatch.kernels import convert, elementwise, finite, gather, merge, pool, scale, tiers, transpose
 from sparsedispatch.kernels.guard import EXPLICIT
 from sparsedispatch.storage import Csr, Dense, Rows, index_dtype
 
@@ -18,22 +17,15 @@ SHAPES = [(0, 0), (0, 5), (5, 0), (1, 1), (1, 300), (300, 1), (23, 70)]
 WIDE = 40_000_000_000
 
 
-@pytest.fixture(params=["numpy", "compiled", "threads"])
-def path(request, monkeypatch):
-    """Force one path. With threads, even a tiny input is cut into many parts and tiles."""
-    monkeypatch.setattr(tiers, "LARGE", math.inf if request.param == "numpy" else 0)
-    monkeypatch.setattr(tiers, "HOT", math.inf)
-    if request.param == "threads":
-        monkeypatch.setattr(pool, "GRAIN", 2)
+@pytest.fixture
+def path(path, monkeypatch):
+    """On the compiled path, even a tiny input is also cut into tiles and buckets."""
+    if path == "compiled":
         monkeypatch.setattr(convert, "_TILE", 50)
         monkeypatch.setattr(finite, "_TILE", 50)
-    with settings.config(threads=3 if request.param == "threads" else 1), np.errstate(all="ignore"):
-        yield request.param
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
+        for name, value in {"_BUCKET": 32, "_FEW_BUCKETS": 1, "_MOST_BUCKETS": 16}.items():
+            monkeypatch.setattr(transpose, name, value)
+    return path
 
 
 def values(rng, shape, dtype, special=True):
@@ -110,7 +102,9 @@ def pattern_pairs(rng):
 
 
 @pytest.mark.parametrize("union", [True, False])
-def test_align_csr(path, rng, union):
+@pytest.mark.parametrize("grain", [2, 1 << 16], ids=["counted", "trimmed"])
+def test_align_csr(path, rng, monkeypatch, union, grain):
+    monkeypatch.setattr(pool, "GRAIN", grain)
     dtypes = itertools.cycle(itertools.product(DTYPES, DTYPES[::2]))
     for (in_a, in_b), (a_dtype, b_dtype) in zip(pattern_pairs(rng), dtypes, strict=False):
         a, dense_a, _ = sample(rng, in_a.shape, a_dtype, mask=in_a)
@@ -134,21 +128,34 @@ def test_align_rows(path, rng, union):
 
 @pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply])
 @pytest.mark.parametrize("dtypes", [("f4", "f4"), ("f4", "f8"), ("i8", "?")])
-def test_fused(path, rng, ufunc, dtypes):
+@pytest.mark.parametrize("grain", [2, 1 << 16], ids=["counted", "trimmed"])
+def test_fused(path, rng, monkeypatch, ufunc, dtypes, grain):
+    monkeypatch.setattr(pool, "GRAIN", grain)
     is_product = ufunc is np.multiply
     for in_a, in_b in pattern_pairs(rng):
         a, dense_a, _ = sample(rng, in_a.shape, dtypes[0], mask=in_a, special=not is_product)
         b, dense_b, _ = sample(rng, in_a.shape, dtypes[1], mask=in_b, special=not is_product)
         result = merge.fused(ufunc, a, b)
-        if path == "numpy" or not (a.nnz and b.nnz):
+        if path == "small" or not (a.nnz and b.nnz):
             assert result is None
         else:
             assert_csr(result, csr_of(ufunc(dense_a, dense_b), in_a & in_b if is_product else in_a | in_b))
-    for shape in [(90,), (90, 19), (90, 2, 3)] if path != "numpy" else []:
+    for shape in [(90,), (90, 19), (90, 2, 3)] if path != "small" else []:
         (a, dense_a, in_a), (b, dense_b, in_b) = (sample_rows(rng, shape, dtype) for dtype in dtypes)
         assert_rows(
             merge.fused(ufunc, a, b), ufunc(dense_a, dense_b), in_a & in_b if is_product else in_a | in_b
         )
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract])
+def test_a_merge_keeps_the_sign_of_a_nan(path, rng, ufunc):
+    """Or its bits would depend on whether a vector or the scalar loop at the end of a part met it."""
+    a, _, _ = sample(rng, (23, 70), "f4", special=False)
+    b, _, _ = sample(rng, (23, 70), "f4")
+    b.data[:] = np.nan
+    values = elementwise.on_union(ufunc, (a, b), "csr", a.shape, 4, EXPLICIT).data
+    assert np.isnan(values).sum() == b.nnz
+    assert not np.signbit(values[np.isnan(values)]).any()
 
 
 def test_fused_declines_what_it_cannot_do_exactly(path, rng):
@@ -164,7 +171,7 @@ def test_int64_indices(path, rng):
     assert_same(gather.at_entries(a, b), dense_a[in_b])
     row = np.broadcast_to(np.float32(3), (1, WIDE))
     assert_same(gather.at_entries(Dense(row), a), np.full(a.nnz, 3, "f4"))
-    if path != "numpy":
+    if path != "small":
         assert_csr(merge.fused(np.add, a, b), widened(csr_of(dense_a + dense_b, in_a | in_b)))
         assert_same(scale.scaled(np.multiply, a, row), a.data * 3)
     tall = [
@@ -205,14 +212,16 @@ def test_scaled(path, rng, ufunc, dtypes):
         for shape in [(1, 1), (1, columns), (rows, 1), (rows, columns)]:
             for factors in layouts(values(rng, shape, dtypes[1])):
                 result = scale.scaled(ufunc, x, factors)
-                if path != "numpy" and x.nnz and factors.flags.forc and dtypes[0] == "f4":
+                if path != "small" and x.nnz and factors.flags.forc and dtypes[0] == "f4":
                     assert result is not None
                 if result is not None:
                     assert_same(result, ufunc(dense, factors)[mask])
 
 
 @pytest.mark.parametrize("ufunc", [np.add, np.subtract])
-@pytest.mark.parametrize("dtypes", [("f4", "f4"), ("f8", "i1"), ("u2", "i1"), ("?", "f2"), ("f4", "G")])
+@pytest.mark.parametrize(
+    "dtypes", [("f4", "f4"), ("f8", "i1"), ("u2", "i1"), ("?", "f2"), ("f4", "G"), ("f4", "c8")]
+)
 def test_with_dense(path, rng, ufunc, dtypes):
     for shape in SHAPES:
         x, dense, _ = sample(rng, shape, dtypes[0])
@@ -292,6 +301,18 @@ def test_conversions(path, rng, dtype):
         assert_rows(convert.to_rows(Dense(dense), EXPLICIT), dense, used)
 
 
+@pytest.mark.parametrize("width", [40_000, 65_537, 3_000_000])
+def test_transposes_by_buckets(rng, width):
+    """Columns that fill the last bucket or just open it, and more of them than 16 bits tell apart."""
+    keys = np.unique([0, 500 * width - 1, *rng.integers(0, 500 * width, 400_000)])
+    rows, columns = np.divmod(keys, width)
+    x = Csr.from_sorted(np.arange(len(keys), dtype="f4"), rows, columns, (500, width))
+    assert transpose._bucket_bits(x)
+    order = np.lexsort((rows, columns))
+    expected = Csr.from_sorted(x.data[order], columns[order], rows[order], (width, 500))
+    assert_csr(convert.transpose(x, EXPLICIT), expected)
+
+
 def test_to_csr_past_two_to_the_31_elements():
     row = np.zeros(1 << 16, bool)
     row[-1] = True
@@ -338,9 +359,10 @@ def test_memory_follows_the_request(rng):
     with settings.config(threads=2):
         assert with_peak(lambda: gather.lookup(a, few, few))[1] < 20_000
         assert with_peak(lambda: finite.scan(dense[:, ::2]))[1] < dense.size // 4
-        for call in (lambda: merge.fused(np.add, a, b), lambda: convert.transpose(a, EXPLICIT)):
-            result, peak = with_peak(call)
-            assert peak < 1.1 * result.nbytes
+        result, peak = with_peak(lambda: merge.fused(np.add, a, b))
+        assert peak < 1.1 * result.nbytes
+        result, peak = with_peak(lambda: convert.transpose(a, EXPLICIT))
+        assert peak < 1.6 * result.nbytes  # two bytes an entry, and a bucket for each thread
         assert with_peak(lambda: merge.align(a, b, union=True))[1] < 2.1 * (a.nbytes + b.nbytes)
 
 
@@ -352,4 +374,5 @@ def test_large_inputs_on_any_thread_count(rng, threads):
         assert_csr(convert.transpose(a, EXPLICIT), csr_of(dense_a.T, in_a.T))
         assert_csr(convert.to_csr(Dense(dense_b), EXPLICIT), csr_of(dense_b, dense_b != 0))
         assert_same(scale.scaled(np.divide, a, dense_b[:1]), (dense_a / dense_b[:1])[in_a])
+        assert_same(scale.with_dense(np.subtract, a, dense_b, sparse_first=False), dense_b - dense_a)
         assert scale.mapped(np.tanh, dense_a).tobytes() == np.tanh(dense_a).tobytes()

@@ -2,7 +2,7 @@
 
 A module has ``set_threads(count)``; ``convert(operand)`` from an ndarray, a SciPy csr or a `RowBlock`;
 ``export(result)`` back to those; and ``OPERATIONS``, where each takes converted operands. An operation
-that keeps state is a `Stateful`. What a library cannot do is left out, or raises NotImplementedError.
+that keeps state is a `Stateful`. What a library cannot do is left out.
 """
 
 from collections.abc import Callable

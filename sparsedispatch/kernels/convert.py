@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from .. import settings
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Sparse, Storage, index_dtype
 from . import pool, tiers
 from .gather import take_rows
 from .guard import Guard
 from .layout import as_bits, bits_dtype, flatten, tiles
+from .transpose import transposed
 
 # Elements of a dense array that are handled at once: their temporaries stay in the cache.
 _TILE = 1 << 19
@@ -28,26 +28,8 @@ def coordinates(x: Csr | Csc) -> tuple[NDArray, NDArray]:
 
 def transpose(x: Csr, guard: Guard) -> Csr:
     """Build the transpose of `x`."""
-    count, width = x.nnz, x.shape[1]
-    reserve_indptr(width, guard)
-    if not (count and tiers.use_compiled(count, bits_dtype(x.data), hot="transpose")):
-        # NumPy's stable sort of 16-bit keys is a radix sort.
-        order = (x.indices.astype(np.uint16) if width <= 1 << 16 else x.indices).argsort(kind="stable")
-        return Csr.from_sorted(x.data[order], x.indices, x.row_ids()[order], x.shape[::-1])
-    kernels = tiers.compiled("entries")
-    # A counting sort. Each part has a cursor for every column, so few entries to a column mean few parts.
-    parts = max(1, min(settings.current().threads, count // pool.GRAIN, 2 * count // width))
-    ranges = pool.split_range(count, parts)
-    indptr = np.zeros(width + 1, x.indices.dtype)
-    cursors = np.zeros((parts, width), indptr.dtype) if parts > 1 else indptr[None, 1:]
-    pool.run(kernels.count_columns, [(x.indices, cursors[n], *part) for n, part in enumerate(ranges)])
-    kernels.start_columns(cursors)
-    data, indices = np.empty_like(x.data), np.empty_like(x.indices)
-    source, target = (x.indptr, x.indices, as_bits(x.data)), (indices, as_bits(data))
-    pool.run(kernels.place_columns, [(*source, cursors[n], *target, *part) for n, part in enumerate(ranges)])
-    if parts > 1:  # The cursors of the last part have come to the end of each column.
-        indptr[1:] = cursors[-1]
-    return Csr(data, indices, indptr, x.shape[::-1])
+    reserve_indptr(x.shape[1], guard)
+    return transposed(x)
 
 
 def _scatter_rows(out: NDArray, x: Rows, start: int, stop: int) -> None:

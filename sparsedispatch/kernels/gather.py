@@ -4,7 +4,7 @@ import numpy as np
 
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from . import tiers
-from .layout import as_bits, bits_dtype, flatten_operand
+from .layout import as_bits, bits_dtype, flatten_operand, reading_work
 from .merge import same_pattern, sort_keys, take_or_zero
 
 
@@ -74,8 +74,8 @@ def _dense_at_entries(dense: NDArray, pattern: Csr) -> NDArray | None:
     if flat is None:
         return None
     out = np.empty(count, dense.dtype)
-    kernel = tiers.compiled("entries").read
-    tiers.over_range(kernel, count, count, pattern.indptr, pattern.indices, *flat, as_bits(out))
+    kernel, work = tiers.compiled("entries").read, reading_work(count, *flat[1:])
+    tiers.over_range(kernel, count, work, pattern.indptr, pattern.indices, *flat, as_bits(out))
     return out
 
 

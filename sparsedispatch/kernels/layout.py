@@ -56,6 +56,11 @@ def flatten_operand(matrix: NDArray, stored: int) -> tuple[NDArray, int, int] | 
     return flatten(read_only(matrix))
 
 
+def reading_work(stored: int, row_step: int, column_step: int) -> int:
+    """Return the work of reading a flattened operand. In a full matrix, most reads miss the cache."""
+    return 3 * stored if row_step and column_step else stored
+
+
 def tiles(shape: tuple[int, ...], size: int) -> Iterator[tuple[slice, ...]]:
     """Cut an array that is not empty into blocks of at most `size` elements, in row-major order."""
     inner = math.prod(shape[1:])

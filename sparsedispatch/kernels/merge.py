@@ -11,7 +11,7 @@ from .layout import as_matrix
 
 Pattern = TypeVar("Pattern", Csr, Rows)
 
-_ADD, _SUBTRACT, _MULTIPLY = range(3)  # as in compiled.merge
+_ADD, _SUBTRACT, _MULTIPLY = range(3)  # as in compiled.lanes
 _OPERATIONS: dict[object, int] = {np.add: _ADD, np.subtract: _SUBTRACT, np.multiply: _MULTIPLY}
 _FUSED_DTYPES = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
 
@@ -118,29 +118,30 @@ def _merge(
     indptr = np.empty(rows + 1, index)
     indptr[0] = 0
     end, work = (rows, a_count, b_count), rows + a_count + b_count
-    parts = pool.part_count(work) if work >= 2 * pool.GRAIN else 1
-    if parts == 1:  # Spelled out, as the lists below would double the cost of a small call.
-        whole = (*patterns, indptr, 0, 0, 0, *end)
-        shared = kernels.count_shared(*whole)
+    is_small = work < 2 * pool.GRAIN
+    if is_small:  # Trimming a result that is in the cache costs less than counting it first.
+        room = a_count + b_count
     else:
+        parts = pool.part_count(work)
         cuts = [(0, 0, 0), *(kernels.cut(*patterns, work * part // parts) for part in range(1, parts)), end]
-        spans = [(*patterns, indptr, *start, *stop) for start, stop in itertools.pairwise(cuts)]
-        shared_before = list(itertools.accumulate(pool.run(kernels.count_shared, spans), initial=0))
-        shared = shared_before[-1]
-    count = shared if operation == _MULTIPLY else a_count + b_count - shared
-    ids = np.empty(count, index)
-    out = np.empty(count, index if a_data is None else a_data.dtype)
-    b_out = np.empty(count, index) if a_data is None else None
-    if parts == 1:
-        kernels.fill(*whole, 0, count, operation, ids, a_data, b_data, out, b_out)
-    else:
+        spans = [(*patterns, *start, *stop) for start, stop in itertools.pairwise(cuts)]
+        shared = itertools.accumulate(pool.run(kernels.count_shared, spans), initial=0)
         starts = [
-            before if operation == _MULTIPLY else i + j - before
-            for (_, i, j), before in zip(cuts, shared_before, strict=True)
+            n if operation == _MULTIPLY else i + j - n for (_, i, j), n in zip(cuts, shared, strict=True)
         ]
-        rest = (operation, ids, a_data, b_data, out, b_out)
+        room = starts[-1]
+    ids = np.empty(room, index)
+    out = np.empty(room, index if a_data is None else a_data.dtype)
+    b_out = np.empty(room, index) if a_data is None else None
+    rest = (operation, indptr, ids, a_data, b_data, out, b_out)
+    if not is_small:
         pool.run(kernels.fill, [(*span, *starts[n : n + 2], *rest) for n, span in enumerate(spans)])
-    return indptr, ids, out, out if b_out is None else b_out
+        return indptr, ids, out, out if b_out is None else b_out
+    count = kernels.fill(*patterns, 0, 0, 0, *end, 0, room, *rest)
+    if b_out is not None:
+        return indptr, ids[:count].copy(), out[:count], b_out[:count]
+    out = out[:count].copy()
+    return indptr, ids[:count].copy(), out, out
 
 
 def fused(ufunc: object, a: Pattern, b: Pattern) -> Pattern | None:

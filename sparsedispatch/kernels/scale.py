@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import Csr, Dense, NDArray
+from ..storage import Csr, Dense, NDArray, read_only
 from . import pool, tiers
 from .convert import scatter
 from .gather import at_entries
-from .layout import flatten_operand, unbroadcast
+from .layout import flatten_operand, reading_work, unbroadcast
 
 _SCALED_DTYPES = frozenset(map(np.dtype, ("f4", "f8")))
 # Each has one right answer for real operands. Others may round differently in NumPy's strided loops.
@@ -40,7 +40,21 @@ def scaled(ufunc: object, x: Csr, factors: NDArray) -> NDArray | None:
         return None
     out = np.empty(count, dtype)
     operands = (x.indptr, x.indices, x.data.astype(dtype, copy=False), *flat, ufunc is np.divide, out)
-    tiers.over_range(tiers.compiled("entries").scale, count, count, *operands)
+    tiers.over_range(tiers.compiled("entries").scale, count, reading_work(count, *flat[1:]), *operands)
+    return out
+
+
+def _add_dense(x: Csr, dense: NDArray, order: int) -> NDArray | None:
+    dtype = np.promote_types(x.dtype, dense.dtype)
+    if dtype != dense.dtype or dtype.char not in "fdFD" or not (dense.size and dense.flags.c_contiguous):
+        return None
+    if not tiers.use_compiled(dense.size // 32 + x.nnz, dtype, hot="add dense"):
+        return None
+    out = np.empty(x.shape, dtype)
+    sparse = (x.indptr, x.indices, x.data.astype(dtype, copy=False))
+    operands = (*sparse, read_only(dense.ravel()), x.shape[1], order, out.ravel())
+    work = dense.size // _ELEMENTS_PER_WORK + x.nnz
+    tiers.over_range(tiers.compiled("entries").add_dense, dense.size, work, *operands)
     return out
 
 
@@ -49,6 +63,8 @@ def with_dense(ufunc: object, x: Csr, dense: NDArray, *, sparse_first: bool) -> 
     if not isinstance(ufunc, np.ufunc) or ufunc not in (np.add, np.subtract):
         return None
     order = 1 if sparse_first else -1
+    if (fused := _add_dense(x, dense, order if ufunc is np.subtract else 0)) is not None:
+        return fused
     if dense.size < tiers.LARGE:  # The result stays in the cache, so a second pass over it is cheap.
         out = np.zeros(x.shape, np.promote_types(x.dtype, dense.dtype))
         scatter(out, x)

@@ -1,4 +1,4 @@
-"""Walks over the stored entries of one csr: reading, scaling, writing and transposing them.
+"""Walks over the stored entries of one csr: reading, scaling and writing them.
 
 A part is a range of slots, which may start inside a row. A dense matrix comes flat, with the steps to its
 next row and column. Subscripts are cast to unsigned, which spares Numba's test for negative ones.
@@ -16,6 +16,7 @@ from ...storage import NDArray
 from .jit import helper, if_negative, kernel
 
 _AHEAD = 16  # entries between a prefetch and its use
+_STRETCH = 2048  # elements of a dense matrix, two of which fit the first level of the cache
 u = np.uintp
 
 
@@ -36,7 +37,7 @@ def _prefetcher(*, write: bool, keep: bool) -> Any:
     return intrinsic(prefetch)
 
 
-_prefetch_to_write = _prefetcher(write=True, keep=True)
+prefetch_to_write = _prefetcher(write=True, keep=True)
 _prefetch_once = _prefetcher(write=False, keep=False)
 
 
@@ -51,7 +52,7 @@ def _last_at_most(ascending: NDArray, low: int, length: int, value: int) -> int:
 
 
 @helper
-def _row_of(indptr: NDArray, slot: int) -> int:
+def row_of(indptr: NDArray, slot: int) -> int:
     return _last_at_most(indptr, np.int64(0), len(indptr), slot)
 
 
@@ -72,7 +73,7 @@ def scale(
                 factor = factors[u(indices[at])]
                 out[at] = data[at] / factor if divide else data[at] * factor
             start += _AHEAD
-    row = _row_of(indptr, start)
+    row = row_of(indptr, start)
     while start < stop:
         end = min(np.int64(indptr[u(row + 1)]), stop) if row_step else stop
         base = row * row_step
@@ -93,7 +94,7 @@ def read(
     out: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Copy the element of `dense` at each entry's position to `out`."""
-    row = _row_of(indptr, start)
+    row = row_of(indptr, start)
     while start < stop:
         end = min(np.int64(indptr[u(row + 1)]), stop) if row_step else stop
         for k in range(start, end):
@@ -107,12 +108,48 @@ def write(
     start: int, stop: int,
 ) -> None:  # fmt: skip
     """Copy each entry to its position in `dense`."""
-    row = _row_of(indptr, start)
+    row = row_of(indptr, start)
     while start < stop:
         end = min(np.int64(indptr[u(row + 1)]), stop)
         for k in range(start, end):
             dense[u(row * row_step + indices[u(k)] * column_step)] = data[u(k)]
         row, start = row + 1, end
+
+
+@kernel
+def add_dense(
+    indptr: NDArray, indices: NDArray, data: NDArray, dense: NDArray, width: int, order: int,
+    out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Write a range of the elements of ``x + dense`` (`order` 0), ``x - dense`` (1) or ``dense - x`` (-1).
+
+    Each stretch is patched while it is in the cache.
+    """
+    zero, row = out.dtype.type(0), start // width
+    k = np.int64(indptr[u(row)])
+    k = _last_at_most(indices, k, indptr[u(row + 1)] - k, start - row * width)
+    while start < stop:
+        end = min(start + _STRETCH, stop)
+        if order == 0:
+            for at in range(start, end):
+                out[u(at)] = zero + dense[u(at)]
+        else:
+            for at in range(start, end):
+                out[u(at)] = zero - dense[u(at)] if order > 0 else dense[u(at)] - zero
+        while row * width < end:
+            row_end = indptr[u(row + 1)]
+            while k < row_end and row * width + indices[u(k)] < end:
+                place = row * width + indices[u(k)]
+                if place >= start:
+                    x, y = data[u(k)], dense[u(place)]
+                    if order < 0:
+                        x, y = y, x
+                    out[u(place)] = x - y if order else x + y
+                k += 1
+            if k < row_end:
+                break
+            row += 1
+        start = end
 
 
 @kernel
@@ -134,11 +171,12 @@ def locate(
 def take_or_zero(block: NDArray, slots: NDArray, out: NDArray, start: int, stop: int) -> None:
     """Copy the rows of `block`, which is not empty, that `slots` names. -1 names a row of zeros."""
     word = out.dtype.type
-    if out.shape[1] == 1:
+    if out.shape[1] <= 2:  # single numbers, of which a complex one may take two words
+        end = u(out.shape[1] - 1)
         for k in range(start, stop):
-            slot = slots[u(k)]
-            present = ~if_negative(slot)
-            out[u(k), 0] = block[u(slot & present), 0] & word(present)
+            present = ~if_negative(slots[u(k)])
+            slot = u(slots[u(k)] & present)
+            out[u(k), 0], out[u(k), end] = block[slot, 0] & word(present), block[slot, end] & word(present)
     else:
         for k in range(start, stop):
             slot = slots[u(k)]
@@ -151,39 +189,3 @@ def count_columns(indices: NDArray, counts: NDArray, start: int, stop: int) -> N
     """Add a part's entries to the count of each column."""
     for k in range(start, stop):
         counts[u(indices[u(k)])] += 1
-
-
-@kernel
-def start_columns(cursors: NDArray) -> None:
-    """Turn ``cursors[part, column]`` from counts into first slots."""
-    total = 0
-    for column in range(cursors.shape[1]):
-        for part in range(cursors.shape[0]):
-            count = cursors[part, column]
-            cursors[part, column] = total
-            total += count
-
-
-@kernel
-def place_columns(
-    indptr: NDArray, indices: NDArray, data: NDArray, cursors: NDArray, out_indices: NDArray, out: NDArray,
-    start: int, stop: int,
-) -> None:  # fmt: skip
-    """Move a part's entries to their slots in the transpose."""
-    row = _row_of(indptr, start)
-    # Writes to many columns miss the cache, and the processor overlaps few of them unasked.
-    prefetch_until = stop - 2 * _AHEAD if len(indices) > 1 << 18 else 0
-    while start < stop:
-        end = min(np.int64(indptr[u(row + 1)]), stop)
-        for k in range(start, end):
-            if k < prefetch_until:
-                _prefetch_to_write(cursors, indices[u(k + 2 * _AHEAD)])
-                soon = cursors[u(indices[u(k + _AHEAD)])]
-                _prefetch_to_write(out_indices, soon)
-                _prefetch_to_write(out, soon)
-            column = u(indices[u(k)])
-            slot = cursors[column]
-            cursors[column] = slot + 1
-            out_indices[u(slot)] = row
-            out[u(slot)] = data[u(k)]
-        row, start = row + 1, end

@@ -1,0 +1,130 @@
+"""The ``warmup`` command: compiling the common kernels before a program needs them."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from .. import ops, settings
+from ..arrays import Array, array, random, row_sparse
+from ..autograd import record
+from ..kernels import tiers
+from ..optim import SGD, Adam
+
+_SIDE = 8192
+_DENSITY = 0.01  # enough entries for every kernel, and every way of splitting one, to be chosen
+_WIDTHS = (2, 4, 8, 16, 32, 64)  # Products have a kernel for each width up to the widest registers.
+
+
+class _Operands:
+    """Seeded operands of one dtype."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+        self.a, self.b = (self.sparse((_SIDE, _SIDE), _DENSITY, seed) for seed in (1, 2))
+        self.thin = self.sparse((_SIDE, _SIDE), _DENSITY / 10, 3)
+        self.slab = self.sparse((_SIDE // 16, _SIDE), _DENSITY, 4)
+        self.ids = np.arange(0, _SIDE, 2)
+        self.rows = [row_sparse((self.dense(_SIDE // 2, 64), self.ids + n), (_SIDE, 64)) for n in (0, 1)]
+
+    def sparse(self, shape: tuple[int, int], density: float, seed: int) -> Array:
+        return array(random(shape, density=density, seed=seed), self.dtype)
+
+    def dense(self, *shape: int) -> Array:
+        return array(np.ones(shape, self.dtype))
+
+
+def _train(optimizer: Callable[..., Any], x: _Operands) -> None:
+    table = x.dense(_SIDE, 64)
+    table.attach_grad()
+    steps = optimizer([table], lr=0.1)
+    with record():
+        loss = (x.thin @ table).sum() + table[x.ids].sum()
+    loss.backward()
+    steps.step()
+
+
+def _at_width(width: int, x: _Operands) -> object:
+    return x.thin @ x.dense(_SIDE, width), x.thin.T @ x.dense(_SIDE, width)
+
+
+_GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
+    "arithmetic": {
+        "csr + csr": lambda x: x.a + x.b,
+        "csr * csr": lambda x: x.a * x.b,
+        "maximum(csr, csr)": lambda x: ops.maximum(x.a, x.b),
+        "csr * vector": lambda x: x.a * x.dense(_SIDE),
+        "csr + dense": lambda x: x.slab + x.dense(*x.slab.shape),
+        "row_sparse + row_sparse": lambda x: x.rows[0] + x.rows[1],
+    },
+    "conversions": {
+        "csr to dense": lambda x: x.slab.to_numpy(),
+        "csr.T, built": lambda x: (x.a.T.tostype("csr"), x.thin.T.tostype("csr")),
+    },
+    "products": {
+        "csr @ vector": lambda x: (x.a @ x.dense(_SIDE), x.a.T @ x.dense(_SIDE)),
+        **{f"csr @ {width} columns": functools.partial(_at_width, width) for width in _WIDTHS},
+        "csr @ csr": lambda x: x.thin @ x.thin,
+        "sampled_matmul": lambda x: ops.sampled_matmul(x.dense(_SIDE, 64), x.dense(_SIDE, 64).T, x.a),
+    },
+    "reductions": {
+        "sum": lambda x: (x.a.sum(axis=0), x.a.sum(axis=1)),
+        "max": lambda x: (x.a.max(axis=0), x.a.max(axis=1)),
+    },
+    "selection": {"csr[rows]": lambda x: x.a[x.ids], "csr[:, columns]": lambda x: x.a[:, x.ids]},
+    "training": {"SGD": functools.partial(_train, SGD), "Adam": functools.partial(_train, Adam)},
+}
+
+
+def _group(name: str) -> str:
+    if name not in _GROUPS:
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(_GROUPS)}")
+    return name
+
+
+def _cache_folder() -> str:
+    """Return where kernels are kept, or raise, as compiling them would then gain nothing."""
+    folder = tiers.compiled("finite").all_finite.stats.cache_path
+    if folder is None:
+        raise OSError("no folder for compiled kernels can be written; name one in NUMBA_CACHE_DIR")
+    return str(folder)
+
+
+def warmup(args: argparse.Namespace) -> int:
+    """Compile the common kernels into the disk cache, so that no first call waits for the compiler."""
+    from tqdm import tqdm
+
+    start, folder = perf_counter(), _cache_folder()
+    steps = [step for group in dict.fromkeys(args.groups or _GROUPS) for step in _GROUPS[group].items()]
+    dtypes = list(dict.fromkeys(args.dtype or ("float32", "float64")))
+    # Two threads, as a kernel that divides work is compiled only when there is work to divide.
+    with (
+        settings.config(threads=2),
+        tqdm(total=len(steps) * len(dtypes), unit="step", file=sys.stderr) as bar,
+    ):
+        for dtype in dtypes:
+            operands = _Operands(dtype)
+            for name, step in steps:
+                bar.set_description(f"{dtype} {name}")
+                step(operands)
+                bar.update()
+    print(f"Kernels for {' and '.join(dtypes)} are ready in {folder} ({perf_counter() - start:.0f} s).")
+    return 0
+
+
+def add_commands(subparsers: Any) -> None:
+    """Add ``warmup``."""
+    parser = subparsers.add_parser(
+        "warmup", help="compile the common kernels ahead of time", description=warmup.__doc__
+    )
+    parser.add_argument(
+        "groups", nargs="*", type=_group, metavar="GROUP", help=f"any of {', '.join(_GROUPS)} (default: all)"
+    )
+    parser.add_argument(
+        "--dtype", action="append", choices=("float32", "float64"), help="only this dtype (default: both)"
+    )
+    parser.set_defaults(run=warmup)

@@ -1,0 +1,66 @@
+"""The benchmark harness: its check of agreement can fail, and it reports what it could not run."""
+
+import xml.etree.ElementTree as ElementTree
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from benchmarks import __main__ as command
+from benchmarks import publish
+from benchmarks.agreement import agree
+from benchmarks.cases import CASES
+from benchmarks.libraries import Stateful, ours, with_scipy
+from benchmarks.workloads import RowBlock, Source
+
+DENSE = np.array([[0, 0, 0], [1, np.nan, 3], [0, 0, 0], [4, 0, 6]], "f4")
+FORMS = [np.asarray, sp.csr_array, lambda x: RowBlock(x[[1, 3]], np.array([1, 3]), x.shape)]
+WRONG_PEER = """
+from benchmarks.libraries.with_scipy import VERSION, convert, export, set_threads
+OPERATIONS = {"add": lambda a, b: a - b}
+"""
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("other_form", FORMS)
+def test_agreement_ignores_storage_and_rounding_alone(form, other_form):
+    finite = np.nan_to_num(DENSE)
+    assert agree(form(DENSE), other_form(DENSE * 1.00001))
+    for wrong in (finite, DENSE[:, ::-1], DENSE[:, :2], DENSE * np.float32([1, 1, 1.01])):
+        assert not agree(form(DENSE), other_form(wrong))
+
+
+def test_a_wrong_peer_fails_the_run_and_a_missing_one_is_named(tmp_path, monkeypatch, capsys):
+    (tmp_path / "wrong_peer.py").write_text(WRONG_PEER)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(command.MODULES, "PyTorch", "wrong_peer")
+    monkeypatch.setitem(command.MODULES, "MKL", "not_installed")
+    page = tmp_path / "page.md"
+    page.write_text("above\n<!-- begin main -->\nstale\n<!-- end main -->\nbelow\n")
+    options = ["--peers", "scipy", "pytorch", "mkl", "--seconds", "0.001", "--publish", str(page)]
+    assert command.main(["dispatch", *options]) == 1
+    assert "dispatch, main: PyTorch disagrees" in capsys.readouterr().err
+    text = page.read_text()
+    assert text.startswith("above\n") and text.endswith("below\n") and "stale" not in text
+    assert "s | disagrees | missing |" in text
+    assert "20 x 20" in "".join(ElementTree.parse(tmp_path / "page.svg").getroot().itertext())
+
+
+@pytest.mark.parametrize("path", ["small"], indirect=True)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_every_case_runs_and_agrees_with_scipy(path, case):
+    operands, results = case.inputs(Source(scale=0.002)), []
+    for library in (ours, with_scipy):
+        if operation := library.OPERATIONS.get(case.operation):
+            result = (operation.prepare if isinstance(operation, Stateful) else operation)(
+                *map(library.convert, operands)
+            )
+            results.append(library.export(result() if isinstance(operation, Stateful) else result))
+    assert not case.traffic or case.traffic(results[0], *operands) > 0
+    assert all(agree(results[0], other) for other in results[1:])
+
+
+def test_the_chart_tells_a_miss_from_a_hit():
+    svg = ElementTree.fromstring(publish.chart([("`a < b`", 0.5, 1), ("c", 3, 2), ("d", 9, 9)]))
+    miss, hit, exact = [bar.get("fill") for bar in svg.findall("{*}rect")[1:]]
+    assert miss != hit == exact

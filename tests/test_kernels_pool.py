@@ -1,0 +1,43 @@
+"""The thread pool: order, errors, and that it does use threads."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import sparsedispatch as sd
+from sparsedispatch.kernels import pool
+
+
+def test_parts_run_at_once_and_keep_their_order():
+    meeting = threading.Barrier(3, timeout=60)
+
+    def part(number):
+        meeting.wait()
+        return number
+
+    with sd.config(threads=3):
+        assert pool.run(part, [(number,) for number in range(6)]) == list(range(6))
+
+
+def test_one_thread_is_the_callers():
+    with sd.config(threads=1):
+        assert set(pool.run(threading.get_ident, [()] * 5)) == {threading.get_ident()}
+
+
+def test_an_error_reaches_the_caller_after_every_part_has_ended():
+    ended = []
+    with sd.config(threads=3):
+        with pytest.raises(ZeroDivisionError):
+            pool.run(lambda number: ended.append(1 // number), [(number,) for number in range(8)])
+        assert len(ended) == 7
+        assert pool.run(abs, [(-1,), (-2,)]) == [1, 2]
+
+
+def test_a_part_may_use_the_pool_itself():
+    with sd.config(threads=2):
+        assert pool.run(lambda n: sum(pool.run(abs, [(-n,)] * 4)), [(1,), (2,), (3,)]) == [4, 8, 12]
+
+
+def test_rows_are_split_by_their_entries():
+    assert pool.split_rows(np.array([0, 90, 90, 120, 150, 180]), 2) == [(0, 1), (1, 5)]
