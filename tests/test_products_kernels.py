@@ -98,6 +98,8 @@ def test_vectors_and_stacks(tier):
     stacks = [(), (1,), (4,), (2, 1), (1, 4), (2, 4), (0, 1)]
     lefts, rights = [(5,), *[(*s, 3, 5) for s in stacks]], [(5,), *[(*s, 5, 2) for s in stacks]]
     for m, n, (left, right) in itertools.product(lefts, rights, PAIRS):
+        if {m[:-2][:1], n[:-2][:1]} == {(0,), (2,)}:
+            continue  # These stacks do not broadcast.
         if all(len(shape) == 2 or kind in ("dense", "rows") for shape, kind in [(m, left), (n, right)]):
             for bad_x, bad_y in [(0, 0), (0, 1), (1, 0), (1, 1)]:
                 check(draw(rng, m, bad=bad_x), draw(rng, n, bad=bad_y), left, right)

@@ -4,6 +4,7 @@ Vectors are LLVM's, so any length works on any CPU. Offsets count elements from 
 array of any shape, and are neither checked nor wrapped. A count of lanes is a compile-time constant.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,18 @@ def _splat(builder: Any, value: Any, count: int) -> Any:
     return _shuffle(
         builder, builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0)), [0] * count
     )
+
+
+@_operation
+def uncounted(typer: Any, array: Any) -> Any:
+    """Return an array that a kernel's argument keeps alive, so that a helper counts no references to it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), emit
 
 
 @_operation
@@ -124,17 +137,31 @@ def store(typer: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), emit
 
 
+def _before(builder: Any, bound: Any, count: int) -> Any:
+    """Return which of `count` lanes come before `bound`, which fits 32 bits."""
+    lanes = ir.VectorType(_I32, count)(list(range(count)))
+    return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(bound, _I32), count))
+
+
 @_operation
 def keep(typer: Any, vector: Any, start: Any, stop: Any) -> Any:
     """Return a vector with the lanes outside ``range(start, stop)`` zeroed. The bounds fit 32 bits."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = ir.VectorType(_I32, vector.count)(list(range(vector.count)))
-        low, high = (_splat(builder, builder.trunc(bound, _I32), vector.count) for bound in values[1:])
-        inside = builder.and_(builder.icmp_signed(">=", lanes, low), builder.icmp_signed("<", lanes, high))
-        return builder.select(inside, values[0], values[0].type(None))
+        early, in_time = (_before(builder, bound, vector.count) for bound in values[1:])
+        return builder.select(builder.and_(builder.not_(early), in_time), values[0], values[0].type(None))
 
     return vector(vector, types.int64, types.int64), emit
+
+
+@_operation
+def splice(typer: Any, head: Any, tail: Any, cut: Any) -> Any:
+    """Return the lanes of `head` before `cut`, and then those of `tail`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(_before(builder, values[2], head.count), values[0], values[1])
+
+    return head(head, head, types.int64), emit
 
 
 @_operation
@@ -181,3 +208,28 @@ def lowest_bit(typer: Any, word: Any) -> Any:
         return builder.cttz(values[0], cgutils.true_bit)
 
     return types.int64(types.int64), emit
+
+
+@_operation
+def count_bits(typer: Any, word: Any) -> Any:
+    """Return the number of set bits in an int64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ctpop(values[0])
+
+    return types.int64(types.int64), emit
+
+
+@_operation
+def drain_flags(typer: Any, flags: Any, offset: Any) -> Any:
+    """Zero 64 bytes, and return an int64 with a bit for each that was negative."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        block = ir.VectorType(ir.IntType(8), 64)
+        address = builder.bitcast(_address(context, builder, signature, values), block.as_pointer())
+        found = builder.icmp_signed("<", builder.load(address, align=1), block(None))
+        builder.store(block(None), address, align=1)
+        in_order = found if sys.byteorder == "little" else _shuffle(builder, found, range(63, -1, -1))
+        return builder.bitcast(in_order, _I64)
+
+    return types.int64(flags, types.int64), emit

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...storage import Csc, Csr, Dense, NDArray, Shape, Storage
-from .. import pool, tiers
+from .. import tiers
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -26,7 +26,7 @@ def allocate(shape: Shape, dtype: DType, *, zeroed: bool = False) -> NDArray:
     """Return an array that starts on a cache line, so that its rows straddle as few as they can."""
     nbytes = math.prod(shape) * dtype.itemsize
     make = np.zeros if zeroed else np.empty
-    if len(shape) < 2 or nbytes < 1 << 18:
+    if nbytes < 1 << 16:
         return make(shape, dtype)
     raw = make(nbytes + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
@@ -34,13 +34,12 @@ def allocate(shape: Shape, dtype: DType, *, zeroed: bool = False) -> NDArray:
 
 def contiguous(values: NDArray, dtype: DType) -> NDArray:
     """Return `values` in C order and `dtype`, copied only if they are not."""
-    transposed = values.ndim == 2 and values.flags.f_contiguous and not values.flags.c_contiguous
+    if values.flags.c_contiguous:
+        return values.astype(dtype, copy=False)
+    transposed = values.ndim == 2 and values.flags.f_contiguous
     if transposed and values.dtype == dtype and tiers.use_compiled(values.size >> 4, dtype):
-        from ..compiled.sddmm import transpose_rows
-
         out = allocate(values.shape, dtype)
-        ranges = pool.split_range(len(out), pool.part_count(out.size))
-        pool.run(transpose_rows, [(values.T, out, *part) for part in ranges])
+        tiers.over_range(tiers.compiled("sddmm").transpose_rows, len(out), out.size, values.T, out)
         return out
     return np.ascontiguousarray(values, dtype)
 

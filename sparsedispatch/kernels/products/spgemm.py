@@ -1,5 +1,10 @@
 """The product of two csr matrices over stored entries alone: sorted, with computed zeros kept."""
 
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
 import numpy as np
 
 from ...storage import Csc, Csr, NDArray, index_dtype
@@ -8,7 +13,9 @@ from ..convert import to_csr
 from ..gather import search
 from ..guard import Guard
 from ..merge import select, sort_keys
-from .buffers import DType, cast
+from .buffers import DType, allocate, cast
+
+_FLAG = np.dtype(np.int8)
 
 
 def expand(indptr: NDArray, rows: NDArray) -> tuple[NDArray, NDArray]:
@@ -48,7 +55,7 @@ def _narrow(x: Csr) -> tuple[Csr, NDArray]:
 
 def _is_wide(x: Csr) -> bool:
     """Tell whether an array with an element for each column would far outgrow `x`."""
-    return x.shape[1] > 4 * x.nnz + 1024
+    return x.shape[1] > 4 * x.nnz + x.shape[0] + 1024
 
 
 def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
@@ -58,15 +65,14 @@ def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
         packed, ids = _narrow(b.T)
         left, b = keep_columns(left, ids), packed.T
     right = to_csr(b, guard)
-    if (
-        b.shape[1] > 64 * left.nnz + 1024 and right.nnz > 64 * left.nnz
-    ):  # It meets few rows of a large factor.
+    if min(b.shape[1] - 1024, right.nnz) > 64 * left.nnz:  # It meets few rows of a large factor.
         left, ids = _narrow(left)
         right = keep_rows(right, ids)
-    if not tiers.use_compiled(left.nnz, dtype):
+    # Both paths add rounded terms in one order, but NumPy may fuse the parts of a complex product.
+    hot = None if dtype.kind == "c" else "spgemm"
+    if not tiers.use_compiled(left.nnz, dtype, hot=hot):
         terms = int((right.indptr[1:][left.indices] - right.indptr[left.indices]).sum())
-        # Both paths add rounded terms in one order, but NumPy may fuse the parts of a complex product.
-        if not tiers.use_compiled(2 * terms, dtype, hot=None if dtype.kind == "c" else "spgemm"):
+        if not tiers.use_compiled(2 * terms, dtype, hot=hot):
             guard.reserve(terms * (dtype.itemsize + 8), "the terms of the product")
             return _expand_and_sum(left, right, dtype)
     if not _is_wide(right):
@@ -87,37 +93,61 @@ def _expand_and_sum(a: Csr, b: Csr, dtype: DType) -> Csr:
     is_first = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
     firsts = order[is_first]
-    sums = np.zeros(len(firsts) + 1, dtype)
-    np.add.at(sums, is_first.cumsum(), terms[order])
-    return Csr.of(sums[1:], columns[firsts], rows[firsts].searchsorted(np.arange(shape[0] + 1)), shape)
+    sums = np.zeros(len(firsts), dtype)
+    np.add.at(sums, is_first.cumsum() - 1, terms[order])
+    return Csr.of(sums, columns[firsts], rows[firsts].searchsorted(np.arange(shape[0] + 1)), shape)
+
+
+def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
+    """Cut the rows of ``a @ b`` into ranges of about as many terms."""
+    height, step = a.shape[0], 1 + a.nnz // 1024
+    if pool.part_count(2 * a.nnz * min(b.nnz, b.shape[1])) == 1:
+        return [(0, height)]
+    before = np.empty(a.nnz // step + 2, np.int64)
+    tiers.compiled("spgemm").count_terms(a.indices, b.indptr, step, before)
+    terms = int(before[-1])
+    # A thread needs scratch for every column, which its terms must pay for.
+    parts = min(pool.part_count(2 * terms), 1 + terms // (b.shape[1] + 1))
+    entries = np.minimum([start * step for start, _ in pool.split_rows(before, parts)], a.nnz)
+    return list(pairwise([*a.indptr.searchsorted(entries.astype(a.indptr.dtype)).tolist(), height]))
+
+
+def _with_scratch(function: Callable[..., Any], make: Callable[[], Any], parts: list[Any]) -> list[Any]:
+    """Run ``function(scratch, *part)`` for each part. A part hands its scratch on to a later one."""
+    spare: list[Any] = []
+
+    def run(*part: Any) -> Any:
+        try:
+            scratch = spare.pop()
+        except IndexError:
+            scratch = make()
+        result = function(scratch, *part)
+        spare.append(scratch)
+        return result
+
+    return pool.run(run, parts) if len(parts) > 1 else [function(make(), *parts[0])]
 
 
 def _by_rows(a: Csr, b: Csr, dtype: DType, guard: Guard) -> Csr:
-    from ..compiled import spgemm
-
+    kernels = tiers.compiled("spgemm")
     height, width = shape = (a.shape[0], b.shape[1])
-    before = np.empty(height + 1, np.int64)
-    spgemm.count_terms(a.indices, a.indptr, b.indptr, before)
-    terms = int(before[-1])
-    # A part needs scratch for every column, which its terms must pay for.
-    ranges = pool.split_rows(before, min(pool.part_count(2 * terms), 1 + terms // (2 * width + 1)))
-    offsets = np.zeros(height + 1, np.int64)
-
-    def count(start: int, stop: int) -> None:
-        seen_in = np.zeros(width, a.indptr.dtype)
-        spgemm.count_rows(a.indices, a.indptr, b.indices, b.indptr, seen_in, offsets[1:], start, stop)
-
-    pool.run(count, ranges)
-    stored = int(offsets.cumsum(out=offsets)[-1])
+    ranges = _split(a, b)
+    count = partial(kernels.count_rows, a.indices, a.indptr, b.indices, b.indptr)
+    counts = _with_scratch(count, lambda: np.zeros(width, a.indptr.dtype), ranges)
+    *slots, stored = accumulate(counts, initial=0)
     index = index_dtype(*shape, stored)
     guard.reserve(stored * (dtype.itemsize + index.itemsize), f"a product with {stored} entries")
-    out = (np.empty(stored, dtype), np.empty(stored, index), offsets.astype(index, copy=False))
+    out = (np.empty(stored, dtype), np.empty(stored, index), np.empty(height + 1, index))
+    out[2][0] = 0
     left, right = (cast(a, dtype), a.indices, a.indptr), (cast(b, dtype), b.indices, b.indptr)
 
-    def fill(start: int, stop: int) -> None:
-        scratch = (np.zeros(width + 1, dtype), np.zeros(width + 1, np.int8), np.empty(width + 1, index))
-        bottom, middle, top = (np.zeros((width >> shift) + 1, np.int64) for shift in (6, 12, 18))
-        spgemm.fill_rows(left, right, out, *scratch, (bottom, middle, top), start, stop)
+    def scratch() -> tuple[NDArray, tuple[NDArray, ...]]:
+        # Up to 64 groups of columns, the span of a row says well enough which to visit.
+        lengths = (width + 64, (width >> 6) + 64, (width >> 12) + 64 if width > 1 << 18 else 0)
+        return np.zeros(width, dtype), tuple([allocate((length,), _FLAG, zeroed=True) for length in lengths])
 
-    pool.run(fill, ranges)
+    def fill(scratch: Any, *part: int) -> None:
+        kernels.fill_rows(left, right, out, *scratch, *part)
+
+    _with_scratch(fill, scratch, [(slot, *rows) for slot, rows in zip(slots, ranges, strict=True)])
     return Csr(*out, shape)

@@ -1,44 +1,63 @@
 """A csr or its transpose times a dense vector or matrix, over stored entries alone."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ... import settings
-from ...storage import Csc, Csr, NDArray
+from ...storage import Csc, Csr, NDArray, Shape
 from .. import pool, tiers
 from ..convert import reserve_rows
 from ..guard import Guard
 from .buffers import FLOATS, DType, allocate, cast, contiguous, prefetch_distance, rows_in_use, tile_lanes
+from .columns import pack_rows, renumber_rows, rows_used
 
-# SciPy's constructor costs several times a small product, so its wrapper lives as long as the storage.
-_wrappers: WeakKeyDictionary[Csr | Csc, tuple[NDArray, Any]] = WeakKeyDictionary()
+# Rows up to which a branch predictor learns their lengths, when a solver multiplies again and again.
+LEARNT_ROWS = 1 << 14
+_MOST_PARTIAL_SUMS = 32
+_CACHE_BYTES = 1 << 22
+
+_BUFFERS = ("data", "indices", "indptr")
+_blanks: dict[tuple[bool, Shape], tuple[type, dict[str, Any]]] = {}
 
 
 def _in_scipy(a: Csr | Csc, dtype: DType) -> Any:
-    known = _wrappers.get(a)
-    if known is not None and known[0] is a.data and a.data.dtype == dtype:
-        return known[1]
-    import scipy.sparse
+    """Return `a` as SciPy's array. Its constructor costs several small products, so a blank is copied."""
+    key = (a.transposed, a.shape)
+    indices, indptr = (a.indices, a.indptr) if isinstance(a, Csr) else (a.row_indices, a.column_offsets)
+    blank = _blanks.get(key)
+    if blank is None:
+        import scipy.sparse
 
-    data = cast(a, dtype)
-    if isinstance(a, Csr):
-        wrapper = scipy.sparse.csr_array((data, a.indices, a.indptr), shape=a.shape)
-    else:
-        wrapper = scipy.sparse.csc_array((data, a.row_indices, a.column_offsets), shape=a.shape)
-    if data is a.data and np.may_share_memory(wrapper.data, data):  # A copy would miss later writes.
-        _wrappers[a] = data, wrapper
+        kind = scipy.sparse.csc_array if a.transposed else scipy.sparse.csr_array
+        fields = vars(kind((cast(a, dtype), indices, indptr), shape=a.shape))
+        if len(_blanks) >= 1024:
+            _blanks.clear()
+        blank = _blanks[key] = kind, {**fields, **dict.fromkeys(_BUFFERS)}
+    wrapper: Any = object.__new__(blank[0])
+    wrapper.__dict__ = blank[1].copy()
+    wrapper.data, wrapper.indices, wrapper.indptr = cast(a, dtype), indices, indptr
     return wrapper
 
 
-def _width(x: NDArray) -> int:
-    return x.shape[1] if x.ndim == 2 else 1
+def work_of(stored: int, width: int) -> int:
+    """Return the cost of a product, in units of an entry times a vector. Columns come several at a time."""
+    return stored * (1 + width // 8)
+
+
+def _is_ragged(indptr: NDArray) -> bool:
+    """Tell, from a sample, whether the rows are short and their lengths change all the time."""
+    rows = len(indptr) - 1
+    if rows <= LEARNT_ROWS or indptr[-1] > 64 * rows:
+        return False
+    step = rows // 256 | 1
+    bends = indptr[:-2:step] + indptr[2::step] != 2 * indptr[1:-1:step]
+    return bool(3 * np.count_nonzero(bends) > len(bends))
 
 
 def gather(a: Csr, x: NDArray, dtype: DType) -> NDArray:
     """Return ``a @ x``."""
-    width = _width(x)
+    width = x.shape[1] if x.ndim == 2 else 1
     work = len(a.data) * width
     if not work:
         return np.zeros(a.shape[:1] + x.shape[1:], dtype)
@@ -49,112 +68,101 @@ def gather(a: Csr, x: NDArray, dtype: DType) -> NDArray:
     if not tiers.use_compiled(work, dtype):
         product: NDArray = _in_scipy(a, dtype) @ x
         return product
-    from ..compiled import spmm
-
-    out = allocate(a.shape[:1] + x.shape[1:], dtype)
+    kernels, shape = tiers.compiled("spmm"), a.shape[:1] + x.shape[1:]
     if width == 1:
-        kernel = spmm.gather_floats if dtype in FLOATS else spmm.gather_vector
+        out = np.empty(shape, dtype)
+        kernel = kernels.gather_ragged if dtype in FLOATS and _is_ragged(a.indptr) else kernels.gather_vector
         operands = (cast(a, dtype), a.indices, a.indptr, x.reshape(-1), out.reshape(-1))
     else:
-        lanes = tile_lanes(width, dtype, 256)
-        kernel = (
-            spmm.gather_tiles(lanes, prefetch_distance(lanes, dtype))
-            if dtype in FLOATS
-            else spmm.gather_matrix
-        )
+        out, kernel = allocate(shape, dtype), kernels.gather_matrix
+        if dtype in FLOATS:
+            lanes = tile_lanes(width, dtype, 256)
+            kernel = kernels.gather_tiles(lanes, prefetch_distance(lanes, dtype))
         operands = (cast(a, dtype), a.indices, a.indptr, x, out)
     parts = pool.part_count(work_of(len(a.data), width))
     pool.run(kernel, [operands + rows for rows in pool.split_rows(a.indptr, parts)])
     return out
 
 
-def work_of(stored: int, width: int) -> int:
-    """Return the cost of a product, in units of an entry times a vector. Columns come several at a time."""
-    return stored * (1 + width // 8)
-
-
 def scatter(a: Csc, x: NDArray, dtype: DType) -> NDArray:
     """Return ``a @ x``, with every row."""
-    return _scatter(a, x, dtype)[0]
+    width = x.shape[1] if x.ndim == 2 else 1
+    if not len(a.data) * width:
+        return np.zeros(a.shape[:1] + x.shape[1:], dtype)
+    if tiers.use_compiled(len(a.data) * width, dtype):
+        return _scatter(a, x, dtype, 0.0)
+    product: NDArray = _in_scipy(a, dtype) @ x.astype(dtype, copy=False)
+    return product
 
 
-def _scatter(a: Csc, x: NDArray, dtype: DType) -> tuple[NDArray, NDArray | None]:
-    """Return ``a @ x`` and, where they come at no cost, flags for the rows in which `a` stores anything."""
-    height, width, stored = a.shape[0], _width(x), len(a.data)
-    shape = (height, *x.shape[1:])
-    if not stored * width:
-        return np.zeros(shape, dtype), None
+def _scatter(a: Csc, x: NDArray, dtype: DType, zero: float) -> NDArray:
+    """Return ``a @ x`` from the compiled kernels, summed from a `zero` of either sign."""
+    height, stored, width = a.shape[0], len(a.data), x.shape[1] if x.ndim == 2 else 1
+    shape, work, kernels = (height, *x.shape[1:]), work_of(stored, width), tiers.compiled("spmm")
     x = contiguous(x, dtype)
-    if not tiers.use_compiled(stored * width, dtype):
-        return _in_scipy(a, dtype) @ x, None
-    from ..compiled import spmm
+    operands = (cast(a, dtype), a.row_indices, a.column_offsets, x.reshape(-1) if width == 1 else x)
+    kernel = kernels.scatter_vector if width == 1 else kernels.scatter_matrix
+    if width > 1 and dtype in FLOATS:
+        lanes = tile_lanes(width, dtype, 256)
+        kernel = kernels.scatter_tiles(lanes, prefetch_distance(lanes, dtype))
 
-    operands = (cast(a, dtype), a.row_indices, a.column_offsets)
-    if width == 1:
-        # Partial sums round differently for each split, so the data alone decides it.
-        parts = 1 << max(min(stored // (4 * height), stored // pool.GRAIN, 8).bit_length() - 1, 0)
-        sums, used = np.zeros((parts, height), dtype), np.zeros((parts, height), bool)
-        ranges = enumerate(pool.split_rows(a.column_offsets, parts))
-        pool.run(spmm.scatter_vector, [(*operands, x.reshape(-1), sums[n], used[n], *r) for n, r in ranges])
-        if parts == 1:
-            return sums.reshape(shape), used[0]
-        return sums.sum(axis=0, dtype=dtype).reshape(shape), used.any(axis=0)
-    out = allocate(shape, dtype, zeroed=True)
-    kernel = spmm.scatter_tiles(tile_lanes(width, dtype, 256) if dtype in FLOATS else 0)
-    # Each part owns some rows of the result but reads all of the pattern, so narrow rows are worth few.
-    parts = min(
-        pool.part_count(work_of(stored, width)), settings.current().threads, 1 + width * dtype.itemsize // 64
+    def add_into(out: NDArray, low: int, high: int, start: int, stop: int) -> None:
+        # Zeroed here, or the kernel's reads would make each fresh page fault twice.
+        out[low:high].fill(zero)
+        bounds = (start, stop) if width == 1 else (low, high, start, stop)
+        kernel(*operands, out.reshape(-1) if width == 1 else out, *bounds)
+
+    # A short result is the sum of several. They round differently for each split, so the data decides it.
+    nbytes = height * width * dtype.itemsize
+    limits = (stored // (4 * height), work // (2 * pool.GRAIN), 1 + (a.nbytes + x.nbytes) // nbytes)
+    copies = 1 << max(min(*limits, _MOST_PARTIAL_SUMS).bit_length() - 1, 0)
+    # Threads can also own some rows each. All then read the whole pattern, which is no gain in the cache.
+    owners = 1
+    if width > 1 and (nbytes > _CACHE_BYTES or width * dtype.itemsize >= 256):
+        most = min(pool.part_count(work), settings.current().threads)
+        owners = max(min(most // copies, 1 + width * dtype.itemsize // 32), 1)
+    sums = [allocate(shape, dtype) for _ in range(copies)]
+    shares = zip(sums, pool.split_rows(a.column_offsets, copies), strict=True)
+    pool.run(
+        add_into, [(out, *own, *part) for out, part in shares for own in pool.split_range(height, owners)]
     )
-    pool.run(kernel, [(*operands, x, out, *rows) for rows in pool.split_range(height, parts)])
-    return out, None
-
-
-def _rows_used(a: Csc) -> NDArray:
-    used = np.zeros(a.shape[0], bool)
-    if tiers.use_compiled(len(a.data), hot="flag_columns"):
-        from ..compiled.spmm import flag_columns
-
-        flag_columns(a.row_indices, used)
-    else:
-        used[a.row_indices.astype(np.intp)] = True
-    return used
+    for other in sums[1:]:
+        sums[0] += other
+    return sums[0]
 
 
 def scatter_rows(a: Csc, x: NDArray, dtype: DType, guard: Guard) -> tuple[NDArray, NDArray]:
     """Return the rows of ``a @ x`` in which `a` stores anything, and their ids, at the cost of its entries."""
-    height, width, stored = a.shape[0], _width(x), len(a.data)
-    if height > 2 * stored:
-        ids, packed = _pack(a, width, dtype)
+    height, stored, width = a.shape[0], len(a.data), x.shape[1] if x.ndim == 2 else 1
+    if not stored:
+        return np.empty((0, *x.shape[1:]), dtype), a.row_indices
+    # Finding the rows costs about as much again as a product with a vector.
+    compiled = tiers.use_compiled(stored * (width + 1) + a.shape[1], dtype)
+    if height > (64 if compiled else 2) * stored:
+        ids, packed = pack_rows(a, dtype, compiled)
         reserve_rows(len(ids), x.shape, dtype.itemsize, guard)
         return gather(packed, x, dtype), ids
-    if width == 1:
-        out, used = _scatter(a, x, dtype)
-        if used is None and np.count_nonzero(out) < height:
-            used = _rows_used(a)
-        if used is None or np.count_nonzero(used) == height:
-            return out, np.arange(height, dtype=a.row_indices.dtype)
-        ids = used.nonzero()[0]
-        return out[ids], ids
-    ids = _rows_used(a).nonzero()[0]
+    if compiled and width == 1 and dtype in FLOATS and height <= 4 * stored:
+        return _without_unreached(_scatter(a, x, dtype, -0.0), a.row_indices.dtype)
+    if not compiled and stored * width < tiers.LARGE:
+        out = scatter(a, x, dtype)
+        if width and np.count_nonzero(out if x.ndim == 1 else out[:, 0]) == height:
+            ids = np.arange(height, dtype=a.row_indices.dtype)
+        else:
+            ids = rows_used(a).nonzero()[0]
+            out = out.take(ids, axis=0)
+        guard.reserve(out.nbytes, "the stored rows")
+        return out, ids
+    ids, renumbered = renumber_rows(a, compiled)
     reserve_rows(len(ids), x.shape, dtype.itemsize, guard)
-    if len(ids) < height:
-        slots = np.empty(height, a.row_indices.dtype)
-        slots[ids] = np.arange(len(ids))
-        a = Csc(a.data, slots.take(a.row_indices), a.column_offsets, (len(ids), a.shape[1]))
-    return scatter(a, x, dtype), ids
+    return scatter(renumbered, x, dtype), ids
 
 
-def _pack(a: Csc, width: int, dtype: DType) -> tuple[NDArray, Csr]:
-    """Return the ids of the rows in which `a` stores anything, and those rows alone."""
-    if tiers.use_compiled(len(a.data) * width, dtype):
-        from ..compiled.spmm import pack_columns
-
-        ids, data, columns, offsets = pack_columns(
-            cast(a, dtype), a.row_indices, a.column_offsets, a.shape[0]
-        )
-    else:
-        order = a.row_indices.argsort(kind="stable")
-        ids, offsets = np.unique(a.row_indices[order], return_index=True)
-        data, columns = a.data[order], a.T.row_ids()[order]
-        offsets = np.append(offsets, len(order)).astype(columns.dtype)
-    return ids, Csr(data, columns, offsets, (len(ids), a.shape[1]))
+def _without_unreached(sums: NDArray, index: DType) -> tuple[NDArray, NDArray]:
+    """Return the sums that are no longer the -0.0 that they started from, and their ids."""
+    words, unreached = sums.reshape(-1).view(f"i{sums.itemsize}"), -1 << 8 * sums.itemsize - 1
+    if words.min() != unreached:
+        return sums, np.arange(len(sums), dtype=index)
+    ids = np.empty(len(sums), index)
+    count = tiers.compiled("columns").drop_absent(words, unreached, ids)
+    return sums[:count].copy(), ids[:count].copy()

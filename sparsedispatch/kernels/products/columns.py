@@ -1,0 +1,51 @@
+"""The rows in which a lazy transpose stores anything: the columns that a csr uses."""
+
+import numpy as np
+
+from ...storage import Csc, Csr, NDArray
+from .. import tiers
+from .buffers import DType, cast
+
+
+def rows_used(a: Csc) -> NDArray:
+    """Return a flag for each row."""
+    used = np.zeros(a.shape[0], bool)
+    if tiers.use_compiled(len(a.data), hot="flag_columns"):
+        tiers.compiled("columns").flag_columns(a.row_indices, used)
+    else:
+        used[a.row_indices.astype(np.intp)] = True
+    return used
+
+
+def renumber_rows(a: Csc, compiled: bool) -> tuple[NDArray, Csc]:
+    """Return the ids of the rows in use, and those rows alone. It takes a bit or more for each row."""
+    height, stored, indices = a.shape[0], len(a.data), a.row_indices
+    if height <= stored or not compiled:
+        ids = rows_used(a).nonzero()[0]
+        if len(ids) == height:
+            return ids, a
+        table = np.empty(height, indices.dtype)
+        table[ids] = np.arange(len(ids))
+        ranks = table.take(indices)
+    else:
+        kernels, words = tiers.compiled("columns"), np.zeros(-(-height // 64), np.int64)
+        kernels.mark_columns(indices, words)
+        ids = np.empty(int(np.bitwise_count(words.view(np.uint64)).sum()), indices.dtype)
+        before, ranks = np.empty(len(words), indices.dtype), np.empty_like(indices)
+        kernels.list_marked(words, before, ids)
+        tiers.over_range(kernels.rank_columns, stored, stored, indices, words, before, ranks)
+    return ids, Csc(a.data, ranks, a.column_offsets, (len(ids), a.shape[1]))
+
+
+def pack_rows(a: Csc, dtype: DType, compiled: bool) -> tuple[NDArray, Csr]:
+    """Return the ids of the rows in use, and those rows alone, by a sort that takes nothing for the others."""
+    if compiled:
+        ids, data, columns, offsets = tiers.compiled("columns").pack_columns(
+            cast(a, dtype), a.row_indices, a.column_offsets, a.shape[0]
+        )
+    else:
+        order = a.row_indices.argsort(kind="stable")
+        ids, offsets = np.unique(a.row_indices[order], return_index=True)
+        data, columns = a.data[order], a.T.row_ids()[order]
+        offsets = np.append(offsets, len(order)).astype(columns.dtype)
+    return ids, Csr(data, columns, offsets, (len(ids), a.shape[1]))
