@@ -211,3 +211,17 @@ def test_repeated_rows_add_up_in_order(path, rng):
         out = w[ids]
     out.backward(head)
     assert_equals((w.grad, sd.index_add(w, ids, head)), (expected, expected))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "complex128"])
+def test_long_and_short_rows_are_gathered_whole(dtype, path, rng):
+    values = (rng.integers(1, 99, (60, 300)) * (rng.random((60, 300)) < rng.random((60, 1)) ** 3)).astype(
+        dtype
+    )
+    x, rows, columns = sd.array(values, stype="csr"), rng.integers(0, 60, 90), rng.integers(0, 300, 400)
+    for key in (rows, np.s_[rows, 70:200], np.s_[::-3, :1], np.s_[:, columns], np.s_[5:, ::-7]):
+        assert_equals(x[key], values[key])
+        assert x[key].nnz == np.count_nonzero(values[key])
+    for width in (33, 300):
+        table = values[:, :width].copy()
+        assert_equals(sd.take(table, [59, *rows, 59], axis=0), table[[59, *rows, 59]])

@@ -1,12 +1,16 @@
 """Rows and columns of a csr, by a range or by ids."""
 
+import bisect
+
 import numpy as np
 
 from ...storage import Csr, NDArray, index_dtype
-from .. import convert, gather, merge, tiers
+from .. import convert, gather, merge, pool, tiers
 from ..guard import Guard
-from ..layout import as_bits, bits_dtype
 from . import ids
+
+_BYTE = np.dtype(np.uint8)
+_SHORT_ROW = 64  # up to this length, sorting by insertion is the quicker
 
 
 def _ramps(starts: NDArray, lengths: NDArray, ends: NDArray) -> NDArray:
@@ -21,39 +25,69 @@ def _reserve(x: Csr, count: int, guard: Guard) -> None:
         guard.reserve(count * (x.data.itemsize + x.indices.itemsize), f"{count} selected entries")
 
 
-def _rows_compiled(x: Csr, rows: NDArray, guard: Guard) -> Csr:
-    kernels, shape = tiers.compiled("indexing"), (len(rows), x.shape[1])
-    starts, indptr = np.empty(len(rows), np.int64), np.empty(len(rows) + 1, np.int64)
-    count = kernels.measure_rows(x.indptr, rows, starts, indptr)
+def _ids(which: range | NDArray) -> NDArray:
+    return np.arange(which.start, which.stop, which.step) if isinstance(which, range) else which
+
+
+def _rows_compiled(x: Csr, which: NDArray, span: range, guard: Guard) -> Csr:
+    """Return ``x[which, span]`` for a span of step 1."""
+    kernels, length = tiers.compiled("indexing"), len(which)
+    starts, indptr = np.empty(length, np.int64), np.empty(length + 1, np.int64)
+    high = span.stop if len(span) < x.shape[1] else -1
+    count = kernels.measure_rows(x.indptr, x.indices, which, span.start, high, starts, indptr)
     _reserve(x, count, guard)
-    data, indices = np.empty(count, x.dtype), np.empty(count, x.indices.dtype)
-    buffers = (x.indices, as_bits(x.data), indices, as_bits(data))
-    tiers.over_range(kernels.copy_rows, count, count, starts, indptr, *buffers)
-    return Csr.of(data, indices, indptr, shape)
+    data, indices = np.empty(count, x.data.dtype), np.empty(count, x.indices.dtype)
+    buffers = (
+        x.indices.view(_BYTE), indices.itemsize, indices.view(_BYTE),
+        x.data.view(_BYTE), data.itemsize, data.view(_BYTE),
+    )  # fmt: skip
+    tiers.over_range(kernels.copy_rows, count, count // 2 + length, starts, indptr, *buffers)
+    if span.start:
+        indices -= span.start
+    return Csr.of(data, indices, indptr, (length, len(span)))
 
 
-def rows(x: Csr, which: range | NDArray, guard: Guard) -> Csr:
-    """Return ``x[which]`` for a range, or intp ids. Neither is empty."""
-    shape = (len(which), x.shape[1])
-    if isinstance(which, range):
-        if which.step == 1:
-            indptr = x.indptr[which.start : which.stop + 1]
-            kept = slice(indptr[0], indptr[-1])
-            if shape == x.shape:
-                return x.with_data(x.data)
-            # Copies, or a batch would keep all of its source alive.
-            return Csr.of(x.data[kept].copy(), x.indices[kept].copy(), indptr - indptr[0], shape)
-        which = np.arange(which.start, which.stop, which.step)
-    work = len(which) * (1 + x.nnz // x.shape[0])
-    if x.data.flags.writeable and tiers.use_compiled(work, bits_dtype(x.data), hot="rows"):
-        return _rows_compiled(x, which, guard)
+def _row_range(x: Csr, span: range) -> Csr:
+    if len(span) == x.shape[0]:
+        return x.with_data(x.data)
+    indptr = x.indptr[span.start : span.stop + 1]
+    kept = slice(indptr[0], indptr[-1])
+    # Copies, or a batch would keep all of its source alive.
+    return Csr.of(x.data[kept].copy(), x.indices[kept].copy(), indptr - indptr[0], (len(span), x.shape[1]))
+
+
+def _rows(x: Csr, which: NDArray, guard: Guard) -> Csr:
     starts = x.indptr.take(which)
     lengths = x.indptr[1:].take(which) - starts
     indptr = np.zeros(len(which) + 1, np.int64)
     np.add.accumulate(lengths, dtype=np.int64, out=indptr[1:])
     _reserve(x, int(indptr[-1]), guard)
     slots = _ramps(starts, lengths, indptr[1:])
-    return Csr.of(x.data.take(slots), x.indices.take(slots), indptr, shape)
+    return Csr.of(x.data.take(slots), x.indices.take(slots), indptr, (len(which), x.shape[1]))
+
+
+def select(x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Guard) -> Csr:
+    """Return ``x[rows][:, columns]``, each by a range or by intp ids. Neither is empty."""
+    height, width = x.shape
+    span = columns if isinstance(columns, range) and columns.step == 1 else range(width)
+    is_run = isinstance(rows, range) and rows.step == 1
+    work = len(rows) * (1 + len(x.data) // height)
+    if not (is_run and len(span) == width) and tiers.use_compiled(work, hot="rows"):
+        x = _rows_compiled(x, _ids(rows), span, guard)
+        if span is columns:
+            return x
+    else:
+        x = _row_range(x, rows) if isinstance(rows, range) and is_run else _rows(x, _ids(rows), guard)
+    return _column_range(x, columns) if isinstance(columns, range) else _columns(x, columns, guard)
+
+
+def element(x: Csr, row: int, column: int) -> NDArray:
+    """Return one element, as a 0-d array."""
+    start, stop = x.indptr[row : row + 2].tolist()
+    slot = bisect.bisect_left(x.indices.data, column, start, stop)
+    if slot < stop and x.indices.item(slot) == column:
+        return x.data[slot, ...].copy()
+    return np.zeros((), x.data.dtype)
 
 
 def _sorted(x: Csr) -> Csr:
@@ -76,28 +110,39 @@ def _column_range(x: Csr, span: range) -> Csr:
     return Csr(x.data[mirror], x.indices[mirror], x.indptr, x.shape)
 
 
-def columns(x: Csr, which: range | NDArray, guard: Guard) -> Csr:
-    """Return ``x[:, which]`` for a range, or intp ids. Neither is empty."""
-    if isinstance(which, range):
-        return _column_range(x, which)
+def _columns_compiled(x: Csr, which: NDArray, guard: Guard) -> Csr:
+    kernels, shape = tiers.compiled("indexing"), (x.shape[0], len(which))
+    firsts = np.zeros(x.shape[1] + 1, index_dtype(len(which)))
+    np.cumsum(np.bincount(which, minlength=x.shape[1]), out=firsts[1:])
+    parts = pool.split_rows(x.indptr, pool.part_count(x.nnz))
+    indptr, source = np.zeros(shape[0] + 1, np.int64), (x.indptr, x.indices, firsts)
+    lengths = np.empty(shape[0], np.int64)
+    pool.run(kernels.count_columns, [(*source, lengths, *part) for part in parts])
+    count = int(np.cumsum(lengths, out=indptr[1:])[-1])
+    _reserve(x, count, guard)
+    columns, slots = np.empty(count, index_dtype(*shape, count)), np.empty(count, np.intp)
+    target = (ids.runs(which)[0], indptr, _SHORT_ROW, columns, slots)
+    pool.run(kernels.place_columns, [(*source, *target, *part) for part in parts])
+    if len(long := (lengths > _SHORT_ROW).nonzero()[0]):
+        lengths = lengths[long]
+        places = _ramps(indptr[long], lengths, lengths.cumsum())
+        order = places[ids.runs(long.repeat(lengths), columns[places].astype(np.intp))[0]]
+        columns[places], slots[places] = columns[order], slots[order]
+    return Csr.of(x.data.take(slots), columns, indptr, shape)
+
+
+def _columns(x: Csr, which: NDArray, guard: Guard) -> Csr:
+    # A table of the columns is far quicker than a search, where the width allows one.
+    if x.shape[1] <= 4 * x.nnz and tiers.use_compiled(x.nnz, hot="columns"):
+        return _columns_compiled(x, which, guard)
     order, is_first = ids.runs(which)
     firsts = is_first.nonzero()[0]
-    wanted, repeats = which[order[firsts]], np.diff(firsts, append=len(which))
-    if x.shape[1] <= 4 * x.nnz:  # A table is far quicker than a search, where the width allows one.
-        table = np.full(x.shape[1], -1, index_dtype(len(wanted)))
-        table[wanted] = np.arange(len(wanted))
-        run = table.take(x.indices)
-        found = run >= 0
-    else:
-        run, found = gather.search(wanted, x.indices)
+    run, found = gather.search(which[order[firsts]], x.indices)
     x, run = merge.select(x, found), run[found]
-    if len(wanted) == len(which):
-        x = Csr.of(x.data, order[run], x.indptr, (x.shape[0], len(which)))
-    else:
-        lengths = repeats[run]
-        ends = np.zeros(len(run) + 1, np.int64)
-        np.cumsum(lengths, out=ends[1:])
-        _reserve(x, int(ends[-1]), guard)
-        places = order[_ramps(firsts[run], lengths, ends[1:])]
-        x = Csr.of(x.data.repeat(lengths), places, ends[x.indptr], (x.shape[0], len(which)))
+    lengths = np.append(firsts[1:], len(which))[run] - firsts[run]
+    ends = np.zeros(len(run) + 1, np.int64)
+    np.cumsum(lengths, out=ends[1:])
+    _reserve(x, int(ends[-1]), guard)
+    places = order[_ramps(firsts[run], lengths, ends[1:])]
+    x = Csr.of(x.data.repeat(lengths), places, ends[x.indptr], (x.shape[0], len(which)))
     return x if (which[1:] >= which[:-1]).all() else _sorted(x)

@@ -13,6 +13,19 @@ from .selection import Selection
 _ADDED = frozenset(map(np.dtype, "fd"))  # the dtypes of gradients; each costs a compile
 
 
+def take_rows(data: NDArray, rows: NDArray) -> NDArray:
+    """Return ``data[rows]`` for intp ids in range. Nothing is empty."""
+    width = data.nbytes // len(data)
+    if width < 32 or not (data.flags.c_contiguous and tiers.use_compiled(len(rows) * width >> 3)):
+        return gather.take_rows(data, rows)
+    out = np.empty((len(rows), *data.shape[1:]), data.dtype)
+    source, target = (array.reshape(-1).view(np.uint8) for array in (read_only(data), out))
+    tiers.over_range(
+        tiers.compiled("indexing").gather_rows, len(rows), out.nbytes >> 4, source, rows, width, target
+    )
+    return out
+
+
 def read(data: NDArray, selection: Selection) -> NDArray:
     """Return the selected values: a view, where the selection has no arrays."""
     if selection.is_empty:
@@ -23,7 +36,7 @@ def read(data: NDArray, selection: Selection) -> NDArray:
     count = math.prod(selection.block)
     takes = len(selection.indexed) == 1 and count <= max(1 << 20, math.prod(selection.shape) >> 6)
     if takes and selection.takes_rows(data.shape):
-        return gather.take_rows(data, selection.flat(0)).reshape(selection.shape)
+        return take_rows(data, selection.flat(0)).reshape(selection.shape)
     view, key = selection.view(data)
     if takes and view.flags.c_contiguous:  # It would copy any other view whole.
         return np.asarray(view.take(key[-2].astype(np.intp, copy=False), selection.at))
@@ -55,13 +68,10 @@ def sum_rows(values: NDArray, rows: NDArray, shape: Shape) -> Rows:
     """Return the row_sparse that adds up ``values[i]`` in row ``rows[i]``. Nothing is empty."""
     order, is_first = ids.runs(rows)
     firsts = is_first.nonzero()[0]
-    if len(firsts) == len(rows):
-        data = gather.take_rows(values, order)
-    elif values.dtype in _ADDED and tiers.use_compiled(values.size, values.dtype, hot="sum rows"):
-        data = np.empty((len(firsts), *shape[1:]), values.dtype)
-        buffers = (read_only(as_matrix(np.ascontiguousarray(values))), order, firsts, as_matrix(data))
-        tiers.over_range(tiers.compiled("indexing").sum_runs, len(firsts), values.size // 4, *buffers)
-    else:
-        data, is_later = gather.take_rows(values, order[firsts]), ~is_first
-        np.add.at(data, is_first.cumsum()[is_later] - 1, values[order[is_later]])
-    return Rows.of(data, rows[order[firsts]], shape)
+    leaders = order[firsts]
+    data = take_rows(values, leaders)
+    if len(firsts) < len(rows):
+        later = (~is_first).nonzero()[0]
+        slots = later - np.arange(1, len(later) + 1)  # Each place before it starts a run, or is a later one.
+        add(data, Selection.along(data.shape, 0, [slots], slots.shape), take_rows(values, order[later]))
+    return Rows.of(data, rows[leaders], shape)

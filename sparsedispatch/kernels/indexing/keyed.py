@@ -10,20 +10,32 @@ from typing import Any
 
 import numpy as np
 
-from ...storage import Dense, NDArray, Rows, Shape, Storage
+from ...storage import Csr, Dense, NDArray, Rows, Shape, Storage
 from .. import convert
 from ..guard import Guard
-from . import entries, ids
+from . import csr, entries, ids
 from . import read as reading
 from . import write as writing
-from .keys import Along, Key, Pick, Subscript, Take
+from .keys import ARRAY, Along, Key, Pick, Subscript, Take
 from .selection import Selection
+
+_BY_ARRAY = Subscript((ARRAY,))
 
 
 def has_sparse_ids(key: Key, indices: Sequence[Any]) -> bool:
     """Tell whether an index operand is sparse, and is no mask."""
     masks = "b" if isinstance(key, Subscript) else ""
     return any(index.stype != "dense" and index.dtype.kind not in masks for index in indices)
+
+
+def _names_rows(key: Key, indices: Sequence[Storage]) -> bool:
+    """Tell whether a key is one dense list of row ids, which is not empty."""
+    if not (key.axis == 0 if type(key) is Take else key == _BY_ARRAY):
+        return False
+    index = indices[0]
+    return (
+        type(index) is Dense and index.data.ndim == 1 and len(index.data) > 0 and index.data.dtype.kind != "b"
+    )
 
 
 def _split(key: Key, shape: Shape, index: Storage, guard: Guard) -> tuple[Selection, Selection, NDArray]:
@@ -83,6 +95,9 @@ def read(
     x: Storage, key: Key, indices: Sequence[Storage], stype: str, guard: Guard, last: bool = False
 ) -> Storage:
     """Return the part of `x` that a key selects. With `last`, it is zero where an id comes again later."""
+    if type(x) is Csr and x.nnz and not last and _names_rows(key, indices):  # A batch is worth a short cut.
+        rows = ids.positions(indices[0].data, x.shape[0], 0, getattr(key, "mode", "raise"))
+        return csr.select(x, rows.astype(np.intp), range(x.shape[1]), guard)
     if not (indices and has_sparse_ids(key, indices)):
         selection = key.select(x.shape, *indices)
         result = reading.read(x, selection, stype, guard)

@@ -47,6 +47,9 @@ def _read_points(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -
 
 def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> Storage:
     shape, at, block = selection.shape, selection.at, selection.block
+    if not (shape or selection.indexed):
+        row, column = selection.axes[0].start, selection.axes[1].start
+        return Dense(csr.element(x, row, column) if isinstance(x, Csr) else csr.element(x.T, column, row))
     if len(selection.indexed) == 2 or not shape:
         return _read_points(x, selection, stype, guard)
     first, second = (
@@ -54,9 +57,9 @@ def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> S
     )
     core: Csr | Csc
     if isinstance(x, Csr):
-        core = csr.columns(csr.rows(x, first, guard), second, guard)
+        core = csr.select(x, first, second, guard)
     else:
-        core = csr.columns(csr.rows(x.T, second, guard), first, guard).T
+        core = csr.select(x.T, second, first, guard).T
     lands = [at if axis in selection.indexed and block else selection.result_axis(axis) for axis in (0, 1)]
     if lands == [0, 1] and len(shape) == 2:
         return core
