@@ -5,6 +5,7 @@ python benchmarks/libsvm.py --scaling [--megabytes 2048]
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -33,12 +34,12 @@ def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 
 sd.read_libsvm(io.BytesIO(b"1 1:1\\n" * 200_000))  # loads the kernels
-before, start = peak(), time.perf_counter()
+start = time.perf_counter()
 if sys.argv[2] == "read":
     rows = sd.read_libsvm(sys.argv[1]).X.shape[0]
 else:
     rows = sum(batch.X.shape[0] for batch in sd.iter_libsvm(sys.argv[1], 1024, 1_000_000, False))
-print(rows, time.perf_counter() - start, peak() - before)
+print(time.perf_counter() - start, rows, peak())
 """
 
 
@@ -60,6 +61,8 @@ def grow(path: Path, text: bytes, megabytes: float) -> float:
     with path.open("ab") as stream:
         while stream.tell() < megabytes * 1e6:
             stream.write(text)
+        stream.flush()
+        os.fsync(stream.fileno())  # or the system would still be writing it during the timings
         return stream.tell() / 1e6
 
 
@@ -96,13 +99,15 @@ def scaling(path: Path, largest: float) -> bool:
         size = grow(path, text, largest * fraction)
         cells = []
         for mode in ("read", "iter"):
-            output = subprocess.check_output([sys.executable, "-c", PROBE, path, mode], text=True)
-            rows, seconds, memory = map(float, output.split())
+            command = [sys.executable, "-c", PROBE, path, mode]
+            seconds, rows, memory = min(
+                tuple(map(float, subprocess.check_output(command).split())) for _ in range(2)
+            )
             if rows != path.stat().st_size // len(text) * text.count(b"\n"):
                 raise SystemExit(f"{mode} gave {rows:.0f} rows, which is not all of them")
             cells += [seconds, memory / 1e6]
         print("| {:.0f} MB | {:.2f} s | {:.0f} MB | {:.2f} s | {:.0f} MB |".format(size, *cells), flush=True)
-        costs.append([cells[0] / size, cells[1] / size, cells[2] / size, cells[3] + 16])
+        costs.append([cells[0] / size, cells[1] / size, cells[2] / size, cells[3]])
     return bool((np.array(costs[-1]) < 1.5 * np.max(costs[:2], axis=0)).all())
 
 

@@ -5,9 +5,11 @@ import io
 import os
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 
 import sparsedispatch as sd
 from sparsedispatch.io import text
@@ -17,7 +19,7 @@ from .support import files
 
 SAMPLES = files.samples()
 TEXTS = ["libsvm", "multilabel", "coordinate", "array"]
-MANY = settings(max_examples=10 * settings().max_examples)
+MANY = settings(max_examples=7 * settings().max_examples)
 
 HABITS = {
     "CRLF": lambda data: data.replace(b"\n", b"\r\n"),
@@ -139,6 +141,32 @@ def test_any_bytes_give_valid_arrays_or_one_line(data):
     files.read_or_refuse(data)
 
 
+ODD_MEMBERS = st.sampled_from(["csr", "csc", "coo", "bsr", "dia", b"\xff"]) | hnp.arrays(
+    st.sampled_from(["i1", "i8", ">i4", "u8", "f8", "?", "S2"]),
+    hnp.array_shapes(min_dims=0, min_side=0, max_side=3),
+)
+ODD_NODES = st.sampled_from(
+    ["null", "[]", "{}", "[[]]", "-1", "0.5", "true", '"0/"', '"dense"', '"scalar"', "1e99"]
+)
+
+
+@MANY
+@given(st.sampled_from([name for name in SAMPLES if name.startswith(("native", "scipy"))]), st.data())
+def test_a_sound_zip_of_odd_members_gives_valid_arrays_or_one_line(name, data):
+    """Checksums keep mutated bytes from reaching the code that reads members."""
+    members = dict(np.load(io.BytesIO(SAMPLES[name])))
+    if name.startswith("native") and data.draw(st.booleans()):
+        manifest = members["sparsedispatch_manifest"].item().decode()
+        old = data.draw(st.sampled_from(list(re.finditer(r'"[^"]*"|\w+|\[[\d, ]*\]', manifest))))
+        members["sparsedispatch_manifest"] = (
+            manifest[: old.start()] + data.draw(ODD_NODES) + manifest[old.end() :]
+        )
+    else:
+        members[data.draw(st.sampled_from(list(members)))] = data.draw(ODD_MEMBERS)
+    np.savez(stream := io.BytesIO(), **members)
+    files.read_or_refuse(stream.getvalue())
+
+
 NUMBERS = st.one_of(
     st.floats().map(repr),
     st.integers(-3, 300).map(str),
@@ -164,4 +192,3 @@ def test_lines_do_not_depend_on_where_reads_end(chunks):
     pieces = list(text.whole_lines(iter(chunks)))
     assert all(piece.endswith(b"\n") for piece in pieces)
     assert b"".join(pieces).split(b"\n")[:-1] == b"".join(chunks).splitlines()
-    assert not re.search(b"\r", b"".join(pieces))

@@ -50,6 +50,7 @@ def test_every_field_and_symmetry(layout, field, symmetry):
         (b"array real general\n1 4\n-Inf\nNaN\ninfinity\n.5\n", [[-np.inf, np.nan, np.inf, 0.5]]),
         (b"array double general\n1 3\n1e999\n% between\n1e-999\n5e-324 % after\n", [[np.inf, 0, 5e-324]]),
         (b"array real general\n1 2\n0.5-100\n-1.0+100\n", [[0.5e-100, -1e100]]),
+        (b"array real general by hand\n1 1\n2\n", [[2.0]]),
         (b"array complex general\n1 1\n1D0 -2D0\n", [[1 - 2j]]),
     ],
 )

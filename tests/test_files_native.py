@@ -168,3 +168,31 @@ def test_an_unbuffered_file_that_takes_little_at_a_time_gets_it_all():
 
     sd.save(Slow(), MATRIX)
     assert_equals(sd.load(io.BytesIO(taken)), MATRIX)
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "AdaGrad", "GroupAdaGrad", "RMSProp", "Ftrl"])
+@pytest.mark.parametrize("stype", ["dense", "row_sparse"])
+def test_training_resumes_bit_for_bit(tmp_path, rng, name, stype):
+    X = sd.random((48, 30), 0.05, seed=rng, dtype="float32")
+    sd.write_libsvm(tmp_path / "rows.svm", X, rng.normal(size=48))
+    batches = list(sd.iter_libsvm(tmp_path / "rows.svm", 8, 30, dtype="float32", shuffle=True, seed=0))
+    start = sd.array(rng.normal(size=(30, 2)), "float32", stype)
+
+    def train(w, batches, state=None):
+        w.attach_grad()
+        optimizer = getattr(sd.optim, name)([w], lr=0.1, **({"momentum": 0.9} if name == "SGD" else {}))
+        if state:
+            optimizer.load_state_dict(state)
+        for batch in batches:
+            with sd.record():
+                loss = sd.square(batch.X @ w - batch.y.to_numpy()[:, None]).mean()
+            loss.backward()
+            optimizer.step()
+        return {"w": w, "optimizer": optimizer.state_dict()}
+
+    halfway = train(start.copy(), batches[:3])
+    sd.save(tmp_path / "checkpoint.npz", halfway)
+    loaded = sd.load(tmp_path / "checkpoint.npz")
+    assert files.saved(again(halfway["optimizer"])) == files.saved(halfway["optimizer"])
+    resumed, whole = train(loaded["w"], batches[3:], loaded["optimizer"]), train(start.copy(), batches)
+    assert files.saved(resumed) == files.saved(whole) != files.saved(halfway)

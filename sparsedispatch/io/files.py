@@ -36,9 +36,8 @@ def _read(source: Source, kind: str) -> Any:
     if sniff.has_libsvm_pairs(source.head):
         raise ValueError("line 1: the file looks like LIBSVM text: read it with read_libsvm")
     guess = ", which looks like CSV" if start.isascii() and (b"," in start or b";" in start) else ""
-    raise ValueError(
-        f"line 1: expected a %%MatrixMarket banner, a .npz or MXNet's arrays, but found {text.quote(start)}{guess}"
-    )
+    expected = "a %%MatrixMarket banner, a .npz or MXNet's arrays"
+    raise ValueError(f"line 1: expected {expected}, but found {text.quote(start)}{guess}")
 
 
 def load(path: File) -> Any:

@@ -1,6 +1,7 @@
 """Reading LIBSVM / svmlight files, whole or by byte range."""
 
 import numbers
+import operator
 import os
 from collections.abc import Iterator
 from itertools import islice
@@ -71,6 +72,7 @@ class Reader:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self._compiled = False
         self.lines = 0
         self.zero_line: int | None = None  # the first with index 0
         self.top_line: int | None = None  # the first with index n_features
@@ -79,24 +81,26 @@ class Reader:
         self.index_extent = self.label_extent = 0
         self.why_one_based = "zero_based=False: pass zero_based=True if the file counts from 0"
 
-    def _parse(self, piece: bytes, compiled: bool) -> Piece | LineError:
+    def _parse(self, piece: bytes) -> Piece | LineError:
         try:
-            return parse(piece, self.options.multilabel, self.options.dtype, compiled)
+            return parse(piece, self.options.multilabel, self.options.dtype, self._compiled)
         except LineError as error:  # Returned, so that the first in the file wins on any number of threads.
             return error
 
-    def blocks(self, pieces: Iterator[bytes], at_once: int | None = None) -> Iterator[Block]:
-        compiled = False
-        while group := list(islice(pieces, at_once or min(4 * settings.current().threads, 64))):
-            work = sum(map(len, group)) // _BYTES_PER_ELEMENT
-            compiled = compiled or tiers.use_compiled(work, hot="libsvm")
-            for piece in pool.run(self._parse, [(piece, compiled) for piece in group]):
-                if isinstance(piece, LineError):
-                    raise piece.after(self.lines)
-                if len(piece.row_lines):
-                    self._check(piece, piece.row_lines + self.lines)
-                    yield Block(piece.X, piece.y, piece.qid if self.has_qid else None)
-                self.lines += piece.lines
+    def _next_jobs(self, pieces: Iterator[bytes], at_once: int) -> list[tuple[Any, ...]]:
+        group = list(islice(pieces, at_once))
+        if group and not self._compiled:
+            self._compiled = tiers.use_compiled(sum(map(len, group)) // _BYTES_PER_ELEMENT, hot="libsvm")
+        return [(self._parse, piece) for piece in group]
+
+    def _accept(self, parsed: list[Piece | LineError]) -> Iterator[Block]:
+        for piece in parsed:
+            if isinstance(piece, LineError):
+                raise piece.after(self.lines)
+            if len(piece.row_lines):
+                self._check(piece, piece.row_lines + self.lines)
+                yield Block(piece.X, piece.y, piece.qid if self.has_qid else None)
+            self.lines += piece.lines
 
     def _check(self, piece: Piece, lines: NDArray) -> None:
         def first(x: Csr, where: NDArray) -> tuple[int, int]:
@@ -133,28 +137,54 @@ class Reader:
                 self.list_line = int(lines[several.argmax()])
             self.label_extent = max(self.label_extent, y.shape[1])
 
-    def file(self, source: Source, at_once: int | None = None) -> Iterator[Block]:
-        if (kind := sniff.format_of(source.head)) != sniff.LIBSVM:
-            raise ValueError(f"offset 0: the file is in {kind} format, not LIBSVM: read it with load")
-        yield from self.blocks(text.lines(source.chunks()), at_once)
+    def check_end(self) -> None:
+        """Make the check that needs the whole file."""
         if self.list_line and not self.index_extent:
-            raise LineError(
-                self.list_line, "the file has commas and no index:value pair, so it looks like CSV"
-            )
+            cause = "the file has commas and no index:value pair, so it looks like CSV"
+            raise LineError(self.list_line, cause)
 
-    def collect(self, blocks: Iterator[Block]) -> LibsvmData:
-        options = self.options
+    def blocks(self, source: Source, at_once: int) -> Iterator[Block]:
+        """Yield the rows of a file, reading no more than `at_once` pieces ahead."""
+        pieces = _pieces(source)
+        while jobs := self._next_jobs(pieces, at_once):
+            yield from self._accept(pool.run(operator.call, jobs))
+        self.check_end()
+
+    def collect(self, pieces: Iterator[bytes]) -> LibsvmData:
+        """Return all the rows of some text."""
+        options, at_once = self.options, _pieces_at_once()
         collector = Collector(options.multilabel, options.dtype)
-        for block in blocks:
-            collector.add(block)
+
+        def advance(parsed: list[Piece | LineError]) -> list[tuple[Any, ...]]:
+            for block in self._accept(parsed):
+                collector.add(block)
+            return self._next_jobs(pieces, at_once)
+
+        # Storing and reading are serial, and cost about as much as parsing, so they run beside it.
+        parsed: list[Piece | LineError] = []
+        jobs = advance(parsed)
+        while jobs or parsed:
+            jobs, *parsed = pool.run(operator.call, [(advance, parsed), *jobs])
         zero_based = bool(options.zero_based or self.zero_line)
         return collector.finish().release(zero_based, options.n_features, options.n_labels)
+
+
+def _pieces_at_once() -> int:
+    return min(4 * settings.current().threads, 64)
+
+
+def _pieces(source: Source) -> Iterator[bytes]:
+    if (kind := sniff.format_of(source.head)) != sniff.LIBSVM:
+        raise ValueError(f"offset 0: the file is in {kind} format, not LIBSVM: read it with load")
+    return text.lines(source.chunks())
 
 
 def read(source: Source, options: Options) -> LibsvmData:
     """Read all of an open source."""
     reader = Reader(options)
-    return reader.collect(reader.file(source))
+    found = reader.collect(_pieces(source))
+    reader.check_end()
+    return found
 
 
 def read_libsvm(
@@ -177,13 +207,13 @@ def read_libsvm(
         return read(source, options)
 
 
-def settle_source(source: Source, options: Options, at_once: int | None = None) -> Options:
+def settle_source(source: Source, options: Options, at_once: int) -> Options:
     """Fill in what `options` leaves to the file, reading no further than that takes."""
     needs_all = options.n_features is None or (options.multilabel and options.n_labels is None)
     if options.zero_based is not None and not needs_all:
         return options
     reader = Reader(options)
-    for _ in reader.file(source, at_once):
+    for _ in reader.blocks(source, at_once):
         if not needs_all and (reader.zero_line or reader.top_line):
             break
     zero_based = bool(options.zero_based or reader.zero_line)
@@ -199,7 +229,7 @@ def settle_source(source: Source, options: Options, at_once: int | None = None) 
 def settle(path: File, options: Options) -> Options:
     """Return `options` with ``zero_based``, ``n_features`` and ``n_labels`` fixed for the whole file."""
     with open_source(path) as source:
-        return settle_source(source, options)
+        return settle_source(source, options, _pieces_at_once())
 
 
 def is_splittable(path: File) -> bool:
@@ -238,7 +268,7 @@ def read_range(path: str | os.PathLike[str], start: int, stop: int, options: Opt
         reader = Reader(options)
         try:
             cut = text.whole_lines if start else text.lines
-            return reader.collect(reader.blocks(cut(_span(stream, start, stop))))
+            return reader.collect(cut(_span(stream, start, stop)))
         except LineError as error:
             before = sum(piece.count(b"\n") for piece in text.whole_lines(_span(stream, 0, start)))
             raise error.after(before) from None

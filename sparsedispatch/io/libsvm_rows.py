@@ -30,7 +30,9 @@ class _Vector:
             self.buffer = self.buffer.astype(values.dtype)
         start, self.length = self.length, self.length + len(values)
         if self.length > len(self.buffer):
+            self.buffer.flags.writeable = False  # NumPy would zero the new part, and hold the GIL for it.
             self.buffer.resize(max(self.length, len(self.buffer) * 9 // 8), refcheck=False)
+            self.buffer.flags.writeable = True
         self.buffer[start : self.length] = values
 
     def finish(self) -> NDArray:

@@ -58,7 +58,7 @@ def _stream(
                 if source.rewinds
                 else "that earlier batches of this stream counted from 1: pass zero_based=True"
             )
-        for batch in _batches(reader.file(source, _STREAM_PIECES), options, size, buffer, random):
+        for batch in _batches(reader.blocks(source, _STREAM_PIECES), options, size, buffer, random):
             if reader.options.zero_based is None:  # A pipe: the rows so far decide, and the rest must agree.
                 reader.options = attrs.evolve(options, zero_based=reader.zero_line is not None)
             yield batch.release(bool(reader.options.zero_based), options.n_features, options.n_labels)

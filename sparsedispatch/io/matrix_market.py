@@ -37,6 +37,7 @@ _BANNER = {
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
 _FOR_SCIPY = bytes.maketrans(b"dD\t", b"ee ")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ENTRY = re.compile(rb"(?m)^[ \t]*+[^%\s]")
 _NO_ENTRY = re.compile(rb"(?m)^[ \t]*+(?:%.*+)?\n|%.*+")
 _LONG_EXPONENT = re.compile(rb"\.[0-9]++(?=[-+][0-9]{3}\s)")  # Fortran drops the letter: 1.0-100
@@ -59,8 +60,8 @@ class _Header:
 
 
 def _banner(line: bytes) -> list[str]:
-    words = line.decode(errors="replace").lower().partition("matrixmarket")[2].split()
-    if len(words) != len(_BANNER):
+    words = line.decode(errors="replace").lower().partition("matrixmarket")[2].split()[: len(_BANNER)]
+    if len(words) < len(_BANNER):
         raise ValueError(f"the banner needs 4 words after %%MatrixMarket ({', '.join(_BANNER)})")
     for word, (what, known) in zip(words, _BANNER.items(), strict=True):
         if word not in known:
@@ -150,21 +151,23 @@ def _convert(body: bytes, count: int, header: _Header) -> list[NDArray]:
 
 def _entries(pieces: Iterator[bytes], header: _Header) -> list[NDArray]:
     entry = rb"[ \t]++".join(header.tokens)
-    bare = re.compile(rb"(?:[ \t]*+%s[ \t]*+\n)*+" % entry)
+    is_bare = re.compile(rb"[ \t]*+%s[ \t]*+" % entry).fullmatch
     commented = re.compile(rb"(?:[ \t]*+(?:%s[ \t]*+)?+(?:%%.*+)?+\n)*+" % entry)
     nowhere = [np.empty(0, np.int32)] * (2 if header.layout == "coordinate" else 0)
     found = [[np.empty(0, _FIELDS[header.field][1]), *nowhere]]
     lines, seen = header.line, 0
     for piece in pieces:
-        body = piece
-        if not bare.fullmatch(piece):
+        # With every digit made 0, a piece has few distinct lines to check.
+        forms = piece.translate(_DIGITS_AS_ZERO).split(b"\n")[:-1]
+        body, count = piece, len(forms)
+        if not all(map(is_bare, set(forms))):
             piece = _LONG_EXPONENT.sub(rb"\g<0>e", piece)
             valid = commented.match(piece)
             if valid and (stop := valid.end()) < len(piece):
                 line = piece[stop : piece.index(b"\n", stop)]
                 raise LineError(lines + piece.count(b"\n", 0, stop) + 1, _fault(line, header))
             body = _NO_ENTRY.sub(b"", piece)
-        count = body.count(b"\n")
+            count = body.count(b"\n")
         try:
             if seen + count > header.entries:
                 cause = f"more entries than the {header.entries} that line {header.line} declares"
@@ -174,7 +177,7 @@ def _entries(pieces: Iterator[bytes], header: _Header) -> list[NDArray]:
         except LineError as error:
             raise LineError(lines + _line_of(error.line, piece), error.cause) from None
         seen += count
-        lines += count if body is piece else piece.count(b"\n")
+        lines += len(forms)
     if seen < header.entries:
         cause = f"line {header.line} declares {header.entries}: it is cut off, or the header is wrong"
         raise LineError(lines, f"the file ends after {seen} entries, but {cause}")

@@ -45,7 +45,7 @@ def _bsr(archive: Archive, data: NDArray, shape: Shape) -> Storage:
     build.csr_from_buffers(
         np.zeros(len(data), bool), indices, indptr, (shape[0] // height, shape[1] // width)
     )
-    tops = np.arange(len(indptr) - 1).repeat(np.diff(indptr.astype(np.int64))) * height
+    tops = np.arange(len(indptr) - 1).repeat(np.diff(indptr).astype(np.int64)) * height
     block, row, column = np.unravel_index(np.arange(data.size), data.shape)
     lefts = indices.astype(np.int64) * width
     return assemble.from_coordinates(data.ravel(), tops[block] + row, lefts[block] + column, shape)

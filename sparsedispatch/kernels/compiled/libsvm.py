@@ -9,6 +9,8 @@ The text ends in a line feed, at which every inner loop stops. Positions are uns
 load the test for a negative index.
 """
 
+# ruff: noqa: SIM109 (Numba makes a loop of ``in``.)
+
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from ...storage import NDArray
 from .jit import helper, kernel
 
 U: Any = np.uint64
+S: Any = np.int64
 _ONE, _TEN = U(1), U(10)
 _TAB, _LF, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON = b"\t\n #+,-.0:"
 _LOWER = 0x20  # the bit that makes a letter lower case
@@ -57,7 +60,7 @@ def _nearest(digits: Any, power: int) -> float:
     """Return the double nearest to ``digits * 10 ** power``, or -1 where that is not a normal number."""
     if not _LEAST_POWER <= power <= _MOST_POWER:
         return -1.0
-    top = min(np.int64(np.float64(digits).view(np.uint64) >> U(52)) - 1023, np.int64(63))
+    top = min(S(np.float64(digits).view(np.uint64) >> U(52)) - 1023, S(63))
     if digits >> U(top) == 0:  # The conversion rounded up to a power of two.
         top -= 1
     digits <<= U(63 - top)
@@ -69,7 +72,7 @@ def _nearest(digits: Any, power: int) -> float:
         high += U(low < carry)
     dropped = (high >> U(63)) + U(9)
     mantissa = high >> dropped  # 54 bits: the last one rounds
-    exponent = (217706 * power >> 16) + np.int64(dropped) + top + 1014  # 217706 / 2**16 is log2(10)
+    exponent = (217706 * power >> 16) + S(dropped) + top + 1014  # 217706 / 2**16 is log2(10)
     if low <= _ONE and -4 <= power <= 23 and mantissa & U(3) == _ONE and mantissa << dropped == high:
         mantissa -= _ONE  # a tie, which goes to even
     if not 0 < exponent < 2046:
@@ -158,7 +161,7 @@ def scan(
                 if is_qid:
                     if text[at] > _SPACE:
                         return -1, 0, False
-                    qid, has_qid = -np.int64(index) if negative else np.int64(index), True
+                    qid, has_qid = -S(index) if negative else S(index), True
                     continue
                 start = at = at + _ONE
             elif in_list or (is_first and labelled == first_label):
@@ -173,13 +176,13 @@ def scan(
             while _digit(text[at]) < _TEN:
                 digits = digits * _TEN + _digit(text[at])
                 at += _ONE
-            length = np.int64(at - first_digit)
+            length = S(at - first_digit)
             if text[at] == _POINT:
                 point = at = at + _ONE
                 while _digit(text[at]) < _TEN:
                     digits = digits * _TEN + _digit(text[at])
                     at += _ONE
-                power = -np.int64(at - point)
+                power = -S(at - point)
                 length -= power
             if length == 0:
                 c = text[at] | _LOWER
@@ -210,15 +213,15 @@ def scan(
                     first_digit = at = at + U(down | (text[at] == _PLUS))
                     exponent = 0
                     while _digit(text[at]) < _TEN:
-                        exponent = exponent * 10 + np.int64(_digit(text[at]))
+                        exponent = exponent * 10 + S(_digit(text[at]))
                         at += _ONE
                     if at == first_digit or at - first_digit > U(9):
                         return -1, 0, False
                     power += -exponent if down else exponent
                 if digits == 0 or (power == 0 and digits <= U(2**53)):
-                    value = np.float64(np.int64(digits))
+                    value = np.float64(S(digits))
                 elif digits <= U(2**53) and -22 <= power <= 22:
-                    value = np.float64(np.int64(digits))
+                    value = np.float64(S(digits))
                     value = value / _TENS[U(-power)] if power < 0 else value * _TENS[U(power)]
                 else:
                     value = _nearest(digits, power)
@@ -228,21 +231,21 @@ def scan(
             in_list = c == _COMMA and multilabel and not is_pair
             if not (c == _SPACE or c == _LF or c == _TAB or c == _HASH or in_list):
                 return -1, 0, False
-            hard = value < 0
+            hard: Any = value < 0
             signed = np.float64(U(np.float64(value).view(np.uint64) ^ U(negative) << U(63)).view(np.float64))
 
             if is_pair:
                 if whole:
                     hard |= length > 15 or not (least <= signed <= most and signed == np.floor(signed))
                 elif tie:
-                    hard |= np.float64(value).view(np.int64) & (2 * tie - 1) == tie or 0 < value < least
-                slot = np.int64(stored)
+                    hard |= np.float64(value).view(S) & (2 * tie - 1) == tie or 0 < value < least
+                slot = S(stored)
                 values[stored], indices[stored] = signed, index
-                in_order &= np.int64(index) > previous
-                previous = np.int64(index)
+                in_order &= S(index) > previous
+                previous = S(index)
                 stored += _ONE
             else:
-                slot = ~np.int64(labelled)
+                slot = ~S(labelled)
                 labels[labelled] = signed
                 labelled += _ONE
             if hard:
