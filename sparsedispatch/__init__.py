@@ -5,6 +5,7 @@ The names that this module imports, and those in ``rules``, ``optim`` and ``inte
 
 from . import optim, rules
 from .arrays import Array, array, asarray, csr, eye, random, row_sparse, zeros
+from .arrays.tensors import from_torch
 from .autograd import grad, record, value_and_grad
 from .core.decision import Decision, Mode
 from .core.events import Event, Trace, trace

@@ -1,5 +1,8 @@
 """The library's exceptions, and the wording of sizes in them."""
 
+import importlib
+from typing import Any
+
 
 class FallbackWarning(UserWarning):
     """A call made something dense while ``fallback="warn"``."""
@@ -11,6 +14,17 @@ class FallbackError(RuntimeError):
 
 class DensifyError(MemoryError):
     """A call would have allocated more than ``densify_limit``."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module of an optional extra, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{module} cannot be imported ({error}). Install the extra sparsedispatch[{extra}]: "
+            f'in a clone, run pip install ".[{extra}]"'
+        ) from error
 
 
 def format_bytes(count: float) -> str:

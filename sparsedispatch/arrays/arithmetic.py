@@ -17,7 +17,9 @@ _NEVER_ARRAYS = (str, bytes, dict, set, type(None))
 
 def _defers(other: object) -> bool:
     """Tell whether Python should try the other operand's method, as it would with an ndarray here."""
-    return getattr(other, "__array_ufunc__", True) is None or isinstance(other, _NEVER_ARRAYS)
+    if getattr(other, "__array_ufunc__", True) is None or isinstance(other, _NEVER_ARRAYS):
+        return True
+    return hasattr(other, "__dask_graph__")
 
 
 def _method(name: str) -> Method:
@@ -54,6 +56,7 @@ class Arithmetic(Handle):
     """The operators and methods that an Array shares with ``numpy.ndarray``."""
 
     __slots__ = ()
+    __array_priority__ = 11.0  # above NumPy and SciPy, for libraries that choose an operand by it
     __hash__ = None  # type: ignore[assignment]
 
     __add__, __radd__, __iadd__ = _binary("add")

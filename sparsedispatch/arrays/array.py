@@ -7,13 +7,14 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from .. import autograd, ops
+from ..core import hooks
 from ..core.handle import Handle, to_storage
 from ..core.hooks import Planned
 from ..errors import format_bytes
 from ..kernels import convert
 from ..kernels.guard import EXPLICIT
 from ..storage import Csc, Csr, NDArray, Shape, Spec, Storage, foreign, read_only
-from . import pickling, picture
+from . import pickling, tensors, picture
 from .protocols import Protocols
 
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
@@ -130,6 +131,14 @@ class Array(Protocols):
             raise ValueError(f"to_scipy needs a 2-D array, not one of shape {self.shape}")
         return foreign.to_scipy(convert.to_csr(storage, EXPLICIT))
 
+    def to_torch(self) -> Any:
+        """Return a strided, row-wise COO or CSR tensor. Borrowed values are shared, and owned ones copied.
+
+        A tensor cannot be read-only, and a write to it must not undo what an owner knows of its values.
+        """
+        hooks.need_values(self._storage)
+        return tensors.as_tensor(self._storage, share=self._storage.memory.borrowed)
+
     def tolist(self) -> Any:
         """Return every element, in nested lists."""
         return self.to_numpy().tolist()
@@ -196,6 +205,10 @@ class Array(Protocols):
 
     def __format__(self, format_spec: str) -> str:
         return format(self._scalar(), format_spec) if format_spec else str(self)
+
+    def __sizeof__(self) -> int:
+        """Count the buffers too, as Dask decides from this what to spill."""
+        return object.__sizeof__(self) + self.nbytes
 
     def __copy__(self) -> "Array":
         return Array._wrap(self._storage.with_data(self._storage.data.copy()))

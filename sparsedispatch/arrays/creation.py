@@ -127,7 +127,7 @@ def _non_zeros(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype
     values = 1 - rng.random(shape)
     if dtype.kind == "c":
         return (values + 1j * rng.random(shape)).astype(dtype)
-    return np.maximum(values.astype(dtype), np.finfo(dtype).tiny)
+    return np.asarray(np.maximum(values.astype(dtype), np.finfo(dtype).tiny))
 
 
 @named("random")

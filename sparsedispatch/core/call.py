@@ -92,8 +92,13 @@ class Call:
             raise self._past_limit(nbytes, f"{event.reason}, and {what}", event.advice)
         if policy == "warn":
             warnings.warn(str(self.event()), FallbackWarning, stacklevel=user_frame()[1])
-        elif policy == "log" and (site := (self.resolved.op.name, *call_site())) not in _warned_sites:
-            # Logged before the copy is made, as the copy may be what ends the process.
+        elif (
+            policy == "log"
+            and nbytes
+            and (site := (self.resolved.op.name, *call_site())) not in _warned_sites
+        ):
+            # Logged before the copy is made, as the copy may be what ends the process. Dask probes with
+            # empty arrays, which copy nothing and are left to the debug log.
             _warned_sites.add(site)
             logger.warning("%s", self.event())
             self.logged = True

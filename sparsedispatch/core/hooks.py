@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 
+from ..errors import format_bytes
 from ..storage import Spec, Storage
 from ..storage.formats import Memory
 from .callsite import call_site
@@ -65,7 +66,11 @@ def made(storage: Storage) -> Storage:
 def need_values(storage: Storage) -> None:
     """Refuse to hand on every element of a planned array or, within a plan, of a sparse one."""
     if isinstance(storage, Planned) or (storage.stype != "dense" and planner.get() is not None):
-        raise _no_values(storage.spec)
+        error = _no_values(storage.spec)
+        if storage.stype != "dense":
+            size = format_bytes(storage.spec.dense_nbytes)
+            error.add_note(f"In a real run this line is a fallback, which makes {size} dense.")
+        raise error
 
 
 def _no_values(spec: Spec) -> "PlanError":

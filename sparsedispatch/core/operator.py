@@ -60,6 +60,8 @@ class Operator:
     # ``stored_only(flags, out, *inputs, **params)``: whether backward needs the sparse result's gradient
     # at its stored positions alone. An operand's flag says the same of it, and is None if it needs none.
     stored_only: Callable[..., bool] | None = None
+    # Why its sparse result can fill in, and the way out, where nan is not the cause.
+    fill_in: tuple[str, str] | None = None
     # Whether scalar operands stay scalars, for NumPy's promotion rules, or become 0-d arrays.
     scalars: bool = False
     # For an operator with several results: their number, from the operands. Each is a call with ``part=``.

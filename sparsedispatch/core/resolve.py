@@ -83,6 +83,7 @@ def _resolve(
         kernel, missing = _find_kernel(op, inputs)
         if kernel is None:
             mode, reason = Mode.Fallback, missing
+    from_dense = stype == "dense" or mode is not Mode.FComputeEx
     if requested is not None and requested != stype:
         stype, reason = requested, f"{reason}; the result is cast to {requested}, as asked"
     if layout and not can_hold(stype, layout.shape):

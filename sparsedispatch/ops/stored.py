@@ -130,7 +130,7 @@ stop_gradient = declare(
 
 def _eliminate_zeros(call: Call, x: Storage) -> Storage:
     if isinstance(x, Rows):
-        return merge.select(x, x.data.any(axis=tuple(range(1, x.ndim))))
+        return merge.select(x, np.asarray(x.data.any(axis=tuple(range(1, x.ndim)))))
     built = convert.to_csr(x, call)
     return merge.select(built, built.data != 0)
 
@@ -199,7 +199,7 @@ def _with_data_arguments(x: Any, values: Any) -> Bound:
     return (x, values), {}
 
 
-with_data = declare(
+with_data: Operator = declare(
     Operator(
         name="with_data",
         summary="The pattern of `x` over other stored values.",
@@ -209,7 +209,10 @@ with_data = declare(
         rule=same_storage("the pattern is kept"),
         kernel=_with_data,
         stored=as_many,
-        grads=(None, lambda grad, out, x, values: stored_values(sparse_mask(grad, x))),
+        grads=(
+            None,
+            lambda grad, out, x, values: grad if x.stype == "dense" else stored_values(sparse_mask(grad, x)),
+        ),
         stored_only=always,
         example=lambda x: ((x, Spec(values_shape(x), x.dtype)), {}),
     )
@@ -248,7 +251,7 @@ def _mask(call: Call, x: Storage, mask: Storage) -> Storage:
     return pattern.with_data(np.ascontiguousarray(gather.at_entries(x, pattern)))
 
 
-sparse_mask = declare(
+sparse_mask: Operator = declare(
     Operator(
         name="sparse_mask",
         summary="`x` at the positions that `mask` stores, and zero elsewhere.",
@@ -258,7 +261,7 @@ sparse_mask = declare(
         rule=_mask_rule,
         kernel=_mask,
         stored=lambda out, x, mask: as_many(out, mask),
-        grads=(lambda grad, out, x, mask: sparse_mask(grad, mask), None),
+        grads=(lambda grad, out, x, mask: grad if mask.stype == "dense" else sparse_mask(grad, mask), None),
         stored_only=always,
     )
 )

@@ -122,7 +122,7 @@ def operator(
         describe=functools.partial(rule.describe, function),
         rule=rule.ElementwiseRule(name, function, scaled),
         kernel=functools.partial(kernel, function, scaled),
-        update=functools.partial(_update, function) if function in _SAFE_IN_PLACE else None,  # type: ignore[arg-type]
+        update=functools.partial(_update, function) if function in _SAFE_IN_PLACE else None,
         stored=functools.partial(rule.stored, scaled),
         grads=grads,
         stored_only=functools.partial(_stored_only, scaled),
