@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
-from sparsedispatch.core import advice
+from sparsedispatch.core import advice, infer
 
 from .support.programs import evaluate
 from .support.registry import BUILT_IN
@@ -105,9 +105,9 @@ def test_a_broadcast_operand_is_not_to_be_made_sparse(arrays):
 
 @pytest.mark.parametrize("name", sorted(BUILT_IN))
 def test_advice_on_storage_holds_for_every_operator(name):
-    for stypes, decision in sd.core.infer.storage_table(BUILT_IN[name]):
+    for stypes, decision in infer.storage_table(BUILT_IN[name]):
         if decision.mode == "Fallback":
-            text = advice.way_out(sd.core.infer.explain(BUILT_IN[name], stypes, {}, None, None))
+            text = advice.way_out(infer.explain(BUILT_IN[name], stypes, {}, None, None))
             assert text.endswith(".")
             if asked := re.match(r'Pass stype="(\w+)"', text):
                 assert sd.infer(name, *stypes, stype=asked[1]).mode == "FComputeEx"

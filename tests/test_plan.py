@@ -1,5 +1,6 @@
 """What a plan does with whole programs. tests/test_plan_parity.py covers each operator."""
 
+import contextlib
 import logging
 import sys
 import tracemalloc
@@ -8,8 +9,10 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
+from sparsedispatch.core.infer import arity
 
 from .support.memory import array_memory
+from .support.registry import BUILT_IN
 
 HUGE = sd.Spec((10**8, 10**8), "float32", "csr", nnz=10**9)
 MB = sd.Spec((1000, 125), "float64")
@@ -40,6 +43,32 @@ def test_a_huge_plan_allocates_nothing_and_marks_what_passes_the_limit(caplog):
     assert (exp.densified_bytes, exp.lineno) == (4 * 10**16, program.__code__.co_firstlineno + 2)
     assert 8 * 10**16 < plan.peak_bytes < 8.001e16
     assert "past densify_limit" in str(plan) and exp.advice in str(plan) and "Would make 35.5 PiB" in str(exp)
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse", "dense"])
+def test_no_operator_or_gradient_allocates_in_a_huge_plan(stype):
+    def call(op, *args, **kwargs):
+        leaves = [x for x in args if isinstance(x, sd.Array) and x.dtype.kind == "f" and op.grads is not None]
+        for x in leaves:
+            x.attach_grad()
+        with sd.record():
+            result = op(*args, **kwargs)
+        if leaves and isinstance(result, sd.Array) and result.dtype.kind == "f":
+            result.backward()
+
+    huge, planned = sd.Spec(HUGE.shape, HUGE.dtype, stype, HUGE.nnz), []
+    tracemalloc.start()
+    try:
+        for op in BUILT_IN.values():
+            specs = [huge] * arity(op)
+            args, kwargs = op.example(*specs) if op.example else (specs, {})
+            # Some operators take integers alone, and some examples fit only their 4 x 4 arrays.
+            with contextlib.suppress(IndexError, TypeError, ValueError):
+                planned.append(len(sd.plan(call, op, *args, **kwargs).events))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(planned) > 0.85 * len(BUILT_IN) and peak < 30e6  # SciPy's import takes most of that.
 
 
 @pytest.mark.parametrize(
@@ -84,6 +113,13 @@ def test_code_that_needs_a_value_is_named(needs_a_value):
         sd.plan(needs_a_value, HUGE)
 
 
+def test_the_error_keeps_what_the_plan_has_found():
+    with pytest.raises(sd.PlanError) as caught:
+        sd.plan(lambda x: (x + 1, np.sort(x)), HUGE)
+    own, earlier = caught.value.__notes__
+    assert "makes 35.5 PiB dense" in own and earlier.startswith("Before that: Fallback add(csr")
+
+
 def test_specs_stand_anywhere_among_the_arguments():
     def program(pair, named, scale, *, last):
         return (pair[0] + pair[1]) * named["row"] * scale + last
@@ -96,6 +132,18 @@ def test_specs_stand_anywhere_among_the_arguments():
 def test_a_shape_that_depends_on_data_is_bounded_by_what_is_stored():
     plan = sd.plan(lambda x: (sd.stored_values(x), x.nonzero()), HUGE)
     assert [step.output.shape for step in plan.events] == [(10**9,)] * 3
+
+
+def test_a_real_mask_selects_an_exact_length():
+    mask = np.array([True, False, True, False, False])
+
+    def program(x, chosen):
+        return x[chosen] - np.ones((2, 3))
+
+    x = sd.Spec((5, 3), "float64", "csr", nnz=4)
+    assert sd.plan(program, x, mask).events[0].output.shape == (2, 3)
+    with pytest.raises(ValueError, match=r"getitem at test_plan.py:\d+ was planned as csr float64\[5, 3\]"):
+        sd.plan(program, x, sd.Spec((5,), bool))
 
 
 def test_constructors_are_planned():

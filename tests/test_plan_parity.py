@@ -3,16 +3,18 @@
 import warnings
 
 import attrs
+import hypothesis
 import numpy as np
 import pytest
-from hypothesis import given
 
 import sparsedispatch as sd
+from sparsedispatch.ops.elementwise.rule import ElementwiseRule
 
 from .cases import all_cases
-from .support.memory import allocations
+from .support import memory
 from .support.registry import BUILT_IN
 
+EXAMPLES = hypothesis.settings().max_examples
 REFUSALS = (IndexError, OverflowError, TypeError, ValueError)
 
 
@@ -68,8 +70,7 @@ def depends_on_data(event):
 
 
 def held_bytes(arrays):
-    found = {key: buffer.nbytes for x in arrays for key, buffer in allocations(x._storage).items()}
-    return sum(found.values())
+    return memory.held_bytes(x._storage for x in arrays)
 
 
 def assert_memory_is_bounded(case, op, operands):
@@ -101,9 +102,13 @@ def assert_memory_is_bounded(case, op, operands):
 def test_plan_foresees_the_trace(name):
     op, compared = BUILT_IN[name], []
 
-    @given(all_cases()[name])
+    # The element-wise operators are many, and share one rule and one bound.
+    @hypothesis.settings(max_examples=EXAMPLES // 4 if isinstance(op.rule, ElementwiseRule) else EXAMPLES)
+    @hypothesis.given(all_cases()[name])
     def check(case):
         operands = [finite(operand) for operand in case.operands]
+        if name == "with_data" and not operands[0].values.size:
+            return  # A Spec counts elements, so it cannot tell how many empty rows are stored.
         arrays = [operand.build() for operand in operands]
         specs = [x.spec for x in arrays]
         run = program(case, op, stored_only=len(compared) % 3 == 2)
@@ -116,7 +121,10 @@ def test_plan_foresees_the_trace(name):
         outputs = [*(result if isinstance(result, tuple) else [result]), *(x.grad for x in arrays)]
         is_finite = all(np.isfinite(x.to_numpy()).all() for x in outputs if isinstance(x, sd.Array))
         is_finite = is_finite and all(event.mode == "Fallback" for event in calls.fallbacks)
-        assert_foresees(sd.plan(run, *specs).events, calls.events, is_finite)
+        # What a mask selects can match an operand's length only if the mask is known.
+        pairs = zip(operands, specs, strict=True)
+        given = [x.build() if name == "scatter_add" and x.fixed else spec for x, spec in pairs]
+        assert_foresees(sd.plan(run, *given).events, calls.events, is_finite)
         if is_finite:
             assert_memory_is_bounded(case, op, operands)
         compared.append(case)

@@ -1,6 +1,7 @@
 """The ``profile`` command and the pytest marker."""
 
 import json
+import re
 import sys
 import tracemalloc
 
@@ -12,7 +13,9 @@ import sparsedispatch as sd
 from sparsedispatch.cli import main
 from sparsedispatch.planning import profiler
 
-from .support.programs import python
+from .support.memory import array_memory
+from .support.programs import ROOT, python
+from .test_docs import BLOCK
 
 START = "import sys, sparsedispatch as sd\nx = sd.eye(100)\n"
 
@@ -91,6 +94,7 @@ def test_a_refused_call_is_listed(run, setting):
         0,
         80_000,
     )
+    assert sum(part["refused"] for part in report["timeline"]["slices"]) == 1
     assert "job.py:3: add(csr float64[100, 100], dense int64[]) was refused 78.1 KiB" in output.out
 
 
@@ -141,6 +145,24 @@ def test_memory_does_not_grow_with_the_calls(monkeypatch):
         tracemalloc.stop()
     assert profile.total("count") == 20_000 and len(profile.slices) <= profiler.SLICES
     assert sizes[1] - sizes[0] < 50_000
+
+
+def test_the_guide_finds_the_line_and_then_runs_in_megabytes(tmp_path, monkeypatch, capsys):
+    guide = (ROOT / "docs" / "dense-copies.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    for title, code in BLOCK.findall(guide):
+        (tmp_path / (title or "untitled")).write_text(code)
+    broken, fixed, _ = (line.split() for line in re.findall(r"^\$ sparsedispatch (.*)", guide, re.MULTILINE))
+    before = sd.get_config()
+    try:
+        assert main(broken) == 1
+    finally:
+        sd.set_config(**before)
+    note = re.search(r"^topics.py:8: [^`]*", guide, re.MULTILINE)[0]
+    assert " ".join(note.split()) in capsys.readouterr().out
+    with array_memory() as readings:
+        assert main(fixed) == 0
+    assert 12e6 < max(readings) < 50e6
 
 
 def test_the_marker(tmp_path):

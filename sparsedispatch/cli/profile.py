@@ -9,7 +9,6 @@ import linecache
 import os
 import sys
 import threading
-import traceback
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,7 +62,7 @@ def _run(source: bytes, path: str, scope: dict[str, Any]) -> tuple[int, str | No
         frames = error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         status = 130 if isinstance(error, KeyboardInterrupt) else 1
-        failure = traceback.format_exception_only(error)[-1].strip()
+        failure = f"{type(error).__name__}: {error}".removesuffix(": ")
     try:
         _wait_for_threads(earlier)
     except KeyboardInterrupt:

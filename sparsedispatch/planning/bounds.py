@@ -9,10 +9,10 @@ import numpy as np
 
 from ..core.callsite import call_site
 from ..core.decision import Description, Layout, Mode, broadcast_shapes, can_hold, shape_of
-from ..core.hooks import PlanError
+from ..core.hooks import PlanError, Planned
 from ..core.resolve import Resolved, ask
 from ..ops.elementwise import rule as elementwise
-from ..storage import Spec
+from ..storage import Spec, Storage
 
 
 class Outcome(NamedTuple):
@@ -28,6 +28,14 @@ def bounded(spec: Spec, stored: int) -> Spec:
     width = max(math.prod(spec.shape[1:]), 1) if spec.stype == "row_sparse" else 1
     stored = spec.size if spec.stype == "dense" else -(-stored // width) * width
     return attrs.evolve(spec, nnz=min(stored, spec.size))
+
+
+def counted(index: Storage) -> Spec:
+    """Describe an index. A real mask stands as a sparse one that stores just its true elements."""
+    if isinstance(index, Planned) or index.dtype != bool or not index.ndim:
+        return index.spec
+    stype = "row_sparse" if index.stype == "dense" else index.stype
+    return attrs.evolve(index.spec, stype=stype, nnz=np.count_nonzero(index.data))
 
 
 def _try_out(resolved: Resolved, params: Mapping[str, Any]) -> Layout:
@@ -65,14 +73,14 @@ def outcome(resolved: Resolved, inputs: tuple[Description, ...], params: Mapping
         return Spec(layout.shape, layout.dtype, stype, None, device, is_lazy)
 
     ruled = ask(op.rule, resolved.inputs, params, resolved.requested)
-    natural = stored_as(ruled.stype if ruled.mode is Mode.FComputeEx else "dense")
+    natural = stored_as("dense" if ruled.mode is Mode.Fallback else ruled.stype)
     stored = natural.size
-    if natural.stype != "dense" and any(x.stype != "dense" for x in specs):
+    if natural.stype != "dense":
         if op.stored is not None:
             stored = op.stored(natural, *inputs, **params)
-        elif op.describe is None:
+        elif op.describe is None and decision.mode is not Mode.FCompute:
             stored = elementwise.stored((), natural, *inputs)
     natural, returned = bounded(natural, stored), stored_as(decision.stype)
     returned = bounded(returned, elementwise.stored_when_broadcast(natural, returned) if natural.ndim else 1)
-    computed = natural if decision.mode is Mode.FComputeEx else bounded(stored_as("dense"), 0)
+    computed = bounded(stored_as("dense"), 0) if decision.mode is Mode.Fallback else natural
     return Outcome(computed, returned, layout.explicit)

@@ -46,6 +46,7 @@ class _Planner:
     def __init__(self) -> None:
         self.ledger = Ledger()
         self.steps: list[tuple[dict[str, Any], int]] = []  # the fields of each step, and its moment
+        self.last_bound = ""  # the latest shape that depended on data
         self._kept: dict[int, tuple[weakref.ref[object], dict[str, Any]]] = {}
 
     def create(self, spec: Spec) -> Storage:
@@ -86,7 +87,10 @@ class _Planner:
     ) -> Storage:
         inputs = tuple(x.spec if isinstance(x, Storage) else x for x in operands)
         specs = [x for x in inputs if isinstance(x, Spec)]
-        outcome = bounds.outcome(resolved, inputs, params)
+        known = inputs
+        if resolved.upper_bound:
+            known = (inputs[0], *(bounds.counted(x) for x in operands[1:] if isinstance(x, Storage)))
+        outcome = bounds.outcome(resolved, known, params)
         computed, out = outcome.computed, outcome.returned
         is_fallback = resolved.decision.mode is Mode.Fallback
         scratch = sum(x.dense_nbytes for x in specs if x.stype != "dense") if is_fallback else 0
@@ -96,7 +100,7 @@ class _Planner:
             out = attrs.evolve(out, dtype=written[0].dtype)
 
         held = {id(x): self.ledger.held_by(x) for x in (*operands, *written) if isinstance(x, Storage)}
-        if in_place and overwrites(resolved, params) and _is_unshared(written[0], held[id(written[0])]):
+        if in_place and overwrites(resolved) and _is_unshared(written[0], held[id(written[0])]):
             result, scratch = Held(held[id(written[0])].value_blocks, []), 0
         else:
             result = self._blocks(resolved, inputs, out, operands, held)
@@ -108,9 +112,14 @@ class _Planner:
 
         call = Call(resolved, operands, params, settings.current())
         call.densified_bytes = resolved.densified_bytes
-        fields = attrs.asdict(call.event(out), recurse=False)
+        event = call.event(out)
+        fields = attrs.asdict(event, recurse=False)
         fields["over_limit"] = _is_past_limit(resolved, specs, outcome, call.densified_bytes)
         self.steps.append((fields, self.ledger.tick(scratch)))
+        if resolved.upper_bound:
+            self.last_bound = (
+                f"{resolved.op.name} at {event.site} was planned as {out}, which is an upper bound"
+            )
         return planned(out, result)
 
     def _blocks(
@@ -174,6 +183,16 @@ def plan(f: Callable[..., Any], /, *specs: Any, **named: Any) -> Plan:
         specs, named = planner.stand_in((specs, named))
         f(*specs, **named)
         return planner.finish()
+    except hooks.PlanError as error:
+        for step in {step.site: step for step in planner.finish().fallbacks}.values():
+            error.add_note(f"Before that: {step}")
+        raise
+    except ValueError as error:
+        if planner.last_bound:
+            error.add_note(
+                f"{planner.last_bound}. If that is the cause, pass the mask or pattern as a real array."
+            )
+        raise
     finally:
         hooks.planner.reset(token)
         planner.restore()

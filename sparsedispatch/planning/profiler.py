@@ -96,6 +96,7 @@ class Slice:
 
     seconds: dict[str, float] = attrs.Factory(lambda: dict.fromkeys(map(str, Mode), 0.0))
     resident_bytes: int = 0
+    refused: int = 0
 
 
 class Profile:
@@ -128,6 +129,7 @@ class Profile:
                 Slice(
                     {mode: a.seconds[mode] + b.seconds[mode] for mode in a.seconds},
                     max(a.resident_bytes, b.resident_bytes),
+                    a.refused + b.refused,
                 )
                 for a, b in pairs
             ]
@@ -170,6 +172,9 @@ class Profile:
                 group = self._entry(event)
                 group.refused += 1
                 group.refused_bytes = max(group.refused_bytes, nbytes)
+                now = perf_counter() - self._start
+                number = self._span(now, now)[0]
+                self.slices[number].refused += 1
 
     def stop(self) -> None:
         with self._lock:

@@ -56,6 +56,9 @@ def _timeline(profile: Profile) -> Iterator[Html]:
                 place = {"x": number, "y": f"{top:.1f}", "width": 1, "height": f"{height:.1f}"}
                 title = tag("title", f"{mode}: {format_seconds(seconds)}")
                 bars.append(tag("rect", title, **place, fill=COLOURS[mode], shape_rendering="crispEdges"))
+        if part.refused:
+            title = tag("title", f"refused: {part.refused}")
+            bars.append(tag("rect", title, x=number, width=1, height=100, fill=COLOURS[Mode.Fallback]))
     legend = (
         tag("small", tag("i", style=f"background:{COLOURS[mode]}"), f"{mode} ({meaning})")
         for mode, meaning in _MEANINGS.items()
@@ -100,7 +103,7 @@ def _source_lines(filename: str, sites: dict[int, tuple[int, Site]]) -> Iterator
         if previous and line > previous + 1:
             yield tag("tr", tag("td", "\N{VERTICAL ELLIPSIS}", class_="number"), tag("td", colspan=2))
         previous = line
-        text = linecache.getline(filename, line).rstrip()[:_LINE_LENGTH]
+        text = linecache.getline(filename, line).rstrip()[:_LINE_LENGTH] or " "
         cells = tag("td", line, class_="number"), tag("td", text, class_="code")
         if line not in sites:
             yield tag("tr", *cells, tag("td"))

@@ -4,10 +4,10 @@ An operator that is not named here is taken to allocate its whole result, which 
 peak. The generated tests hold every claim made here to the buffers of real calls.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..core.decision import Description, Mode
+from ..core.decision import Description, Mode, shape_of
 from ..core.resolve import Resolved
 from ..ops.elementwise.rule import ElementwiseRule
 from ..storage import Spec
@@ -60,18 +60,21 @@ def sharing(resolved: Resolved, inputs: Sequence[Description], out: Spec) -> Sha
         return Sharing(0, 0)
     if name in _DENSE_VIEWS and x.stype == out.stype == "dense":
         return Sharing(0, 0)
-    if name == "transpose" and x.stype == out.stype == "csr" and x.transposed != out.transposed:
+    is_flip = name == "transpose" and resolved.params.get("axes") in (None, (1, 0))
+    if is_flip and x.stype == out.stype == "csr" and x.transposed != out.transposed:
         return Sharing(0, 0)
     if name == "stored_values" and out.stype == "dense" and not x.transposed:
         return Sharing(0)
-    return Sharing(pattern=pattern, may_view=0 if name in _MAYBE_VIEWS else None)
+    # Indexing by an array copies, unless it is 0-d.
+    may_view = name in _MAYBE_VIEWS and not any(map(shape_of, inputs[1:]))
+    return Sharing(pattern=pattern, may_view=0 if may_view else None)
 
 
-def overwrites(resolved: Resolved, params: Mapping[str, Any]) -> bool:
+def overwrites(resolved: Resolved) -> bool:
     """Tell whether a call that is allowed to write into its first operand does so."""
     target, *others = (x for x in resolved.inputs if isinstance(x, Spec))
     if resolved.op.update is None or resolved.decision.mode is Mode.Fallback or target.stype != "dense":
         return False
     if isinstance(resolved.op.rule, ElementwiseRule):
-        return not params and all(x.stype == "dense" or x.shape == target.shape for x in others)
+        return not resolved.params and all(x.stype == "dense" or x.shape == target.shape for x in others)
     return True

@@ -6,22 +6,23 @@ from unittest import mock
 
 import numpy as np
 
-from sparsedispatch.core import dispatch
+from sparsedispatch.core import events
 from sparsedispatch.storage import Csc, Csr, Dense, Rows
 
+CACHE_LINE = 64
 BUFFERS = ("data", "indices", "indptr", "row_indices", "column_offsets")
 
 
-def allocations(storage, names=BUFFERS):
-    """Return, by identity, the NumPy allocations that a storage keeps alive."""
-    found = {}
-    for name in names:
-        buffer = getattr(storage, name, None)
-        while isinstance(getattr(buffer, "base", None), np.ndarray):
+def held_bytes(storages):
+    """Return the size of the NumPy allocations that these keep alive, less padding to a cache line."""
+    sizes = {}
+    for view in (getattr(x, name) for x in storages for name in BUFFERS if hasattr(x, name)):
+        buffer = view
+        while isinstance(buffer.base, np.ndarray):
             buffer = buffer.base
-        if buffer is not None:
-            found[id(buffer)] = buffer
-    return found
+        is_aligned = buffer.dtype == np.uint8 != view.dtype and buffer.nbytes >= view.nbytes + CACHE_LINE
+        sizes[id(buffer)] = buffer.nbytes - CACHE_LINE * is_aligned
+    return sum(sizes.values())
 
 
 @contextlib.contextmanager
@@ -37,16 +38,13 @@ def array_memory(*existing):
 
         return build
 
-    def run(call, *args, real=dispatch._run):
-        result = real(call, *args)
-        live = {key: buffer.nbytes for x in list(storages) for key, buffer in allocations(x).items()}
-        sparse = [x for x in call.resolved.inputs if getattr(x, "stype", "dense") != "dense"]
-        copies = sum(x.dense_nbytes for x in sparse) if call.resolved.decision.mode == "Fallback" else 0
-        readings.append(sum(live.values()) + copies)
-        return result
+    def read(event):
+        copies = sum(x.dense_nbytes for x in event.inputs if x.stype != "dense" and event.mode == "Fallback")
+        readings.append(held_bytes(list(storages)) + copies)
 
     with contextlib.ExitStack() as patches:
         for kind in (Csc, Csr, Dense, Rows):
             patches.enter_context(mock.patch.object(kind, "__init__", listed(kind.__init__)))
-        patches.enter_context(mock.patch.object(dispatch, "_run", run))
+        events.process_sinks.append(read)
+        patches.callback(events.process_sinks.remove, read)
         yield readings
