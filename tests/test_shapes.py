@@ -176,6 +176,16 @@ def test_gradients_of_vast_arrays_cost_what_is_stored(wide):
     assert entries(wide.grad) == entries(2 * wide)
 
 
+def test_the_gradient_of_a_row_sparse_diagonal_holds_no_dense_rows(tall):
+    for x in (tall, sd.zeros((10_000, 10_000), stype="row_sparse")):
+        x.attach_grad()
+        with sd.record():
+            diagonal = x.diagonal()
+        diagonal.backward()
+        assert entries(x.grad) == {(i, i): 1 for i in range(x.shape[1])}
+        assert x.grad.nnz <= 2 * x.shape[1]
+
+
 def test_a_sparse_head_passes_a_transpose_of_three_axes():
     x = sd.array(np.zeros((2, 3, 4)))
     x.attach_grad()

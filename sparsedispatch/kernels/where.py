@@ -5,6 +5,7 @@ arithmetic there, so its nan cannot leak.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,8 @@ def _chosen_rows(cond: Storage, x: Storage, when: bool, shape: Shape, guard: Gua
         ids = rows.indices
     elif when and isinstance(cond, Sparse):
         lifted = broadcast.lift_rows(cond, ndim, guard)
-        ids = broadcast.broadcast_row_ids(merge.select(lifted, lifted.data.any(others)), shape, guard).indices
+        true_rows = merge.select(lifted, np.logical_or.reduce(lifted.data, others))
+        ids = broadcast.broadcast_row_ids(true_rows, shape, guard).indices
     else:
         assert isinstance(rows, Rows)
         ids = broadcast.broadcast_row_ids(rows, shape, guard).indices
@@ -112,7 +114,7 @@ def into_sparse(
     patterns = [cond if isinstance(branch, Dense) else branch for branch, _ in branches]
     by_entry = len(shape) == 2 and (stype == "csr" or any(p.stype == "csr" for p in patterns))
     choose, cond = _chosen_entries if by_entry else _chosen_rows, _truth(cond)
-    parts: list = [_cast(choose(cond, branch, when, shape, guard), dtype) for branch, when in branches]  # type: ignore[type-arg]
+    parts: list[Any] = [_cast(choose(cond, branch, when, shape, guard), dtype) for branch, when in branches]
     # Wherever one part is not zero the other is, so their sum is exact.
     result: Csr | Rows = parts[0] if len(parts) == 1 else _sum(*parts)
     return result

@@ -21,7 +21,7 @@ from ..core.decision import (
 )
 from ..core.operator import Bound, Operator, declare
 from ..kernels import where as kernels
-from ..storage import Dense, NDArray, Shape, Spec, Storage, check_dtype
+from ..storage import Dense, Shape, Spec, Storage, check_dtype
 from .elementwise.rule import sparse_outcome, stored_when_broadcast
 from .stored import sparse_mask
 
@@ -103,7 +103,7 @@ def _rule(
     return Decision(Mode.FComputeEx, "dense", "stored entries are applied over the dense operand")
 
 
-def _dense(cond: Any, x: Any, y: Any, axis: int | None = None) -> NDArray:
+def _dense(cond: Any, x: Any, y: Any, axis: int | None = None) -> Any:
     return np.where(cond if axis is None else cond.reshape(_condition_shape(cond, x, y, axis)), x, y)
 
 
@@ -161,7 +161,7 @@ def _stored_only(flags: Sequence[bool | None], out: Any, cond: Any, x: Any, y: A
 where = declare(
     Operator(
         name="where",
-        summary="`x` where `cond` is not zero, and `y` elsewhere. With `axis=0`, a 1-D `cond` picks whole rows.",
+        summary="`x` where `cond` is not zero, and `y` elsewhere. With `axis=0`, a 1-D `cond` picks rows.",
         bind=_arguments,
         dense=_dense,
         describe=_describe,

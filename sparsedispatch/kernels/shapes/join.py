@@ -83,7 +83,7 @@ def join_rows(parts: Sequence[Rows], axis: int, shape: Shape, guard: Guard) -> R
     convert.reserve_rows(len(ids), shape, dtype.itemsize, guard)
     block = np.zeros((len(ids), *shape[1:]), dtype)
     for part in parts:
-        span = (*[slice(None)] * (axis - 1), slice(start, start + part.shape[axis]))
-        block[(ids.searchsorted(part.indices), *span)] = part.data
+        span = block[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))]
+        span[ids.searchsorted(part.indices)] = part.data
         start += part.shape[axis]
     return Rows(block, ids, shape)

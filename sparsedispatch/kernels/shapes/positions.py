@@ -29,7 +29,7 @@ def positions(x: Storage) -> tuple[list[NDArray], NDArray]:
 
 def ravel(places: Sequence[NDArray], shape: Shape) -> NDArray:
     """Return the row-major flat position of each place."""
-    flat = places[0].astype(flat_dtype(shape))
+    flat: NDArray = places[0].astype(flat_dtype(shape))
     for place, length in zip(places[1:], shape[1:], strict=True):
         flat *= length
         flat += place.astype(object) if flat.dtype == object else place

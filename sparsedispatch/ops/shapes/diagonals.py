@@ -48,6 +48,8 @@ def _diagonal_gradient(grad: Any, out: Any, a: Any, line: tuple[int, int, int]) 
     if a.transposed:
         return _from_diagonal(grad, a.shape[::-1], line[0], line[2], line[1], "csr").T
     storage = "row_sparse" if a.stype == "dense" and grad.stype != "dense" else a.stype
+    if a.stype == "row_sparse" and a.ndim == 2 and a.shape[0] < out.size * a.shape[1]:
+        storage = "csr"  # An indptr is then smaller than the rows that the diagonal crosses.
     return _from_diagonal(grad, a.shape, *line, storage)
 
 
@@ -75,7 +77,7 @@ def _from_diagonal_arguments(
 
 def _from_dense_diagonal(values: NDArray, shape: Shape, line: tuple[int, int, int], storage: str) -> Any:
     if storage != "dense":
-        return diagonals.on_diagonal(Dense(values), *line, shape, storage, EXPLICIT)
+        return diagonals.on_diagonal(Dense(values), line, shape, storage, EXPLICIT)
     out, steps = np.zeros(shape, values.dtype), np.arange(values.shape[-1])
     np.moveaxis(out, line[1:], (-2, -1))[..., steps + max(-line[0], 0), steps + max(line[0], 0)] = values
     return out
@@ -93,7 +95,7 @@ _from_diagonal = Operator(
     describe=lambda values, shape, **params: Layout(shape, values.dtype),
     rule=lambda values, storage, **params: Decision(Mode.FComputeEx, storage, "only the diagonal is written"),
     kernel=lambda call, values, shape, line, storage: diagonals.on_diagonal(
-        values, *line, shape, storage, call
+        values, line, shape, storage, call
     ),
     stored=_stored_from_diagonal,
 )
