@@ -32,7 +32,7 @@ def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> ND
 def on_diagonal(
     values: Storage, line: tuple[int, int, int], shape: Shape, stype: str, guard: Guard
 ) -> Csr | Rows:
-    """Return the array of `shape` that stores just these values, on the diagonal ``(offset, axis1, axis2)``."""
+    """Return an array that stores just these values, on the diagonal ``(offset, axis1, axis2)``."""
     offset, axis1, axis2 = line
     if not values.nnz:
         return positions.empty(shape, values.dtype, stype, guard)
