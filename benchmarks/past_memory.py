@@ -48,9 +48,7 @@ def main():
             done = time.perf_counter()
             peaks = client.run(peak_bytes)
     np.testing.assert_allclose(result.to_numpy(), copies * (piece.T @ (piece @ w)), rtol=1e-8, atol=1e-6)
-    print(
-        f"{copies * len(text) / 1e9:.2f} GB of text, {copies * held / 1e9:.2f} GB as csr, {x.npartitions} blocks"
-    )
+    print(f"{copies * len(text) / 1e9:.2f} GB of text, {copies * held / 1e9:.2f} GB as csr")
     print(f"{copies * held / (2 * limit):.2f} times the combined limit of 2 x {limit / 1e6:.0f} MB")
     print(
         f"counting rows: {counted - start:.1f} s; the products: {done - counted:.1f} s; the result is SciPy's"

@@ -1,4 +1,4 @@
-"""Logistic regression on sharded LIBSVM files with Dask. Only the rows that a shard uses cross the network."""
+"""Logistic regression on sharded LIBSVM files with Dask. Only the rows that a shard uses are sent."""
 
 import argparse
 import pickle

@@ -14,7 +14,7 @@ from ..errors import format_bytes
 from ..kernels import convert
 from ..kernels.guard import EXPLICIT
 from ..storage import Csc, Csr, NDArray, Shape, Spec, Storage, foreign, read_only
-from . import pickling, tensors, picture
+from . import pickling, picture, tensors
 from .protocols import Protocols
 
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values

@@ -13,7 +13,19 @@ from ..core.handle import Handle, to_storage
 from ..core.naming import named
 from ..kernels import convert
 from ..kernels.guard import EXPLICIT
-from ..storage import Csr, Dense, NDArray, Rows, Spec, Storage, build, check_dtype, check_shape, check_stype
+from ..storage import (
+    Csr,
+    Dense,
+    NDArray,
+    Rows,
+    Spec,
+    Storage,
+    allocate,
+    build,
+    check_dtype,
+    check_shape,
+    check_stype,
+)
 from .array import Array
 
 
@@ -25,7 +37,9 @@ def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
         obj = build.as_values(obj, dtype)  # directly, as large integers do not survive a detour by float
     storage = to_storage(obj)
     if dtype is not None and check_dtype(dtype) != storage.dtype:
-        storage = storage.with_data(storage.data.astype(check_dtype(dtype)))
+        values = allocate(storage.data.shape, check_dtype(dtype))
+        np.copyto(values, storage.data, casting="unsafe")
+        storage = storage.with_data(values)
     if stype is not None:
         cast = convert.to_stype(storage, check_stype(stype, storage.shape), EXPLICIT)
         is_view = storage.memory.borrowed and np.may_share_memory(cast.data, storage.data)
@@ -87,7 +101,7 @@ def _spec(shape: Any, dtype: npt.DTypeLike | None, stype: str, stored: int) -> S
 def zero_storage(spec: Spec) -> Storage:
     """Return zeros, which are known to be finite."""
     if spec.stype == "dense":
-        storage: Storage = Dense(np.zeros(spec.shape, spec.dtype))
+        storage: Storage = Dense(allocate(spec.shape, spec.dtype, zeroed=True))
     else:
         storage = (Csr if spec.stype == "csr" else Rows).empty(spec.shape, spec.dtype)
     storage.memory.finite = True
@@ -121,7 +135,7 @@ def eye(
     return Array._wrap(convert.to_stype(matrix, stype, EXPLICIT))
 
 
-def _non_zeros(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray:
+def _non_zeros(rng: "np.random.Generator", shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray:
     if dtype.kind in "biu":
         return rng.integers(1, 2 if dtype.kind == "b" else 100, shape).astype(dtype)
     values = 1 - rng.random(shape)
@@ -135,7 +149,7 @@ def random(
     shape: Any,
     density: float = 0.01,
     stype: str = "csr",
-    seed: int | np.random.Generator | None = None,
+    seed: "int | np.random.Generator | None" = None,
     dtype: npt.DTypeLike | None = None,
 ) -> Array:
     """Return an array in which a `density` share of the elements (of the rows, if row_sparse) is not zero.

@@ -77,7 +77,7 @@ def apply(
         result = _run(Call(resolved, values, params, now))
     array = Handle.result_type._wrap(result)
     if recorder is not None:
-        array._node = recorder(op, _handles(operands, values), params, result)
+        array._node = recorder(op, _handles(operands, values), params, result, resolved.from_dense)
     return array
 
 
@@ -221,7 +221,7 @@ def _write(
         before = wrap(target._storage)
         before._node = target._node
         inputs = [before if handle is target else handle for handle in _handles(operands, values)]
-        node = recorder(resolved.op, inputs, params, result)
+        node = recorder(resolved.op, inputs, params, result, resolved.from_dense)
     for handle in into:
         hooks.before_change(handle, "_storage", "_version", "_node")
         handle._version += 1

@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 class Recorder(Protocol):
     def __call__(
-        self, op: "Operator", operands: Sequence[Handle | Scalar], params: Mapping[str, Any], result: Storage
+        self,
+        op: "Operator",
+        operands: Sequence[Handle | Scalar],
+        params: Mapping[str, Any],
+        result: Storage,
+        from_dense: bool,
     ) -> Any:
         """Return the tape's node for a call with an operand that is on the tape."""
 

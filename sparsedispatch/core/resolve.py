@@ -29,6 +29,7 @@ class Resolved:
     upper_bound: bool  # the result's shape depends on data, and is at most that of `out`
     densified_bytes: int  # what a Fallback makes dense
     dense_result_bytes: int  # the size of a dense result of a sparse call, where it is known
+    from_dense: bool  # a sparse result is the cast of a dense one, so its pattern follows the values
 
     def __str__(self) -> str:
         return call_text(self.op.name, self.inputs)
@@ -106,7 +107,7 @@ def _resolve(
             densified = max(densified, dense_result)
     decision = Decision(mode, stype, reason)
     return Resolved(
-        op, inputs, params, requested, decision, kernel, out, upper_bound, densified, dense_result
+        op, inputs, params, requested, decision, kernel, out, upper_bound, densified, dense_result, from_dense
     )
 
 

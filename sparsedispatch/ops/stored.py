@@ -12,7 +12,7 @@ from ..core.operator import Bound, Operator, declare
 from ..core.rules import all_dense, dense_result, same_storage
 from ..kernels import broadcast, convert, gather, merge
 from ..kernels.guard import EXPLICIT
-from ..storage import Csc, Dense, Rows, Spec, Storage, check_dtype, check_stype
+from ..storage import Csc, Dense, Rows, Spec, Storage, aligned_copy, check_dtype, check_stype
 from .elementwise.family import pass_through as pass_through
 from .elementwise.rule import stored_when_broadcast
 
@@ -104,7 +104,7 @@ copy = declare(
     Operator(
         name="copy",
         summary="A snapshot of `x` that owns its values.",
-        dense=lambda x: x.copy(),
+        dense=aligned_copy,
         describe=unchanged,
         rule=same_storage(),
         kernel=lambda call, x: x.with_data(x.data.copy()),
@@ -195,6 +195,13 @@ def _with_data(call: Call, x: Storage, values: Storage) -> Storage:
     return _upright(x, call).with_data(data)
 
 
+def _values_gradient(grad: Any, out: Any, x: Any, values: Any) -> Any:
+    # In a plan the result has the exact count of entries, where `x` may have only a bound.
+    return (
+        grad if x.stype == "dense" else stored_values(sparse_mask(grad, out if out.stype == x.stype else x))
+    )
+
+
 def _with_data_arguments(x: Any, values: Any) -> Bound:
     return (x, values), {}
 
@@ -208,11 +215,8 @@ with_data: Operator = declare(
         describe=_describe_with_data,
         rule=same_storage("the pattern is kept"),
         kernel=_with_data,
-        stored=as_many,
-        grads=(
-            None,
-            lambda grad, out, x, values: grad if x.stype == "dense" else stored_values(sparse_mask(grad, x)),
-        ),
+        stored=lambda out, x, values: as_many(out, x) if x.stype == "dense" else values.size,
+        grads=(None, _values_gradient),
         stored_only=always,
         example=lambda x: ((x, Spec(values_shape(x), x.dtype)), {}),
     )

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from .formats import Csr, Rows, Storage
+from .formats import Csr, Rows, Storage, aligned_copy
 from .spec import NDArray, Shape, check_dtype, check_shape, check_stype
 
 S = TypeVar("S", bound=Storage)
@@ -27,7 +27,7 @@ def as_values(values: Any, dtype: npt.DTypeLike | None = None) -> NDArray:
 
 def owned(storage: S) -> S:
     """Return `storage`, or a copy of it when its values are borrowed."""
-    return storage.with_data(storage.data.copy()) if storage.memory.borrowed else storage
+    return storage.with_data(aligned_copy(storage.data)) if storage.memory.borrowed else storage
 
 
 def _mark_borrowed(storage: S, values: NDArray) -> S:

@@ -21,6 +21,23 @@ def read_only(values: NDArray) -> NDArray:
     return view
 
 
+def allocate(shape: Shape, dtype: np.dtype[Any], *, zeroed: bool = False) -> NDArray:
+    """Return an array that starts on a cache line, so that its rows straddle as few as they can."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    make = np.zeros if zeroed else np.empty
+    if nbytes < 1 << 16:
+        return make(shape, dtype)
+    raw = make(nbytes + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+
+
+def aligned_copy(values: NDArray) -> NDArray:
+    """Return a C-contiguous copy from `allocate`."""
+    copy = allocate(values.shape, values.dtype)
+    copy[...] = values
+    return copy
+
+
 class Memory:
     """What is known about one allocation of values, which several storages may view."""
 
@@ -107,7 +124,7 @@ class Storage:
 
     def _move_out(self) -> None:
         old = self.memory
-        self.data = np.array(self.data, order="C")
+        self.data = aligned_copy(self.data)
         self.memory = Memory(self.data)
         self.memory.finite = old.finite or None
         if old.holders is not None:

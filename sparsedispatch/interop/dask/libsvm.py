@@ -46,7 +46,8 @@ class _Survey(NamedTuple):
 
 
 def _files(paths: Path | Iterable[Path]) -> Iterator[str]:
-    for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = os.fspath(given)
         matches = [path] if os.path.exists(path) else sorted(glob.glob(path))
         if not matches:
             raise FileNotFoundError(f"read_libsvm: no file matches {path}")
