@@ -14,8 +14,9 @@ import numpy as np
 
 from .libraries import Stateful
 
-# A call this short is repeated this often, as a small call that is hot moves to compiled code.
-_SHORT, _HOT_CALLS = 100e-6, 2500
+# A small call moves to compiled code once it is hot, which takes at most this many calls or this long.
+_HOT_CALLS, _HOT_SECONDS = 2500, 0.12
+_LONG = 0.5  # seconds, from which a call is repeated less
 _MOST_SPIN = 0.2  # seconds for which OpenMP's idle threads keep a core busy
 
 
@@ -30,16 +31,16 @@ class Timing:
     note: str = ""  # why there is no time
 
 
-def best(call, budget: float) -> float:
+def best(call, budget: float, least: int = 5) -> float:
     """Return the shortest of repeated calls. A wait for the compiler does not use up the budget."""
-    shortest, spent, calls = float("inf"), 0.0, 0
-    while spent < budget or calls < (_HOT_CALLS if shortest < _SHORT else 3 if shortest < budget else 1):
+    shortest, calls = float("inf"), 0
+    while True:
         start = time.perf_counter()
         call()
-        seconds = time.perf_counter() - start
-        shortest = min(shortest, seconds)
-        spent, calls = spent + min(seconds, 3 * shortest), calls + 1
-    return shortest
+        shortest, calls = min(shortest, time.perf_counter() - start), calls + 1
+        spent = calls * shortest
+        if spent >= budget and (calls >= _HOT_CALLS or spent >= _HOT_SECONDS) and calls >= least:
+            return shortest
 
 
 def _load(module: str, threads: int, environment: dict[str, str]) -> str | None:
@@ -70,7 +71,7 @@ def _time(module: str, operation: str, operands: tuple, budget: float, trace: bo
         if is_stateful:  # Later steps write to the same table.
             timing.result = timing.result.copy()
     del result
-    timing.seconds = best(call, budget) if budget else timing.first
+    timing.seconds = best(call, budget, 2 if timing.first > _LONG else 5) if budget else timing.first
     if trace:
         tracemalloc.start()
         call()

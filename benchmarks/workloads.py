@@ -131,6 +131,8 @@ class FileSource(Source):
         super().__init__()
         self.a = sp.csr_array(scipy.io.mmread(path, spmatrix=False))
         self.a.sum_duplicates()
+        # SciPy's products lose 0 * inf, so with one the results would rightly disagree.
+        self.a.data[~np.isfinite(self.a.data)] = 1
 
     def matrix(self, name: str):
         a = self.a

@@ -52,6 +52,13 @@ def _at_width(width: int, x: _Operands) -> object:
     return x.thin @ x.dense(_SIDE, width), x.thin.T @ x.dense(_SIDE, width)
 
 
+def _batch_gradients(x: _Operands) -> object:
+    """How a batch's columns are collected depends on how many of them it leaves empty."""
+    batches = [x.sparse((256, 1 << 18), 2e-4, 6), x.sparse((256, 1 << 24), 2e-6, 7)]
+    vector = x.sparse((1 << 12, 1 << 15), 3e-4, 8).T @ x.dense(1 << 12)
+    return vector, [batch.T @ x.dense(256, 16) for batch in batches]
+
+
 _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
     "arithmetic": {
         "csr + csr": lambda x: x.a + x.b,
@@ -68,6 +75,9 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
     "products": {
         "csr @ vector": lambda x: (x.a @ x.dense(_SIDE), x.a.T @ x.dense(_SIDE)),
         **{f"csr @ {width} columns": functools.partial(_at_width, width) for width in _WIDTHS},
+        "csr @ vector, short rows": lambda x: x.sparse((1 << 15, 64), 0.05, 5) @ x.dense(64),
+        "batch.T @ dense": _batch_gradients,
+        "dense @ csr": lambda x: x.dense(64, _SIDE) @ x.thin,
         "csr @ csr": lambda x: x.thin @ x.thin,
         "sampled_matmul": lambda x: ops.sampled_matmul(x.dense(_SIDE, 64), x.dense(_SIDE, 64).T, x.a),
     },

@@ -119,7 +119,7 @@ def _merge(
     indptr[0] = 0
     end, work = (rows, a_count, b_count), rows + a_count + b_count
     is_small = work < 2 * pool.GRAIN
-    if is_small:  # Trimming a result that is in the cache costs less than counting it first.
+    if is_small:  # Room to spare, which is given back, costs less than counting first.
         room = a_count + b_count
     else:
         parts = pool.part_count(work)
@@ -134,14 +134,13 @@ def _merge(
     out = np.empty(room, index if a_data is None else a_data.dtype)
     b_out = np.empty(room, index) if a_data is None else None
     rest = (operation, indptr, ids, a_data, b_data, out, b_out)
-    if not is_small:
+    if is_small:
+        count = kernels.fill(*patterns, 0, 0, 0, *end, 0, room, *rest)
+        for buffer in (ids, out) if b_out is None else (ids, out, b_out):
+            buffer.resize(count, refcheck=False)
+    else:
         pool.run(kernels.fill, [(*span, *starts[n : n + 2], *rest) for n, span in enumerate(spans)])
-        return indptr, ids, out, out if b_out is None else b_out
-    count = kernels.fill(*patterns, 0, 0, 0, *end, 0, room, *rest)
-    if b_out is not None:
-        return indptr, ids[:count].copy(), out[:count], b_out[:count]
-    out = out[:count].copy()
-    return indptr, ids[:count].copy(), out, out
+    return indptr, ids, out, out if b_out is None else b_out
 
 
 def fused(ufunc: object, a: Pattern, b: Pattern) -> Pattern | None:

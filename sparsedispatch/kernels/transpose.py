@@ -38,7 +38,7 @@ def _bucket_bits(x: Csr) -> int:
     shift = min(max(columns.bit_length() - 1, 0), 16)
     # Where neighbouring entries keep to a few buckets, as in a band, their writes stay in the cache.
     neighbours = x.indices[count // 2 :][: _BUCKET // 8] >> shift
-    return shift if len(np.unique(neighbours)) > _FEW_BUCKETS else 0
+    return shift if np.count_nonzero(np.bincount(neighbours)) > _FEW_BUCKETS else 0
 
 
 def _fill(x: Csr, shift: int, cursors: NDArray, out: Csr, low_bits: NDArray | None) -> None:

@@ -14,6 +14,13 @@ ADD, SUBTRACT, MULTIPLY = range(3)
 LANES = 8
 _LANE_NUMBERS = list(range(LANES))
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_NUMBERS = ir.VectorType(_I32, LANES)
+# An id's origin has four bits for each operand: its lane in that operand's block, and above that a one.
+_B_BITS = 4
+
+
+def _constant(kind: Any, value: int) -> Any:
+    return kind([value] * LANES)
 
 
 class _Blocks:
@@ -24,11 +31,9 @@ class _Blocks:
 
     def _address(self, array: tuple[Any, Any], start: Any) -> Any:
         kind, value = array
-        first = self.builder.gep(
-            self.context.make_array(kind)(self.context, self.builder, value).data, [start]
-        )
+        first = self.context.make_array(kind)(self.context, self.builder, value).data
         block = ir.VectorType(self.context.get_data_type(kind.dtype), LANES)
-        return self.builder.bitcast(first, block.as_pointer())
+        return self.builder.bitcast(self.builder.gep(first, [start]), block.as_pointer())
 
     def load(self, array: tuple[Any, Any], start: Any) -> Any:
         return self.builder.load(self._address(array, start), align=1)
@@ -37,20 +42,27 @@ class _Blocks:
         self.builder.store(block, self._address(array, start), align=1)
 
     def shuffle(self, block: Any, order: list[int]) -> Any:
-        return self.builder.shuffle_vector(block, block, ir.VectorType(_I32, LANES)(order))
+        return self.builder.shuffle_vector(block, block, _NUMBERS(order))
 
     def swap(self, block: Any, distance: int) -> Any:
         return self.shuffle(block, [lane ^ distance for lane in _LANE_NUMBERS])
 
+    def permute(self, block: Any, order: Any) -> Any:
+        """Shuffle by lanes that are known only at run time. LLVM makes this one instruction if it can."""
+        builder, moved = self.builder, block.type(None)
+        for lane in map(_I32, _LANE_NUMBERS):
+            value = builder.extract_element(block, builder.extract_element(order, lane))
+            moved = builder.insert_element(moved, value, lane)
+        return moved
+
     def repeat(self, value: Any, kind: Any) -> Any:
-        if isinstance(kind.element, ir.IntType):
-            value = self.builder.trunc(value, kind.element)
-        return self.shuffle(self.builder.insert_element(kind(None), value, _I32(0)), [0] * LANES)
+        first = self.builder.insert_element(kind(None), self.builder.trunc(value, kind.element), _I32(0))
+        return self.shuffle(first, [0] * LANES)
 
     def load_ids(self, array: tuple[Any, Any], start: Any, count: Any, padding: int) -> Any:
         ids = self.load(array, start)
         used = self.builder.icmp_signed("<", ids.type(_LANE_NUMBERS), self.repeat(count, ids.type))
-        return self.builder.select(used, ids, ids.type([padding] * LANES))
+        return self.builder.select(used, ids, _constant(ids.type, padding))
 
     def as_number(self, flags: Any) -> Any:
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(LANES)), _I64)
@@ -58,66 +70,68 @@ class _Blocks:
     def count(self, flags: Any) -> Any:
         return self.builder.ctpop(self.as_number(flags))
 
-    def compress(self, flags: Any, *blocks: Any) -> list[Any]:
-        """Move the flagged lanes of each block to its front, in an order that a table gives."""
-        builder, kind = self.builder, ir.VectorType(_I32, LANES)
-        orders = [
-            kind(sorted(_LANE_NUMBERS, key=lambda lane: ~bits >> lane & 1)) for bits in range(1 << LANES)
-        ]
-        table = cgutils.global_constant(builder, "orders", ir.ArrayType(kind, len(orders))(orders))
-        order = builder.load(builder.gep(table, [_I64(0), self.as_number(flags)]))
-        moved = [block.type(None) for block in blocks]
-        for lane in map(_I32, _LANE_NUMBERS):
-            source = builder.extract_element(order, lane)
-            for n, block in enumerate(blocks):
-                moved[n] = builder.insert_element(moved[n], builder.extract_element(block, source), lane)
-        return moved
+    def flagged_first(self, flags: Any) -> Any:
+        """Return the order that moves the flagged lanes to the front, from a table of them all."""
+        orders = [sorted(_LANE_NUMBERS, key=lambda lane: ~bits >> lane & 1) for bits in range(1 << LANES)]
+        builder, packed = self.builder, ir.VectorType(ir.IntType(8), LANES)
+        table = ir.ArrayType(packed, len(orders))(list(map(packed, orders)))
+        address = builder.gep(
+            cgutils.global_constant(builder, "orders", table), [_I64(0), self.as_number(flags)]
+        )
+        return builder.zext(builder.load(address), _NUMBERS)
+
+    def has_bits(self, block: Any, bits: int) -> Any:
+        mask = _constant(block.type, bits)
+        return self.builder.icmp_signed("==", self.builder.and_(block, mask), mask)
+
+    def fetch(self, block: Any, origins: Any, shift: int) -> Any:
+        """Return the lanes of one operand's block that `origins` names, and zeros where it names none."""
+        builder = self.builder
+        lanes = builder.and_(
+            builder.lshr(origins, _constant(_NUMBERS, shift)), _constant(_NUMBERS, LANES - 1)
+        )
+        return builder.select(
+            self.has_bits(origins, LANES << shift), self.permute(block, lanes), block.type(None)
+        )
 
     def apply(self, operation: Any, x: Any, y: Any) -> Any:
         builder = self.builder
-        is_integer = isinstance(x.type.element, ir.IntType)
-        total, difference, product = (
-            getattr(builder, name if is_integer else "f" + name)(x, y) for name in ("add", "sub", "mul")
-        )
+        prefix = "" if isinstance(x.type.element, ir.IntType) else "f"
+        total, difference, product = (getattr(builder, prefix + name)(x, y) for name in ("add", "sub", "mul"))
         subtracts, multiplies = (builder.icmp_signed("==", operation, _I64(n)) for n in (SUBTRACT, MULTIPLY))
         # In this order, as LLVM turns a choice of sum or difference into x + (-y), which flips a nan's sign.
         return builder.select(subtracts, difference, builder.select(multiplies, product, total))
 
-    def join(self, left: Any, right: Any, x: Any, y: Any, padding: Any) -> tuple[Any, ...]:
-        """Return the least ids of two blocks, in order, with the values that each block has there or zeros.
+    def join(self, left: Any, right: Any, padding: Any, intersects: Any) -> tuple[Any, ...]:
+        """Merge the least ids of two blocks.
 
-        An id of both blocks has both its values in its first lane. Flags follow: the lanes to keep for a
-        union and for an intersection, and those that `left` and `right` gave.
+        Return the ids, their origins, and flags that count what `left` gave, `right` gave, and is kept.
         """
         builder, compare = self.builder, self.builder.icmp_signed
         # Against the reverse of the other block, the lesser of each pair are the least ids of all, in an
         # order that rises and then falls. Three rounds of exchanges sort that (Batcher's bitonic merge).
-        right, y = self.swap(right, LANES - 1), self.swap(y, LANES - 1)
-        from_a, from_b = compare("<=", left, right), compare(">=", left, right)
-        ids = builder.select(from_a, left, right)
-        real = compare("!=", ids, padding)
-        taken = builder.and_(from_a, real), builder.and_(from_b, real)
-        # A pair that ties holds the greatest of these ids, which the sort moves to the last lane.
-        ties = builder.icmp_unsigned("!=", self.as_number(builder.and_(*taken)), _I64(0))
-        lanes = [ids, builder.select(from_a, x, x.type(None)), builder.select(from_b, y, y.type(None))]
+        right = self.swap(right, LANES - 1)
+        ids = builder.select(compare("<=", left, right), left, right)
+        from_a = builder.and_(compare("<=", left, right), compare("!=", left, padding))
+        from_b = builder.and_(compare(">=", left, right), compare("!=", right, padding))
+        in_a = _NUMBERS([LANES + lane for lane in _LANE_NUMBERS])
+        in_b = _NUMBERS([LANES + lane << _B_BITS for lane in reversed(_LANE_NUMBERS)])
+        nowhere = _NUMBERS(None)
+        origins = builder.or_(builder.select(from_a, in_a, nowhere), builder.select(from_b, in_b, nowhere))
         for distance in (4, 2, 1):
-            lower = self.shuffle(lanes[0], [lane & ~distance for lane in _LANE_NUMBERS])
-            upper = self.shuffle(lanes[0], [lane | distance for lane in _LANE_NUMBERS])
+            lower = self.shuffle(ids, [lane & ~distance for lane in _LANE_NUMBERS])
+            upper = self.shuffle(ids, [lane | distance for lane in _LANE_NUMBERS])
             exchange = compare(">", lower, upper)
-            lanes = [builder.select(exchange, self.swap(block, distance), block) for block in lanes]
-        ids, following = lanes[0], [*_LANE_NUMBERS[1:], LANES - 1]
-        real = compare("!=", ids, padding)
-        last = real.type([False] * (LANES - 1) + [True])
-        first_of_two = builder.and_(compare("==", ids, self.shuffle(ids, following)), builder.not_(last))
-        second_of_two = self.shuffle(first_of_two, [LANES - 1, *_LANE_NUMBERS[:-1]])
-        values = []
-        for block in lanes[1:]:  # One of the two lanes holds zero bits.
-            width = self.context.get_abi_sizeof(block.type.element) * 8
-            bits = builder.bitcast(block, ir.VectorType(ir.IntType(width), LANES))
-            both = builder.or_(bits, self.shuffle(bits, following))
-            values.append(builder.bitcast(builder.select(first_of_two, both, bits), block.type))
-        shared = builder.or_(builder.and_(first_of_two, real), builder.select(ties, last, last.type(None)))
-        return ids, *values, builder.and_(real, builder.not_(second_of_two)), shared, *taken
+            ids, origins = (builder.select(exchange, self.swap(x, distance), x) for x in (ids, origins))
+        # An id of both blocks now has two lanes side by side, or is the last, from a pair that tied.
+        following, preceding = [*_LANE_NUMBERS[1:], LANES - 1], [0, *_LANE_NUMBERS[:-1]]
+        both = builder.or_(origins, self.shuffle(origins, following))
+        origins = builder.select(compare("==", ids, self.shuffle(ids, following)), both, origins)
+        before = builder.insert_element(self.shuffle(ids, preceding), ids.type.element(-1), _I32(0))
+        union = builder.and_(compare("!=", ids, before), compare("!=", ids, padding))
+        keep = builder.select(intersects, self.has_bits(origins, LANES | LANES << _B_BITS), union)
+        order = self.flagged_first(keep)
+        return self.permute(ids, order), self.permute(origins, order), from_a, from_b, keep
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -151,7 +165,7 @@ def merge_block(
         _, i, a_left, _, j, b_left, _, k, operation, *_ = arguments
         largest = a[0].dtype.maxval  # No id is, as a length must fit the type too.
         left, right = blocks.load_ids(a, i, a_left, largest), blocks.load_ids(b, j, b_left, largest)
-        padding, ones = left.type([largest] * LANES), left.type([1] * LANES)
+        padding, ones = _constant(left.type, largest), _constant(left.type, 1)
         wants_slots = a_data[0] == types.none
         if wants_slots:  # They count from one until they are stored, so that zero means absent.
             numbers = left.type([lane + 1 for lane in _LANE_NUMBERS])
@@ -177,9 +191,10 @@ def merge_block(
             with equal:
                 finish([left, *results(x, y)], *[builder.icmp_signed("!=", left, padding)] * 3)
             with unequal:
-                keys, xs, ys, union, shared, from_a, from_b = blocks.join(left, right, x, y, padding)
-                keep = builder.select(builder.icmp_signed("==", operation, _I64(MULTIPLY)), shared, union)
-                finish(blocks.compress(keep, keys, *results(xs, ys)), from_a, from_b, keep)
+                intersects = builder.icmp_signed("==", operation, _I64(MULTIPLY))
+                keys, origins, *flags = blocks.join(left, right, padding, intersects)
+                xs, ys = blocks.fetch(x, origins, 0), blocks.fetch(y, origins, _B_BITS)
+                finish([keys, *results(xs, ys)], *flags)
         return builder.load(steps)
 
     return types.UniTuple(slot, 3)(*kinds), generate
