@@ -1,11 +1,14 @@
 """Products of vectors, matrices and stacks, on every storage type."""
 
+import attrs
 import numpy as np
 from hypothesis import strategies as st
 
-from ..support.operands import COMMON, DTYPES, operands
+from ..support.operands import COMMON, operands
 from . import Case
 
+# Each dtype costs seconds of compiling. tests/test_products_kernels.py has the narrow integers.
+RARE = ("float32", "float16", "bool", "complex128")
 SIDES = st.sampled_from([3, 2, 4, 1, 3, 2, 4, 1, 0])
 STACKS = st.sampled_from([(), (), (), (), (), (2,), (1,), (3, 1), (1, 2)])
 
@@ -19,12 +22,19 @@ def by_definition(function, a, b):
     return np.asarray(function(a.astype(dtype).astype(wide), b.astype(dtype).astype(wide))).astype(dtype)
 
 
+def _without_inf(values):
+    return np.where(np.isinf(values), values.dtype.type(np.nan), values)
+
+
 @st.composite
 def factors(draw, left, right):
-    dtypes = draw(st.sampled_from([COMMON, COMMON[:1], COMMON[:1], DTYPES]))
+    dtypes = draw(st.sampled_from([COMMON, COMMON[:1], COMMON[:1], RARE]))
     a = draw(operands(left, dtypes))
     # An extreme integer beside a float would make the sum depend on its order.
     b = draw(operands(right, dtypes if a.values.dtype.kind in "fc" else [a.values.dtype]))
+    if np.result_type(a.values, b.values).kind == "c":
+        # NumPy's own answer for a complex inf depends on whether it calls BLAS. That for nan does not.
+        return [attrs.evolve(x, values=_without_inf(x.values)) for x in (a, b)]
     return a, b
 
 
@@ -53,4 +63,20 @@ def sampled(draw):
     return Case(reference, (a, b, mask), stype=stype, rounding=4)
 
 
-CASES = {"matmul": products(np.matmul), "dot": products(np.dot), "sampled_matmul": sampled()}
+@st.composite
+def over_vectors(draw, function, left, right):
+    """Calls of a generalized ufunc, whose operands end in the axes that `left` and `right` name."""
+    sides = {axis: draw(SIDES) for axis in "mkn"}
+    stacks = st.sampled_from([(), (), (), (2,), (2,), (1,), (3, 1), (1, 2)])
+    a, b = draw(factors(*((*draw(stacks), *map(sides.get, axes)) for axes in (left, right))))
+    return Case(lambda a, b: by_definition(function, a, b), (a, b), rounding=4)
+
+
+CASES = {
+    "matmul": products(np.matmul),
+    "dot": products(np.dot),
+    "sampled_matmul": sampled(),
+    "matvec": over_vectors(np.matvec, "mk", "k"),
+    "vecmat": over_vectors(np.vecmat, "k", "kn"),
+    "vecdot": over_vectors(np.vecdot, "k", "k"),
+}

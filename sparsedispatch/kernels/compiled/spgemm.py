@@ -35,17 +35,22 @@ def count_rows(
     count, last, end = 0, len(a_indices) - 1, np.int64(at(a_indptr, start))
     for row in range(start, stop):
         begin, end = end, np.int64(at(a_indptr, row + 1))
+        if end == begin:
+            continue
         if end - begin == 1:
             inner = at(a_indices, begin)
             count += at(b_indptr, inner + 1) - at(b_indptr, inner)
             continue
+        stamp = seen_in.dtype.type(row + 1)
         for entry in range(begin, end):
-            prefetch(b_indices, at(b_indptr, at(a_indices, min(entry + _AHEAD, last))), 16)
+            prefetch(b_indices, at(b_indptr, at(a_indices, min(entry + _AHEAD, last))), 1)
             inner = at(a_indices, entry)
-            for other in range(at(b_indptr, inner), at(b_indptr, inner + 1)):
+            other, finish = np.int64(at(b_indptr, inner)), np.int64(at(b_indptr, inner + 1))
+            while other < finish:
                 column = at(b_indices, other)
-                count += at(seen_in, column) != row + 1
-                put(seen_in, column, row + 1)
+                count += at(seen_in, column) != stamp
+                put(seen_in, column, stamp)
+                other += 1
     return count
 
 
@@ -81,7 +86,7 @@ def fill_rows(
                 put(data, slot, zero + value * at(b_data, other))
                 slot, other = slot + 1, other + 1
         elif end > begin:
-            least, most = len(sums), -1
+            least, most, residues = len(sums), -1, 0
             for entry in range(begin, end):
                 coming = at(b_indptr, at(a_indices, min(entry + _AHEAD, last)))
                 prefetch(b_indices, coming, 16)
@@ -97,7 +102,24 @@ def fill_rows(
                     put(middle, column >> 6, _SET)
                     if len(top):
                         put(top, column >> 12, _SET)
+                    residues |= 1 << (column & 63)
                     other += 1
+            if most - least < 64:  # A band. To read the bytes so soon after writing them would stall.
+                turn = least & 63
+                bits = (residues >> turn & ~(-2 << 63 - turn)) | (residues << 1 << 63 - turn)
+                while bits:
+                    column = least + lowest_bit(bits)
+                    bits &= bits - 1
+                    put(indices, slot, column)
+                    put(data, slot, at(sums, column))
+                    put(sums, column, 0)
+                    put(bottom, column, 0)
+                    put(middle, column >> 6, 0)
+                    if len(top):
+                        put(top, column >> 12, 0)
+                    slot += 1
+                put(indptr, row + 1, slot)
+                continue
             for high in range(least >> 18, (most >> 18) + 1):
                 groups = (
                     drain_flags(top, high << 6) if len(top) else -1 << (least >> 12) & ~(-2 << (most >> 12))

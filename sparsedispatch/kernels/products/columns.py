@@ -38,7 +38,7 @@ def renumber_rows(a: Csc, compiled: bool) -> tuple[NDArray, Csc]:
 
 
 def pack_rows(a: Csc, dtype: DType, compiled: bool) -> tuple[NDArray, Csr]:
-    """Return the ids of the rows in use, and those rows alone, by a sort that takes nothing for the others."""
+    """Return the ids of the rows in use, and those rows alone, by a sort that needs no table."""
     if compiled:
         ids, data, columns, offsets = tiers.compiled("columns").pack_columns(
             cast(a, dtype), a.row_indices, a.column_offsets, a.shape[0]

@@ -70,7 +70,7 @@ def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
         right = keep_rows(right, ids)
     # Both paths add rounded terms in one order, but NumPy may fuse the parts of a complex product.
     hot = None if dtype.kind == "c" else "spgemm"
-    if not tiers.use_compiled(left.nnz, dtype, hot=hot):
+    if not tiers.use_compiled(left.nnz + left.shape[0], dtype, hot=hot):
         terms = int((right.indptr[1:][left.indices] - right.indptr[left.indices]).sum())
         if not tiers.use_compiled(2 * terms, dtype, hot=hot):
             guard.reserve(terms * (dtype.itemsize + 8), "the terms of the product")

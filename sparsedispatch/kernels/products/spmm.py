@@ -132,7 +132,7 @@ def _scatter(a: Csc, x: NDArray, dtype: DType, zero: float) -> NDArray:
 
 
 def scatter_rows(a: Csc, x: NDArray, dtype: DType, guard: Guard) -> tuple[NDArray, NDArray]:
-    """Return the rows of ``a @ x`` in which `a` stores anything, and their ids, at the cost of its entries."""
+    """Return the rows of ``a @ x`` in which `a` stores anything, and their ids, at its entries' cost."""
     height, stored, width = a.shape[0], len(a.data), x.shape[1] if x.ndim == 2 else 1
     if not stored:
         return np.empty((0, *x.shape[1:]), dtype), a.row_indices

@@ -21,19 +21,19 @@ def _gradients(left: Gradient, right: Gradient, *others: None) -> dict[str, Any]
     }
 
 
-def _matmul_arguments(x1: Any, x2: Any, /) -> Bound:
+def two_factors(x1: Any, x2: Any, /) -> Bound:
     return (x1, x2), {}
 
 
 def _matmul(call: Call, a: Storage, b: Storage) -> Storage:
-    return products.matmul(a, b, call, dense=call.out.stype == "dense")
+    return products.matmul_as(a, b, call.out.stype, call)
 
 
 matmul = declare(
     Operator(
         name="matmul",
         summary="The matrix product `x1 @ x2`, of vectors, matrices or stacks of them.",
-        bind=_matmul_arguments,
+        bind=two_factors,
         dense=np.matmul,
         describe=rule.describe_matmul,
         rule=rule.decide_matmul,
@@ -50,6 +50,8 @@ def _dot_arguments(a: Any, b: Any) -> Bound:
 
 def _dot(call: Call, a: Storage, b: Storage) -> Storage:
     out = call.out
+    if a.ndim and b.ndim in (1, 2):
+        return _matmul(call, a, b)
     if a.ndim and b.ndim:
         return products.dot(a, b, call, dense=out.stype == "dense")
     stype = (a if a.ndim else b).stype

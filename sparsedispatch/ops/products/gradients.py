@@ -56,6 +56,8 @@ def of_right(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
         return ops.multiply(grad, a)
     if b.ndim == 1 and a.ndim == 2:
         return ops.matmul(ops.transpose(a), grad)
+    if a.ndim == 1 and b.ndim == 2:  # As a column, a row_sparse vector gives a row_sparse gradient.
+        return _product(ops.expand_dims(a, 1), ops.expand_dims(grad, 0), b, stored)
     grad, a, _ = _as_matrices(grad, a, b)
     if b.ndim <= 2:
         return _summed(_product(ops.transpose(_as_rows(a)), _as_rows(grad), b, stored), b)

@@ -63,7 +63,7 @@ def _stored(out: Spec, a: Spec, b: Spec, rows_are_lefts: bool) -> int:
         return 0
     rows = _rows_used(a) if rows_are_lefts and a.stype != "dense" else out.shape[0]
     width = math.prod(out.shape[1:])
-    if out.stype == b.stype == "csr" and a.stype == "csr":
+    if out.stype == b.stype == "csr" and a.ndim == 2:
         width = min(width, b.stored)
     return rows * width
 

@@ -1,0 +1,102 @@
+"""NumPy's generalized ufuncs over vectors, which run on the kernels of ``matmul``."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...core.decision import ALL_DENSE, Decision, Layout, Mode, broadcast_shapes
+from ...core.operator import Gradient, Operator, declare
+from ...core.rules import all_dense
+from ...kernels import products
+from ...storage import Spec
+from . import gradients
+from .declarations import two_factors
+
+
+def _describe(a: Spec, b: Spec, left_axes: int, right_axes: int) -> Layout:
+    """Describe a product whose factors are stacks of vectors (one axis) or of matrices (two)."""
+    for side, x, axes in (("left", a, left_axes), ("right", b, right_axes)):
+        if x.ndim < axes:
+            raise ValueError(f"the {side} operand has shape {x.shape}, but needs {axes} or more axes")
+    core = products.product_shape(a.shape[-left_axes:], b.shape[-right_axes:])
+    stack = broadcast_shapes(a.shape[:-left_axes], b.shape[:-right_axes])
+    return Layout(stack + core, np.promote_types(a.dtype, b.dtype))
+
+
+def _declare(
+    name: str,
+    summary: str,
+    axes: tuple[int, int],
+    kernel: Callable[..., Any],
+    grads: tuple[Gradient, Gradient],
+) -> Operator:
+    def rule(a: Spec, b: Spec) -> Decision:
+        if all_dense(a, b):
+            return ALL_DENSE
+        by_rows = axes == (1, 1) and a.ndim == 2 and a.shape == b.shape
+        if a.ndim == axes[0] or b.ndim == axes[1] or by_rows:
+            return Decision(Mode.FComputeEx, "dense", "the dense product is summed from the stored entries")
+        return Decision(Mode.Fallback, "dense", "no kernel pairs two stacks in this way")
+
+    return declare(
+        Operator(
+            name=name,
+            summary=summary,
+            bind=two_factors,
+            dense=getattr(np, name),
+            describe=lambda a, b: _describe(a, b, *axes),
+            rule=rule,
+            kernel=lambda call, a, b: kernel(a, b, call),
+            grads=grads,
+        )
+    )
+
+
+def _as_matmul(formula: Gradient, vector: int) -> Gradient:
+    """Return a gradient of matvec (the `vector` is operand 1) or vecmat (operand 0), from one of matmul."""
+
+    def gradient(grad: Any, out: Any, *factors: Any) -> Any:
+        vectors, matrices = factors[vector], factors[1 - vector]
+        if vectors.ndim == 1:
+            return formula(grad, out, *factors)
+        of_vectors = (formula is gradients.of_right) == bool(vector)
+        if matrices.ndim == 2:  # The vectors are the rows of a left factor.
+            right = ops.transpose(matrices) if vector else matrices
+            part = (gradients.of_left if of_vectors else gradients.of_right)(grad, out, vectors, right)
+            return ops.transpose(part) if vector and not of_vectors else part
+        axis = -1 if vector else -2
+        lifted = ops.expand_dims(vectors, axis)
+        part = formula(
+            ops.expand_dims(grad, axis), out, *((matrices, lifted) if vector else (lifted, matrices))
+        )
+        return ops.squeeze(part, axis) if of_vectors else part
+
+    return gradient
+
+
+matvec = _declare(
+    "matvec",
+    "`numpy.matvec`: matrices times the vectors along the last axis of `x2`.",
+    (2, 1),
+    products.matvec,
+    (_as_matmul(gradients.of_left, 1), _as_matmul(gradients.of_right, 1)),
+)
+vecmat = _declare(
+    "vecmat",
+    "`numpy.vecmat`: the conjugated vectors along the last axis of `x1` times matrices.",
+    (1, 2),
+    products.vecmat,
+    (_as_matmul(gradients.of_left, 0), _as_matmul(gradients.of_right, 0)),
+)
+vecdot = _declare(
+    "vecdot",
+    "`numpy.vecdot`: dot products along the last axis, with `x1` conjugated.",
+    (1, 1),
+    products.vecdot,
+    (
+        lambda grad, out, a, b: ops.multiply(ops.expand_dims(grad, -1), b),
+        lambda grad, out, a, b: ops.multiply(ops.expand_dims(grad, -1), a),
+    ),
+)
