@@ -95,10 +95,10 @@ def test_a_dense_gradient_of_a_sparse_operand_is_seen():
     ],
 )
 @pytest.mark.parametrize("stype", ["dense", "csr", "row_sparse"])
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
 def test_ties_zeros_and_nan(call, values, expected, stype):
     call, values = partial(call, axis=1), np.array(values, float)
-    with sd.config(fallback="ignore"), np.testing.suppress_warnings() as quiet:
-        quiet.filter(RuntimeWarning)
+    with sd.config(fallback="ignore"):
         np.testing.assert_allclose(gradient(call, sd.array(values, stype=stype)).to_numpy(), expected)
     if stype == "csr":  # With one zero stored, and the others absent.
         stored = (values != 0) | (np.cumsum(values == 0, axis=1) == 1)

@@ -12,11 +12,12 @@ from numba import types
 from numba.extending import intrinsic
 
 from ...storage import NDArray
-from .intrinsics import at, keep, load, put, total
+from .intrinsics import at, keep, load, prefetch, put, total
 from .jit import kernel
 
 _BLOCK = 32
 _STRETCH = 256 * _BLOCK  # Sums of stretches are added last, so that no chain of additions is long.
+_STEP, _AHEAD = 16, 256  # values between prefetches, and how far ahead they reach
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -94,6 +95,12 @@ def sum_labels(labels: NDArray, values: NDArray, sums: NDArray, start: int, stop
     """Return `sums`, set to the sum for each label of a range of the values."""
     for label in range(len(sums)):  # Zeroed here, they are in the cache of the thread that adds to them.
         put(sums, label, 0)
+    while start + _STEP <= stop:
+        prefetch(labels, start + _AHEAD, 1)
+        prefetch(values, start + _AHEAD, 1)
+        for step in range(_STEP):
+            sums[np.uintp(at(labels, start + step))] += sums.dtype.type(at(values, start + step))
+        start += _STEP
     for slot in range(start, stop):
         sums[np.uintp(at(labels, slot))] += sums.dtype.type(at(values, slot))
     return sums

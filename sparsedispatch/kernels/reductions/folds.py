@@ -72,17 +72,20 @@ def sum_labels(labels: NDArray, count: int, values: NDArray, dtype: DType) -> ND
     if values.dtype.char == "e":
         values = values.astype(_SINGLE)
     stored = len(values)
-    # Each part has its own sums, so their number follows from the data alone, and never from the threads.
-    parts = min(stored // (2 * pool.GRAIN), stored // (8 * count + 1), _MOST_PARTS)
-    if not tiers.use_compiled(stored, values.dtype, wide, hot="sum_labels"):
-        sums = np.zeros(count, wide)
-        np.add.at(sums, labels, values.astype(wide, copy=False))
-    else:
+    sums: NDArray
+    if tiers.use_compiled(stored, values.dtype, wide, hot="sum_labels"):
         kernel = tiers.compiled("folds").sum_labels
-        ranges = pool.split_range(stored, 1 << max(parts, 1).bit_length() - 1)
+        # Each part has its own sums, so the data alone sets their number: a power of two, to share evenly.
+        parts = min(stored // (2 * pool.GRAIN), stored // (5 * count + 1), _MOST_PARTS)
+        ranges = pool.split_range(stored, 1 << max(parts.bit_length() - 1, 0))
         sums, *others = pool.run(kernel, [(labels, values, np.empty(count, wide), *part) for part in ranges])
         for other in others:
             sums += other
+    elif wide.char == "d":
+        sums = np.bincount(labels, values, count)
+    else:
+        sums = np.zeros(count, wide)
+        np.add.at(sums, labels, values.astype(wide, copy=False))
     return sums if dtype.kind in "fc" else sums.astype(dtype, copy=False)
 
 

@@ -30,9 +30,13 @@ class Groups:
     # Indexes the groups in the result with its axes kept. None if there is one for each result element.
     targets: Any
 
-    def absent(self) -> Any:
-        """Return how many elements of each group are not stored."""
+    def counts(self) -> Any:
+        """Return how many elements each group stores, or one integer if all store as many."""
         raise NotImplementedError
+
+    def absent(self) -> Any:
+        """Return how many elements each group does not store."""
+        return self.length - self.counts()
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         """Sum the values, cast to `dtype`. A sum of floats may come back in a wider type."""
@@ -76,12 +80,15 @@ class Block(Ordered):
         self.length = math.prod([shape[axis] for axis in axes])
         self.targets = None if 0 in axes else ids
 
-    def absent(self) -> int:
-        return self.length - self.repeats * math.prod([self.values.shape[axis] for axis in self.axes])
+    def counts(self) -> int:
+        return self.repeats * math.prod([self.values.shape[axis] for axis in self.axes])
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         values, wide = folds.summands(values, dtype)
-        sums: NDArray = np.add.reduce(values, self.axes, wide, keepdims=True)
+        if values.dtype.kind == "b" and wide.kind == "i" and len(self.axes) == values.ndim:
+            sums: NDArray = np.array(np.count_nonzero(values), ndmin=values.ndim).astype(wide)
+        else:
+            sums = np.add.reduce(values, self.axes, wide, keepdims=True)
         return sums if self.repeats == 1 else sums * np.array(self.repeats).astype(wide)
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
@@ -102,7 +109,7 @@ class Block(Ordered):
         if len(self.axes) == 1:
             places = [marks.argmax(self.axes[0], keepdims=True)]
         else:
-            places = list(np.unravel_index(marks.argmax(keepdims=True), marks.shape))
+            places = list(np.unravel_index(marks.argmax(), marks.shape))
         if self.ids is not None and 0 in self.axes:
             places[0] = self.ids[places[0]]
         position = np.zeros((), np.intp)
@@ -120,11 +127,8 @@ class Runs(Ordered):
         self.values, self.positions, self.indptr = x.data, x.indices, x.indptr
         self.length, self.targets = x.shape[1], targets
 
-    def _counts(self) -> NDArray:
+    def counts(self) -> NDArray:
         return self.indptr[1:] - self.indptr[:-1]
-
-    def absent(self) -> NDArray:
-        return self.length - self._counts()
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         return folds.sum_runs(self.indptr, *folds.summands(values, dtype))
@@ -133,7 +137,7 @@ class Runs(Ordered):
         return folds.fold_runs(ufunc, self.indptr, values, self.length if zeros else 0)
 
     def spread(self, numbers: NDArray) -> NDArray:
-        return numbers.repeat(self._counts())
+        return numbers.repeat(self.counts())
 
     def leading(self) -> NDArray:
         slots = np.arange(len(self.values), dtype=self.indptr.dtype)
@@ -154,8 +158,8 @@ class Labels(Groups):
         self.length, self.count = x.shape
         self.targets = targets
 
-    def absent(self) -> NDArray:
-        return self.length - folds.count_labels(self.labels, self.count)
+    def counts(self) -> NDArray:
+        return folds.count_labels(self.labels, self.count)
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         return folds.sum_labels(self.labels, self.count, *folds.summands(values, dtype))

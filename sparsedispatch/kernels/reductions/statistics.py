@@ -9,7 +9,7 @@ import numpy as np
 
 from ...storage import NDArray
 from .folds import DType
-from .groups import Groups, Ordered
+from .groups import Block, Groups, Ordered
 
 _COUNT = np.dtype(np.intp)
 
@@ -29,10 +29,8 @@ def _summed(groups: Groups, skip_nan: bool) -> tuple[NDArray, NDArray | None, An
 
 
 def _squared_size(values: NDArray) -> NDArray:
-    if values.dtype.kind == "c":
-        values = np.square(values.real) + np.square(values.imag)
-        return values
-    return np.square(values)
+    squares: NDArray = np.square(values.real)
+    return squares + np.square(values.imag) if values.dtype.kind == "c" else squares
 
 
 def total(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
@@ -44,7 +42,10 @@ def square_sum(groups: Groups, dtype: DType, cast: bool = False) -> NDArray:
 
 
 def count_nonzero(groups: Groups, dtype: DType) -> NDArray:
-    return groups.total(groups.values.astype(bool, copy=False), dtype)
+    marks = groups.values if groups.values.dtype.kind == "b" else np.asarray(groups.values != 0)
+    if not isinstance(groups, Block) and marks.all():  # the usual case, in which the pattern tells
+        return np.asarray(groups.counts())
+    return groups.total(marks, dtype)
 
 
 def mean(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
@@ -71,7 +72,8 @@ def variance(
 
 
 def deviation(groups: Groups, dtype: DType, **params: Any) -> NDArray:
-    return np.sqrt(variance(groups, dtype, **params).astype(dtype))
+    found: NDArray = np.sqrt(variance(groups, dtype, **params).astype(dtype))
+    return found
 
 
 def product(groups: Ordered, dtype: DType, skip_nan: bool = False) -> NDArray:

@@ -51,17 +51,18 @@ class Reduction:
             raise ValueError(f"a position among {x.size} elements does not fit 64 bits: give an axis")
         return Layout(result_shape(x.shape, axes, keepdims), check_dtype(dtype))
 
+    @np.errstate(all="ignore")
     def _numbers(self, found: groups.Groups, result: np.dtype[Any], params: dict[str, Any]) -> NDArray:
-        options = {name: value for name, value in params.items() if name in ("ddof", "ord")}
-        if self.reads_dtype:
-            options["cast"] = "dtype" in params
-        with np.errstate(all="ignore"):
-            numbers = np.asarray(self.statistic(found, result, **options), result)
-            if "initial" in params:
-                assert self.joins is not None
-                start = self.dense(np.empty(0, found.values.dtype), None, False, **params)
-                numbers = np.asarray(self.joins(start, numbers))
-        return numbers
+        if not params:
+            return np.asarray(self.statistic(found, result), result)
+        options: dict[str, Any] = {name: params[name] for name in ("ddof", "ord") if name in params}
+        if self.reads_dtype and "dtype" in params:
+            options["cast"] = True
+        numbers = np.asarray(self.statistic(found, result, **options), result)
+        if self.joins is None or "initial" not in params:
+            return numbers
+        start = self.dense(np.empty(0, found.values.dtype), None, False, **params)
+        return np.asarray(self.joins(start, numbers))
 
     def dense(self, x: NDArray, axis: Axis, keepdims: bool, **params: Any) -> Any:
         is_view = x.size >= LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply
