@@ -225,3 +225,22 @@ def test_long_and_short_rows_are_gathered_whole(dtype, path, rng):
     for width in (33, 300):
         table = values[:, :width].copy()
         assert_equals(sd.take(table, [59, *rows, 59], axis=0), table[[59, *rows, 59]])
+
+
+@pytest.mark.parametrize("stype", STYPES)
+def test_a_mask_over_every_axis(stype):
+    x, mask = sd.array(VALUES, stype=stype), VALUES > 2
+    assert finite.all_finite(x._storage)
+    with pytest.raises(ValueError, match=r"setitem.*\(2,\) into shape \(3,\)"):
+        x[mask] = [1, 2]
+    x[VALUES > 9] = np.nan
+    assert finite.all_finite(x._storage)
+    x[mask] = [7, np.nan, 9]
+    assert not finite.all_finite(x._storage)
+    assert_equals((x[mask], x[~mask]), ([7, np.nan, 9], VALUES[~mask]))
+
+
+@pytest.mark.parametrize("index", [[0, 4], [-5], [2**62], [-(2**63)]])
+def test_row_ids_are_checked_on_either_path(index, path):
+    with pytest.raises(IndexError, match="out of bounds for axis 0 with size 4"):
+        sd.array(VALUES, stype="csr")[index]

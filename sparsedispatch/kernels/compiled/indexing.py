@@ -11,29 +11,22 @@ from .intrinsics import at, load, prefetch, put, store, uncounted
 from .jit import helper, kernel
 
 _AHEAD = 12  # rows between a prefetch and its use
-_LINE, _BLOCK = 64, 128  # bytes
+_LINE = 64  # bytes
 u = np.uintp
 
 
 @helper
-def _move(source: NDArray, start: int, target: NDArray, place: int, count: int, limit: int) -> None:
-    """Copy `count` bytes. Those of `target` from there to `limit` may be spoilt, as they are written later.
-
-    Rows are short and of any length, so that whole lines cost fewer mispredicted branches than an exact copy.
-    """
-    done = 0
-    if start + count + _BLOCK <= len(source) and place + count + _BLOCK <= limit:
-        while True:
-            store(target, place + done, load(source, start + done, _BLOCK))
-            done += _BLOCK
-            if done >= count:
-                return
-    while done + _LINE <= count:
-        store(target, place + done, load(source, start + done, _LINE))
-        done += _LINE
-    while done < count:
+def _move(source: NDArray, start: int, target: NDArray, place: int, count: int) -> None:
+    """Copy exactly `count` bytes."""
+    for done in range(count):
         put(target, place + done, at(source, start + done))
-        done += 1
+
+
+@helper
+def _fetch(source: NDArray, start: int, count: int) -> None:
+    """Start to fetch the head of a row, without a branch. The processor follows a long row by itself."""
+    for line in range(4):
+        prefetch(source, start + min(line * _LINE, count - 1), 1)
 
 
 @helper
@@ -51,12 +44,17 @@ def measure_rows(
 ) -> int:
     """Write where each selected row starts in the source and in the result, and return the total length.
 
-    Unless `high` is negative, only the columns in ``range(low, high)`` count.
+    Unless `high` is negative, only the columns in ``range(low, high)`` count. `rows` may be the caller's
+    own buffer, so each is checked as it is read: the total is -1 if one is out of range.
     """
-    indices = uncounted(indices)
+    indptr, indices = uncounted(indptr), uncounted(indices)
     total = 0
     for k in range(len(rows)):
-        start, stop = np.int64(indptr[u(rows[k])]), np.int64(indptr[u(rows[k] + 1)])
+        prefetch(indptr, rows[min(k + 4 * _AHEAD, len(rows) - 1)], 1)
+        row = u(rows[k])
+        if row >= u(len(indptr) - 1):
+            return -1
+        start, stop = indptr[row] + 0, indptr[row + u(1)] + 0  # as int64
         if high >= 0 and stop - start > 64:
             start, stop = _first_from(indices, start, stop, low), _first_from(indices, start, stop, high)
         elif high >= 0:  # In a short row, counting has no branches to mispredict.
@@ -76,36 +74,49 @@ def copy_rows(
     starts: NDArray, offsets: NDArray, indices: NDArray, index_size: int, out_indices: NDArray,
     data: NDArray, size: int, out: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Fill a range of the result's slots, which may start inside a row."""
-    indices, out_indices, data, out = (
-        uncounted(indices),
-        uncounted(out_indices),
-        uncounted(data),
-        uncounted(out),
-    )
+    """Fill a range of the result's slots, which may start inside a row.
+
+    Rows are short and of any length, so an exact copy would cost several mispredicted branches for each.
+    Whole lines are copied wherever that stays within the range: the next row mends what they overrun.
+    """
+    indices, out_indices = uncounted(indices), uncounted(out_indices)
+    data, out = uncounted(data), uncounted(out)
+    step, slack = _LINE // max(size, index_size), _LINE // min(size, index_size)
+    stored = len(data) // size
     row = _first_from(offsets, 0, len(offsets), start + 1) - 1
     while start < stop:
-        soon = starts[u(min(row + _AHEAD, len(starts) - 1))]
-        prefetch(indices, soon * index_size, _BLOCK)
-        prefetch(data, soon * size, _BLOCK)
-        count = min(offsets[u(row + 1)], stop) - start
-        slot = starts[u(row)] + start - offsets[u(row)]
-        _move(
-            indices, slot * index_size, out_indices, start * index_size, count * index_size, stop * index_size
-        )
-        _move(data, slot * size, out, start * size, count * size, stop * size)
-        row, start = row + 1, start + count
+        soon = min(row + _AHEAD, len(starts) - 1)
+        slot, count = starts[u(soon)], offsets[u(soon + 1)] - offsets[u(soon)]
+        _fetch(indices, slot * index_size, count * index_size)
+        _fetch(data, slot * size, count * size)
+        end = min(offsets[u(row + 1)], stop)
+        shift = starts[u(row)] - offsets[u(row)]
+        safe = min(end, stop - slack, stored - slack - shift)
+        while start < safe:
+            store(out_indices, start * index_size, load(indices, (start + shift) * index_size, _LINE))
+            store(out, start * size, load(data, (start + shift) * size, _LINE))
+            start += step
+        if start < end:
+            _move(
+                indices,
+                (start + shift) * index_size,
+                out_indices,
+                start * index_size,
+                (end - start) * index_size,
+            )
+            _move(data, (start + shift) * size, out, start * size, (end - start) * size)
+        row, start = row + 1, end
 
 
 @kernel
 def gather_rows(data: NDArray, rows: NDArray, width: int, out: NDArray, start: int, stop: int) -> None:
-    """Copy dense rows of `width` bytes. Those of a large table miss the cache, so they are fetched early."""
-    data, out = uncounted(data), uncounted(out)
+    """Copy dense rows of a line or more. Those of a large table miss the cache, so they are prefetched."""
+    data = uncounted(data)
     for k in range(start, stop):
-        soon = rows[u(min(k + _AHEAD, stop - 1))] * width
-        for byte in range(0, min(width, 8 * _LINE) + _LINE - 1, _LINE):
-            prefetch(data, soon + byte, 1)
-        _move(data, rows[u(k)] * width, out, k * width, width, stop * width if width % _LINE else 0)
+        _fetch(data, rows[u(min(k + _AHEAD, stop - 1))] * width, width)
+        source, last = rows[u(k)] * width, width - _LINE
+        for done in range(0, width, _LINE):
+            store(out, k * width + min(done, last), load(data, source + min(done, last), _LINE))
 
 
 @kernel

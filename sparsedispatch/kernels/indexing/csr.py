@@ -15,7 +15,7 @@ _SHORT_ROW = 64  # up to this length, sorting by insertion is the quicker
 
 def _ramps(starts: NDArray, lengths: NDArray, ends: NDArray) -> NDArray:
     """Return ``range(start, start + length)`` for each pair, joined. `ends` is the sum of lengths so far."""
-    slots = (starts - ends + lengths).repeat(lengths)
+    slots: NDArray = (starts - ends + lengths).repeat(lengths)
     slots += np.arange(len(slots))
     return slots
 
@@ -32,10 +32,15 @@ def _ids(which: range | NDArray) -> NDArray:
 def _rows_compiled(x: Csr, which: NDArray, span: range, guard: Guard) -> Csr:
     """Return ``x[which, span]`` for a span of step 1."""
     kernels, length = tiers.compiled("indexing"), len(which)
-    starts, indptr = np.empty(length, np.int64), np.empty(length + 1, np.int64)
+    starts, indptr = np.empty(length, x.indptr.dtype), np.empty(length + 1, x.indptr.dtype)
     high = span.stop if len(span) < x.shape[1] else -1
     count = kernels.measure_rows(x.indptr, x.indices, which, span.start, high, starts, indptr)
+    if count < 0:
+        return _rows_compiled(x, ids.positions(which, x.shape[0], 0).copy(), span, guard)
     _reserve(x, count, guard)
+    if count >= 2**31 and indptr.itemsize == 4:  # Repeats have outgrown the offsets.
+        wide = Csr(x.data, x.indices.astype(np.int64), x.indptr.astype(np.int64), x.shape)
+        return _rows_compiled(wide, which, span, guard)
     data, indices = np.empty(count, x.data.dtype), np.empty(count, x.indices.dtype)
     buffers = (
         x.indices.view(_BYTE), indices.itemsize, indices.view(_BYTE),
@@ -57,6 +62,7 @@ def _row_range(x: Csr, span: range) -> Csr:
 
 
 def _rows(x: Csr, which: NDArray, guard: Guard) -> Csr:
+    which = ids.positions(which, x.shape[0], 0)
     starts = x.indptr.take(which)
     lengths = x.indptr[1:].take(which) - starts
     indptr = np.zeros(len(which) + 1, np.int64)
@@ -67,7 +73,10 @@ def _rows(x: Csr, which: NDArray, guard: Guard) -> Csr:
 
 
 def select(x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Guard) -> Csr:
-    """Return ``x[rows][:, columns]``, each by a range or by intp ids. Neither is empty."""
+    """Return ``x[rows][:, columns]``, each by a range or by intp ids. Nothing is empty.
+
+    Row ids need not have been checked, and may count from the end.
+    """
     height, width = x.shape
     span = columns if isinstance(columns, range) and columns.step == 1 else range(width)
     is_run = isinstance(rows, range) and rows.step == 1

@@ -11,12 +11,13 @@ from . import ids
 from .selection import Selection
 
 _ADDED = frozenset(map(np.dtype, "fd"))  # the dtypes of gradients; each costs a compile
+_LINE = 64  # bytes that the compiled gather copies at once
 
 
 def take_rows(data: NDArray, rows: NDArray) -> NDArray:
     """Return ``data[rows]`` for intp ids in range. Nothing is empty."""
     width = data.nbytes // len(data)
-    if width < 32 or not (data.flags.c_contiguous and tiers.use_compiled(len(rows) * width >> 3)):
+    if width < _LINE or not (data.flags.c_contiguous and tiers.use_compiled(len(rows) * width >> 3)):
         return gather.take_rows(data, rows)
     out = np.empty((len(rows), *data.shape[1:]), data.dtype)
     source, target = (array.reshape(-1).view(np.uint8) for array in (read_only(data), out))

@@ -13,13 +13,14 @@ import numpy as np
 from ...storage import Csr, Dense, NDArray, Rows, Shape, Storage
 from .. import convert
 from ..guard import Guard
-from . import csr, entries, ids
+from . import csr, entries, growth, ids
 from . import read as reading
 from . import write as writing
 from .keys import ARRAY, Along, Key, Pick, Subscript, Take
 from .selection import Selection
+from .values import check_fits
 
-_BY_ARRAY = Subscript((ARRAY,))
+_BY_ROW_IDS = (Subscript((ARRAY,)), Take(0, "raise"))
 
 
 def has_sparse_ids(key: Key, indices: Sequence[Any]) -> bool:
@@ -29,13 +30,20 @@ def has_sparse_ids(key: Key, indices: Sequence[Any]) -> bool:
 
 
 def _names_rows(key: Key, indices: Sequence[Storage]) -> bool:
-    """Tell whether a key is one dense list of row ids, which is not empty."""
-    if not (key.axis == 0 if type(key) is Take else key == _BY_ARRAY):
+    """Tell whether a key is one dense list of signed row ids, which is not empty."""
+    if key not in _BY_ROW_IDS:
         return False
     index = indices[0]
     return (
-        type(index) is Dense and index.data.ndim == 1 and len(index.data) > 0 and index.data.dtype.kind != "b"
+        type(index) is Dense and index.data.ndim == 1 and len(index.data) > 0 and index.data.dtype.kind == "i"
     )
+
+
+def _is_dense_mask(x: Storage, key: Key, indices: Sequence[Storage]) -> bool:
+    """Tell whether this is ``x[mask]`` of dense arrays, which NumPy serves without listing coordinates."""
+    if type(x) is not Dense or type(key) is not Subscript or len(indices) != 1:
+        return False
+    return type(indices[0]) is Dense and key.is_one_mask(x.shape, *indices)
 
 
 def _split(key: Key, shape: Shape, index: Storage, guard: Guard) -> tuple[Selection, Selection, NDArray]:
@@ -68,7 +76,7 @@ def _at_places(value: Storage, selection: Selection, places: NDArray, guard: Gua
 
 def _filled(value: Storage, shape: Shape, guard: Guard) -> Storage:
     """Return a value that is broadcast to the selection's shape."""
-    writing.check_fits(value.shape, shape)
+    check_fits(value.shape, shape)
     if value.shape == shape:
         return value
     if isinstance(value, Dense):
@@ -96,8 +104,11 @@ def read(
 ) -> Storage:
     """Return the part of `x` that a key selects. With `last`, it is zero where an id comes again later."""
     if type(x) is Csr and x.nnz and not last and _names_rows(key, indices):  # A batch is worth a short cut.
-        rows = ids.positions(indices[0].data, x.shape[0], 0, getattr(key, "mode", "raise"))
-        return csr.select(x, rows.astype(np.intp), range(x.shape[1]), guard)
+        rows = indices[0].data
+        rows = rows if rows.dtype == np.intp and rows.flags.carray else rows.astype(np.intp)
+        return csr.select(x, rows, range(x.shape[1]), guard)
+    if _is_dense_mask(x, key, indices):
+        return Dense(x.data[indices[0].data])
     if not (indices and has_sparse_ids(key, indices)):
         selection = key.select(x.shape, *indices)
         result = reading.read(x, selection, stype, guard)
@@ -125,16 +136,18 @@ def write(
     in_place: bool = False,
 ) -> Storage:  # fmt: skip
     """Return `x` with `value` in, or added to, the part that a key selects."""
+    if _is_dense_mask(x, key, indices) and isinstance(value, Dense) and not add:
+        return writing.write_masked(x, indices[0].data, value, in_place)
     if not (indices and has_sparse_ids(key, indices)):
         selection = key.select(x.shape, *indices)
-        writing.check_fits(value.shape, selection.shape)
-        guard.fill_in(writing.fill_in(x, selection, value, guard))
+        check_fits(value.shape, selection.shape)
+        guard.fill_in(growth.fill_in(x, selection, value, guard))
         return writing.write(x, selection, value, guard, add=add, in_place=in_place)
     zeros, part, places = _split(key, x.shape, indices[0], guard)
-    writing.check_fits(value.shape, zeros.shape)
+    check_fits(value.shape, zeros.shape)
     if zeros.is_empty:
         return writing.write(x, zeros, value, guard, in_place=in_place)
-    guard.fill_in(writing.fill_in(x, zeros, value, guard))
+    guard.fill_in(growth.fill_in(x, zeros, value, guard))
     value = _filled(value, zeros.shape, guard)
     if not add:
         part, places = _winners(zeros, part, places)
@@ -146,10 +159,12 @@ def write(
 
 def update(x: Storage, key: Key, indices: Sequence[Storage], value: Storage, guard: Guard, add: bool) -> bool:
     """Write to `x` itself, and tell whether that was possible: only if its pattern can stay."""
-    if has_sparse_ids(key, indices):
-        return isinstance(x, Dense) and not add and write(x, key, indices, value, guard, in_place=True) is x
+    if has_sparse_ids(key, indices) and (add or not isinstance(x, Dense)):
+        return False
+    if isinstance(x, Dense):
+        return write(x, key, indices, value, guard, add=add, in_place=True) is x
     selection = key.select(x.shape, *indices)
-    return writing.keeps_pattern(x, selection, value) and (
+    return growth.keeps_pattern(x, selection, value) and (
         writing.write(x, selection, value, guard, add=add, in_place=True) is x
     )
 

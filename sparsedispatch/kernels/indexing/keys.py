@@ -23,7 +23,7 @@ _MAX_AXES = 64
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape:
     try:
-        return np.broadcast_shapes(*shapes) if len(shapes) != 1 else shapes[0]
+        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
         listed = " ".join(map(str, shapes))
         raise IndexError(

@@ -106,7 +106,11 @@ class Selection:
     def view(self, data: NDArray) -> tuple[NDArray, tuple[Any, ...]]:
         """Return a view of dense values, and the key under which NumPy finds the selection in it."""
         axes, at, indexed = self.axes, self.at, self.indexed
-        data = data[(*[ids.as_slice(item) if type(item) is range else _ALL for item in axes], ...)]
+        slices: tuple[Any, ...] = (
+            *[ids.as_slice(item) if type(item) is range else _ALL for item in axes],
+            ...,
+        )
+        data = data[slices]
         slots = [*self.dims[:at], *indexed, *self.dims[at:]]
         order = [axis for axis in slots if axis is not None]
         dropped = [axis for axis in range(len(axes)) if axis not in order]

@@ -15,7 +15,7 @@ from ...kernels.guard import EXPLICIT
 from ...kernels.indexing import entries, keyed
 from ...kernels.indexing.keys import Along, Key, Pick, Subscript, Take, check_ids, is_mask
 from ...kernels.indexing.selection import Selection
-from ...kernels.indexing.write import check_fits
+from ...kernels.indexing.values import check_fits
 from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype
 from ..stored import inherited
 from .subscripts import Split, check_mode, decide, split
@@ -243,7 +243,7 @@ def _describe_retain(x: Spec, rows: Spec) -> Layout:
     return Layout(x.shape, x.dtype)
 
 
-retain = declare(
+retain: Operator = declare(
     Operator(
         name="retain",
         summary="A row_sparse of the shape of `x`, with the named rows of `x` and zeros elsewhere.",

@@ -13,7 +13,7 @@ from ...core.rules import all_dense
 from ...kernels.guard import EXPLICIT
 from ...kernels.indexing import keyed
 from ...kernels.indexing.keys import Key, Subscript, Take
-from ...kernels.indexing.write import check_fits
+from ...kernels.indexing.values import check_fits
 from ...storage import Dense, NDArray, Spec, Storage
 from .reading import check_rows, depends_on_data, getitem, written
 from .subscripts import Split, decide, split
