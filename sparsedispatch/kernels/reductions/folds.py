@@ -57,10 +57,6 @@ def fold_runs(ufunc: np.ufunc, indptr: NDArray, values: NDArray, length: int) ->
     if ufunc in _SIGNS and _is_vectorised(values):
         sign = values.dtype.type(_SIGNS[ufunc])
         return _over_runs(tiers.compiled("folds").extreme_runs, indptr, values, sign, length)
-    if ufunc is np.multiply and values.dtype.kind == "c":
-        # NumPy's product starts from 1 + 0j, which gives an infinite first factor a nan part.
-        values = values.copy()
-        values[indptr[:-1][indptr[:-1] < len(values)]] *= 1
     found = _reduce_runs(ufunc, indptr, values, values.dtype)
     ufunc(found, values.dtype.type(0), out=found, where=indptr[1:] - indptr[:-1] < length)
     return found
@@ -94,5 +90,5 @@ def count_labels(labels: NDArray, count: int) -> NDArray:
     if not tiers.use_compiled(len(labels)):
         return np.bincount(labels, minlength=count)
     counts = np.zeros(count, labels.dtype)
-    tiers.compiled("entries").count_columns(labels, counts, 0, len(labels))
+    tiers.compiled("transpose").count_buckets(labels, 0, counts, 0, len(labels))
     return counts

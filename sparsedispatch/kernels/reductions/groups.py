@@ -64,6 +64,10 @@ class Ordered(Groups):
         """Return the position of each group's first marked value, or `length`. Any, if it stores nothing."""
         raise NotImplementedError
 
+    def product(self, values: NDArray, start: Any) -> NDArray:
+        """Multiply `start` by the values in order, and then by zero if an element is absent."""
+        raise NotImplementedError
+
 
 class Block(Ordered):
     """A dense block, reduced over some axes. It holds the rows `ids` of an array of `shape`, or all of them.
@@ -117,6 +121,10 @@ class Block(Ordered):
             position = position * self.shape[axis] + place
         return np.where(marks.any(self.axes, keepdims=True), position, self.length)
 
+    def product(self, values: NDArray, start: Any) -> NDArray:
+        found: NDArray = np.multiply.reduce(values, self.axes, values.dtype, keepdims=True, initial=start)
+        return found * values.dtype.type(0) if self.absent() else found
+
 
 class Runs(Ordered):
     """The rows of a csr: each group is a run of values."""
@@ -146,6 +154,11 @@ class Runs(Ordered):
 
     def first(self, marks: NDArray) -> NDArray:
         return self.fold(np.minimum, np.where(marks, self.positions, self.length), zeros=False)
+
+    def product(self, values: NDArray, start: Any) -> NDArray:
+        used, values = self.counts() > 0, values.copy()
+        values[self.indptr[:-1][used]] *= start  # Even 1 + 0j matters: it gives inf a nan part.
+        return np.where(used, self.fold(np.multiply, values), start * values.dtype.type(0))
 
 
 class Labels(Groups):

@@ -76,12 +76,12 @@ def deviation(groups: Groups, dtype: DType, **params: Any) -> NDArray:
     return found
 
 
-def product(groups: Ordered, dtype: DType, skip_nan: bool = False) -> NDArray:
+def product(groups: Ordered, dtype: DType, start: Any = 1, skip_nan: bool = False) -> NDArray:
     values = (_without_nan(groups.values, 1)[0] if skip_nan else groups.values).astype(dtype, copy=False)
     if dtype.kind in "fc":
         # The factors after a zero cannot overflow the product, though they can still make it nan.
         values = np.where(groups.leading(), values, values * 0)
-    return groups.fold(np.multiply, values)
+    return groups.product(values, dtype.type(start))
 
 
 def extreme(ufunc: np.ufunc, groups: Groups, dtype: DType) -> NDArray:

@@ -58,11 +58,12 @@ class Reduction:
         options: dict[str, Any] = {name: params[name] for name in ("ddof", "ord") if name in params}
         if self.reads_dtype and "dtype" in params:
             options["cast"] = True
-        numbers = np.asarray(self.statistic(found, result, **options), result)
         if self.joins is None or "initial" not in params:
-            return numbers
+            return np.asarray(self.statistic(found, result, **options), result)
         start = self.dense(np.empty(0, found.values.dtype), None, False, **params)
-        return np.asarray(self.joins(start, numbers))
+        if self.joins is np.multiply:  # Whether a product overflows depends on its first factor.
+            return np.asarray(self.statistic(found, result, start=start), result)
+        return np.asarray(self.joins(start, np.asarray(self.statistic(found, result), result)))
 
     def dense(self, x: NDArray, axis: Axis, keepdims: bool, **params: Any) -> Any:
         is_view = x.size >= LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply

@@ -100,7 +100,7 @@ def _describe_softmax(x: Spec, axis: Axis, stored_only: bool) -> Layout:
 def _softmax_rule(x: Spec, axis: Axis, stored_only: bool) -> Decision:
     if stored_only or x.stype == "dense":
         return _KEEPS_PATTERN(x)
-    reason = "exp(0) is 1, so absent entries get a share too, unless stored_only=True leaves them out"
+    reason = "exp(0) is 1, so absent entries get a share too"
     return Decision(Mode.Fallback, "dense", reason)
 
 
