@@ -1,6 +1,7 @@
 """What a plan does with whole programs. tests/test_plan_parity.py covers each operator."""
 
 import contextlib
+import copy
 import logging
 import sys
 import tracemalloc
@@ -102,6 +103,7 @@ def test_a_step_is_marked_just_when_a_real_run_is_refused(call, is_refused):
         lambda x: x.to_numpy(),
         lambda x: x.to_scipy(),
         lambda x: x.indices,
+        lambda x: copy.deepcopy(x),
         lambda x: np.asarray(x),
         lambda x: np.sort(x),
         lambda x: np.asarray(sd.csr(([1.0], ([0], [0])), shape=(2, 10**10))),
@@ -144,6 +146,18 @@ def test_a_real_mask_selects_an_exact_length():
     assert sd.plan(program, x, mask).events[0].output.shape == (2, 3)
     with pytest.raises(ValueError, match=r"getitem at test_plan.py:\d+ was planned as csr float64\[5, 3\]"):
         sd.plan(program, x, sd.Spec((5,), bool))
+
+
+def test_values_tell_how_much_a_bounded_pattern_stores():
+    def program(a, weights):
+        weights.attach_grad()
+        with sd.record():
+            loss = (a + a.T).with_data(weights).sum()
+        loss.backward()
+        assert weights.grad.shape == (15,)
+
+    plan = sd.plan(program, sd.Spec((9, 9), "float64", "csr", nnz=10), sd.Spec((15,), "float64"))
+    assert [step.stored for step in plan.events[1:3]] == [20, 15]
 
 
 def test_constructors_are_planned():
