@@ -54,7 +54,7 @@ def _stored(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) ->
     if x.stype != "dense" and out.stype == "row_sparse" and x.stype == out.stype:
         if frame.result_axis(0) == 0:
             return min(out.size, stored_rows(x) * math.prod(out.shape[1:]))
-        if frame.indexed == [0] and frame.at == 0:
+        if frame.indexed == [0] and frame.at == 0 and frame.block:
             return min(out.size, stored_rows(x) * repeats * math.prod(out.shape[1:]))
         return out.size
     width = math.prod(out.shape[1:]) if out.stype == "row_sparse" else 1
