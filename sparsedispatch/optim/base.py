@@ -8,9 +8,8 @@ from ..arrays import Array, array, zeros
 from ..autograd import Leaf, pause
 from ..core import hooks
 from ..core.naming import with_context
-from ..kernels.products.buffers import allocate
 from ..ops.updates import COMMON, Update, checked
-from ..storage import Dense, Spec
+from ..storage import Dense, Spec, allocate
 from .parameters import Params, listed
 
 

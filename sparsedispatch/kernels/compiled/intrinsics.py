@@ -16,7 +16,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _CACHE_LINE = 64
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     """`count` floats that are added and multiplied together."""
 
     def __init__(self, dtype: Any, count: int) -> None:

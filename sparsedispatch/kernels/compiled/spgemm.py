@@ -96,7 +96,7 @@ def fill_rows(
                 if other < finish:
                     least, most = min(least, at(b_indices, other)), max(most, at(b_indices, finish - 1))
                 while other < finish:
-                    column = np.int64(at(b_indices, other))
+                    column = at(b_indices, other)
                     put(sums, column, at(sums, column) + value * at(b_data, other))
                     put(bottom, column, _SET)
                     put(middle, column >> 6, _SET)

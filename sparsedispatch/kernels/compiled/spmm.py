@@ -32,13 +32,13 @@ _LONG = 256  # entries in a row, from which the branch that ends it costs nothin
 
 
 @helper
-def _term(operands: tuple[Any, Any, Any], entry: int) -> Any:
+def _term(operands: tuple[Any, Any, Any], entry: Any) -> Any:
     data, indices, x = operands
     return at(data, entry) * at(x, at(indices, entry))
 
 
 @helper
-def _sum_terms(operands: tuple[Any, Any, Any], value: Any, entry: int, end: int) -> Any:
+def _sum_terms(operands: tuple[Any, Any, Any], value: Any, entry: Any, end: Any) -> Any:
     """Add terms to `value` four at a time, so that each does not wait for the sum of the last."""
     while entry + 4 <= end:
         pair = _term(operands, entry) + _term(operands, entry + 1)
@@ -216,7 +216,7 @@ def scatter_tiles(lanes: int, ahead: int) -> Callable[..., None]:
                 tile = min(done, width - lanes)  # The last tile overlaps its neighbour.
                 factors, entry = load(x, row * width + tile, lanes), begin
                 while entry < end and at(indices, entry) < high:
-                    coming = np.int64(at(indices, min(entry + ahead, last)))
+                    coming = at(indices, min(entry + ahead, last))
                     if shared:  # To fetch a row of another thread's would take it out of that one's cache.
                         coming = min(max(coming, low), high - 1)
                     prefetch(out, coming * width + tile, lanes)

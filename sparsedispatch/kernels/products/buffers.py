@@ -1,12 +1,11 @@
 """Operands and results in the form that the product kernels take."""
 
 import functools
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...storage import Csc, Csr, Dense, NDArray, Shape, Storage
+from ...storage import Csc, Csr, Dense, NDArray, Storage, allocate
 from .. import tiers
 
 DType: TypeAlias = np.dtype[Any]
@@ -20,16 +19,6 @@ def product_dtypes(left: DType, right: DType) -> tuple[DType, DType]:
     """Return the dtype of a product, and the one it is summed in. NumPy sums float16 in float32."""
     result = np.promote_types(left, right)
     return result, FLOATS[0] if result == np.float16 else result
-
-
-def allocate(shape: Shape, dtype: DType, *, zeroed: bool = False) -> NDArray:
-    """Return an array that starts on a cache line, so that its rows straddle as few as they can."""
-    nbytes = math.prod(shape) * dtype.itemsize
-    make = np.zeros if zeroed else np.empty
-    if nbytes < 1 << 16:
-        return make(shape, dtype)
-    raw = make(nbytes + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
 
 
 def contiguous(values: NDArray, dtype: DType) -> NDArray:

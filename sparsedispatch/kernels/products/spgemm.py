@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...storage import Csc, Csr, NDArray, index_dtype
+from ...storage import Csc, Csr, NDArray, allocate, index_dtype
 from .. import pool, tiers
 from ..convert import to_csr
 from ..gather import search
 from ..guard import Guard
 from ..merge import select, sort_keys
-from .buffers import DType, allocate, cast
+from .buffers import DType, cast
 
 _FLAG = np.dtype(np.int8)
 
@@ -108,6 +108,8 @@ def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
     terms = int(before[-1])
     # A thread needs scratch for every column, which its terms must pay for.
     parts = min(pool.part_count(2 * terms), 1 + terms // (b.shape[1] + 1))
+    if parts == 1:
+        return [(0, height)]
     entries = np.minimum([start * step for start, _ in pool.split_rows(before, parts)], a.nnz)
     return list(pairwise([*a.indptr.searchsorted(entries.astype(a.indptr.dtype)).tolist(), height]))
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ... import settings
-from ...storage import Csc, Csr, NDArray, Shape
+from ...storage import Csc, Csr, NDArray, Shape, allocate
 from .. import pool, tiers
 from ..convert import reserve_rows
 from ..guard import Guard
-from .buffers import FLOATS, DType, allocate, cast, contiguous, prefetch_distance, rows_in_use, tile_lanes
+from .buffers import FLOATS, DType, cast, contiguous, prefetch_distance, rows_in_use, tile_lanes
 from .columns import pack_rows, renumber_rows, rows_used
 
 # Rows up to which a branch predictor learns their lengths, when a solver multiplies again and again.
@@ -72,13 +72,12 @@ def gather(a: Csr, x: NDArray, dtype: DType) -> NDArray:
     if width == 1:
         out = np.empty(shape, dtype)
         kernel = kernels.gather_ragged if dtype in FLOATS and _is_ragged(a.indptr) else kernels.gather_vector
-        operands = (cast(a, dtype), a.indices, a.indptr, x.reshape(-1), out.reshape(-1))
     else:
         out, kernel = allocate(shape, dtype), kernels.gather_matrix
         if dtype in FLOATS:
             lanes = tile_lanes(width, dtype, 256)
             kernel = kernels.gather_tiles(lanes, prefetch_distance(lanes, dtype))
-        operands = (cast(a, dtype), a.indices, a.indptr, x, out)
+    operands = (cast(a, dtype), a.indices, a.indptr, *((x.ravel(), out.ravel()) if width == 1 else (x, out)))
     parts = pool.part_count(work_of(len(a.data), width))
     pool.run(kernel, [operands + rows for rows in pool.split_rows(a.indptr, parts)])
     return out

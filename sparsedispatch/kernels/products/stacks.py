@@ -152,7 +152,8 @@ def _sparse_stack(
     if paired and not whole:
         other = Dense(other.data.take(ids, axis)) if axis else take_rows(other, ids)
     block = viewing(stack.data, stack)
-    product = matmul(*((block, other) if on_left else (other, block)), guard, dense=True)
+    left, right = (block, other) if on_left else (other, block)
+    product = matmul(left, right, guard, dense=True)
     if whole:
         return _stored_as(product.data, dense)
     if sparse:

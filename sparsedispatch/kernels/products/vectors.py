@@ -34,7 +34,7 @@ def vecdot(a: Storage, b: Storage, guard: Guard) -> Storage:
     """Return ``numpy.vecdot`` for one vector on either side, or for two matrices of one shape."""
     a = _conjugated(a)
     if a.ndim == 1 or b.ndim == 1:
-        return matmul(*((b, a) if a.ndim == 1 else (a, b)), guard, dense=True)
+        return matmul(b, a, guard, dense=True) if a.ndim == 1 else matmul(a, b, guard, dense=True)
     height = a.shape[0]
     steps = np.arange(height + 1)
     diagonal = Csr.of(np.ones(height, bool), steps[:-1], steps, (height, height))
