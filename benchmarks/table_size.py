@@ -73,10 +73,8 @@ def main() -> None:
     medians = [statistics.median(seconds) for seconds in zip(*rounds[WARM_UP:], strict=True)]
     print("| rows | table | median step | allocated by a step |\n|---|---|---|---|")
     for training, median in zip(trainings, medians, strict=True):
-        table, allocated = training.table, training.allocated()
-        print(
-            f"| {len(table):,} | {table.nbytes / 1e6:,.0f} MB | {median * 1e3:.2f} ms | {allocated / 1e6:.1f} MB |"
-        )
+        rows, size, allocated = len(training.table), training.table.nbytes / 1e6, training.allocated() / 1e6
+        print(f"| {rows:,} | {size:,.0f} MB | {median * 1e3:.2f} ms | {allocated:.1f} MB |")
     ratio = medians[1] / medians[0]
     threads = sd.get_config()["threads"]
     print(f"\n{ratio:.2f} times as long, on {threads} threads (the target is at most {TARGET})")

@@ -1,6 +1,7 @@
 """The tape: requests, misuse, long and shared graphs, threads, and the functional forms."""
 
 import asyncio
+import copy
 import gc
 import itertools
 import sys
@@ -11,8 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 
 import sparsedispatch as sd
+from sparsedispatch.autograd import special
 
 from .support.checks import assert_equals
 
@@ -273,7 +276,8 @@ def test_an_operator_without_a_gradient():
     "escape",
     [
         np.asarray,
-        np.linalg.det,
+        scipy.special.softmax,
+        lambda x: x + [x[0], x[1]],  # noqa: RUF005
         lambda x: scipy.sparse.eye_array(2).tocsr() @ x,
         lambda x: sd.array([x, x]),
         lambda x: sd.row_sparse((x, [0, 1])),
@@ -311,6 +315,30 @@ def test_complex_values_on_the_way_are_refused():
 def test_a_bad_request(options, match):
     with pytest.raises(ValueError, match=match):
         sd.zeros(2).attach_grad(**options)
+
+
+def test_copies_and_numpy_functions_lose_no_gradient():
+    x = leaf([2, 1])
+    with sd.record():
+        copied, sorted_ = copy.copy(x) + x, np.sort(x) + x
+    copied.backward()
+    assert x.grad.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match=r"sort at .* has no gradient"):
+        sorted_.backward()
+
+
+@pytest.mark.parametrize("name", special._SLOPES)
+def test_special_functions_against_finite_differences(name, rng):
+    function = getattr(scipy.special, name)
+    values = rng.uniform(0.1, 0.9, (function.nin, 8))
+    grads = sd.grad(function, range(function.nin))(*values)
+    for grad, step in zip(grads, 1e-6 * np.eye(function.nin)[:, :, None], strict=True):
+        slope = (function(*(values + step)) - function(*(values - step))) / 2e-6
+        np.testing.assert_allclose(grad.to_numpy(), slope, rtol=1e-6, atol=1e-8)
+
+
+def test_xlogy_is_constant_where_its_factor_is_zero():
+    assert sd.grad(scipy.special.xlogy, 1)([0.0, 0.0, 3.0], [0.0, 1.0, 2.0]).tolist() == [0, 0, 1.5]
 
 
 def test_recording_is_local_to_a_thread_and_a_task():

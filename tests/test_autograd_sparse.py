@@ -99,7 +99,8 @@ def test_the_gradient_of_a_sparse_array(stored_only):
 def test_a_zero_that_a_cast_dropped_still_has_a_gradient(function):
     x, edges = sd.array([[0.0, 1.0]]), sd.array([[1.0, 2.0]], stype="csr")
     edges.attach_grad(stored_only=True)
-    assert [grad.tolist() for grad in sd.grad(function, (0, 1))(x, edges)] == [[[1, 1]]] * 2
+    with sd.config(fallback="ignore"):
+        assert [grad.tolist() for grad in sd.grad(function, (0, 1))(x, edges)] == [[[1, 1]]] * 2
 
 
 def ring(nodes):

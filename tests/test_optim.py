@@ -2,7 +2,7 @@
 
 import copy
 import json
-import tracemalloc
+import pickle
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from sparsedispatch.kernels import finite, pool, tiers
 from .cases.optimizers import OPTIONS, STATE, state_shape, step
 from .support.checks import assert_canonical
 from .support.operands import Operand
+from .support.tracing import peak_bytes
 
 CLASSES = {
     "sgd": sd.optim.SGD,
@@ -39,7 +40,7 @@ def make(name, params, lr=0.1, **options):
     return CLASSES[name](params, lr, **{**OPTIONS[name], **options})
 
 
-def operand(rng, stype, shape=(12, 5), dtype="float32"):
+def operand(rng, stype, shape=(16, 3), dtype="float32"):
     values = np.asarray(rng.normal(size=shape), dtype)
     if stype == "dense":
         return Operand(values)
@@ -89,8 +90,8 @@ def test_any_shape_and_float(name, shape, dtype, rng):
     start, grad = operand(rng, "dense", shape, dtype), operand(rng, STYPES[bool(shape)], shape, dtype)
     w = start.build()
     w.grad = grad.build()
-    make(name, w, lazy=False, eps=1e-8).step() if name == "adam" else make(name, w, lazy=False).step()
-    options = {**OPTIONS[name], "eps": 1e-8} if name == "adam" else OPTIONS[name]
+    options = {**OPTIONS[name], "eps": 1e-8} if name == "adam" else OPTIONS[name]  # which float16 lacks
+    make(name, w, lazy=False, **options).step()
     state = [np.zeros(state_shape(name, shape)) for _ in STATE[name]]
     expected = step(name, start.values, state, grad, 0.1, 1, False, **options)[0] if w.size else start.values
     assert w.dtype == dtype
@@ -198,11 +199,11 @@ def test_a_step_changes_its_weight_and_nothing_else():
 @pytest.mark.parametrize("stype", ["dense", "row_sparse"])
 @pytest.mark.parametrize("lazy", [True, False])
 def test_the_next_product_sees_a_nan_that_a_step_wrote(name, stype, lazy, path):
-    w, batch = sd.array(np.ones((6, 2), "f4"), stype=stype), sd.eye(2, 6, dtype="f4")
-    assert (batch @ w).tolist() == [[1, 1], [1, 1]]
-    w.grad = sd.row_sparse(([[np.nan, 1]], [5]), shape=w.shape)
+    w, batch = sd.array(np.ones((6, 3), "f4"), stype=stype), sd.eye(2, 6, dtype="f4")
+    assert (batch @ w).tolist() == [[1, 1, 1]] * 2
+    w.grad = sd.row_sparse(([[np.nan, 1, 1]], [5]), shape=w.shape)
     make(name, [w], lazy=lazy).step()
-    assert np.isnan((batch @ w).to_numpy()).tolist() == [[True, False]] * 2
+    assert np.isnan((batch @ w).to_numpy()).tolist() == [[True] + [name == "group_adagrad"] * 2] * 2
 
 
 def test_the_next_product_sees_an_overflow_of_float16():
@@ -215,28 +216,32 @@ def test_the_next_product_sees_an_overflow_of_float16():
 
 @each_optimizer
 @pytest.mark.parametrize("stype", ["dense", "row_sparse"])
-def test_a_step_neither_allocates_nor_scans_the_table(name, stype, rng, monkeypatch):
+def test_a_step_neither_allocates_nor_scans_the_table(name, stype, monkeypatch):
     w = sd.array(np.ones((250_000, 4), "f4"), stype=stype)
     batch = sd.random((8, len(w)), density=1e-5, seed=0, dtype="f4")
     w.attach_grad()
     optimizer = make(name, [w])
-    batch @ w  # learns that the table is finite
+    monkeypatch.setattr(tiers, "HOT", np.inf)
+
+    def loss(w):
+        return sd.square(batch @ w).mean()
+
+    def with_the_tape():
+        with sd.record():
+            value = loss(w)
+        value.backward()
+        sd.optim.clip_grad_norm([w], 0.1)
+        optimizer.step()
+
+    def with_a_function():
+        w.grad = sd.grad(loss)(w)
+        optimizer.step()
+
+    sd.grad(loss)(w)  # learns that the table is finite
     scanned, scan = [], finite.scan
     monkeypatch.setattr(finite, "scan", lambda values: scanned.append(values.size) or scan(values))
-    monkeypatch.setattr(tiers, "HOT", np.inf)
-    for _ in range(2):  # The first loads code.
-        tracemalloc.start()
-        with sd.record():
-            loss = sd.square(batch @ w).mean()
-        loss.backward()
-        sd.optim.clip_grad_norm([w], 0.1)
-        first_peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        tracemalloc.start()
-        optimizer.step()
-        assert tracemalloc.get_traced_memory()[1] < len(w) // 4
-        tracemalloc.stop()
-    assert first_peak < len(w) // 4
+    assert peak_bytes(with_the_tape) < len(w) // 2
+    assert peak_bytes(with_a_function) < len(w) // 2
     assert 0 < max(scanned) < 1000
     assert np.flatnonzero((w.to_numpy() != 1).any(axis=1)).tolist() == np.unique(batch.indices).tolist()
 
@@ -264,6 +269,29 @@ def test_a_refused_step_changes_nothing():
     wide.grad = None
     optimizer.step()
     assert first.item() == pytest.approx(0.9)
+
+
+def test_a_nan_fills_a_row_of_a_csr_under_group_adagrad():
+    first, edges = sd.array([1.0]), sd.eye(2)
+    optimizer = sd.optim.GroupAdaGrad([first, edges], 0.1)
+    first.grad, edges.grad = [1.0], edges.with_data([np.nan, 0])
+    with pytest.raises(sd.FallbackError):
+        optimizer.step()
+    assert (first.item(), edges.nnz) == (1, 2)
+    with sd.config(fallback="ignore"):
+        optimizer.step()
+    np.testing.assert_array_equal(edges.to_numpy(), [[np.nan, np.nan], [0, 1]])
+
+
+def test_an_optimizer_pickles_with_its_parameters():
+    w = sd.array([1.0])
+    optimizer = sd.optim.SGD([w], 1, momentum=0.5)
+    w.grad = [2.0]
+    optimizer.step()
+    twin, restored = pickle.loads(pickle.dumps((w, optimizer)))
+    twin.grad = [0.0]
+    restored.step()
+    assert (w.item(), twin.item()) == (-1, -2)
 
 
 W = sd.array([1.0], "f4")

@@ -35,9 +35,9 @@ def _where(node: Node) -> str:
 
 
 def _in_order(root: Node, wanted: Callable[[Leaf], bool]) -> tuple[list[Node], dict[Any, Any]]:
-    """Return the nodes that lead to a wanted leaf, consumers first, and the value of each and of those leaves.
+    """Return the nodes that lead to a wanted leaf, consumers first, and a dict of them and those leaves.
 
-    The walk keeps its own stack, as a tape may be far deeper than Python's.
+    A leaf maps to its Array. The walk keeps its own stack, as a tape may be far deeper than Python's.
     """
     order: list[Node] = []
     live: dict[Any, Any] = {}
@@ -96,6 +96,8 @@ def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | None = None) -
                 f"backward: the gradient from {_where(origin)} has shape {grad.shape}, for an operand of "
                 f"{value.shape}"
             ) from None
+        if grad.ndim < len(shape):  # A csr cannot be broadcast to more axes, but can be reshaped.
+            grad = ops.reshape(grad, (1,) * (len(shape) - grad.ndim) + grad.shape)
         if shape != grad.shape:
             grad = ops.broadcast_to(grad, shape)
         extra = len(shape) - value.ndim

@@ -118,6 +118,9 @@ class Update:
             ),
         )
 
+    def __reduce__(self) -> str:
+        return self.formula.__name__  # its name in this module
+
     def state_spec(self, weight: Spec) -> Spec:
         """Describe each of a weight's state arrays."""
         dtype = _working_dtype(weight.dtype)
@@ -136,7 +139,7 @@ class Update:
         for name, found in zip(self.state, state, strict=False):
             if (found.shape, found.dtype, found.stype) != (expected.shape, expected.dtype, expected.stype):
                 raise ValueError(f"{name} is {found}, but a weight of {weight} needs {expected}")
-        # Either would turn the zeros outside a sparse weight's pattern into nan.
+        # Either fault would turn the zeros outside a sparse weight's pattern into nan.
         limits = np.finfo(expected.dtype)
         if options.get("eps", 1) < float(limits.smallest_subnormal):
             raise ValueError(f"eps is {options['eps']}, which is 0 in {expected.dtype}")
@@ -166,7 +169,7 @@ class Update:
         return Layout(weight.shape, weight.dtype)
 
     def _constants(
-        self, dtype: np.dtype[Any], scalars: Sequence[Storage], options: dict[str, Any]
+        self, dtype: np.dtype[Any], scalars: Sequence[Storage], options: Mapping[str, Any]
     ) -> NDArray:
         lr = self.checked_lr(scalars[0].data.item())
         t = scalars[1].data.item() if self.counts_steps else 1
@@ -177,7 +180,7 @@ class Update:
         with np.errstate(all="ignore"):
             return np.array(values + [0.0] * (formulas.CONSTANTS - len(values)), dtype)
 
-    def _write(self, guard: Guard, operands: Sequence[Storage], options: dict[str, Any]) -> None:
+    def _write(self, guard: Guard, operands: Sequence[Storage], options: Mapping[str, Any]) -> None:
         count = 1 + len(self.state)
         constants = self._constants(_working_dtype(operands[0].dtype), operands[count + 1 :], options)
         step.update(self.formula, operands[:count], operands[count], constants, options["lazy"], guard)
@@ -199,13 +202,16 @@ class Update:
     def prepare(self, written: Sequence[Handle], grad: Handle, lr: float, options: Mapping[str, Any]) -> None:
         """Do all that could fail in `advance`, and change no value."""
         storages = [x._storage for x in written]
-        if (storages[0].stype, grad._storage.stype) == ("row_sparse", "csr"):  # Its rows may pass the limit.
-            operands = [*storages, grad._storage, *(Dense(np.array(x)) for x in self._scalars(lr, 1))]
+        stypes = storages[0].stype, grad._storage.stype
+        # Only these can outgrow their operands, and so meet the limit or the fallback policy.
+        if stypes == ("row_sparse", "csr") or (stypes[0], self.formula) == ("csr", formulas.group_adagrad):
+            scalars = [Dense(np.array(x)) for x in self._scalars(lr, 1)]
+            operands = [*storages, grad._storage, *scalars]
             resolved = resolve(self.operator, tuple(map(dispatch.describe, operands)), options)
+            call = Call(resolved, operands, options, settings.current())
+            constants = self._constants(_working_dtype(storages[0].dtype), scalars, options)
             try:
-                step.conform(
-                    storages[0], grad._storage, Call(resolved, operands, options, settings.current())
-                )
+                step.conform(self.formula, storages, grad._storage, constants, options["lazy"], call)
             except MemoryError as error:
                 raise with_context(error, str(resolved)) from None
         for x in written:

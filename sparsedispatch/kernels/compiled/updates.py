@@ -1,86 +1,86 @@
 """The optimizers' formulas, fused: one pass reads, updates and checks each row."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ...storage import NDArray
 from ..updates import formulas
-from .intrinsics import at, prefetch, put
+from .arithmetic import filled, read, write
+from .intrinsics import at, prefetch, put, total, uncounted, zeros
 from .jit import helper, kernel
 
-_AHEAD = 8  # rows, which is about the time that memory takes to answer
-_FETCHED = 128  # elements of a row, after which the hardware has noticed the stream
+_AHEAD = 32  # rows, which is about the time that memory takes to answer
 
-for _function in vars(formulas).values():
-    if inspect.isfunction(_function):
-        helper(_function)
-
-
-@helper
-def _fetch_row(block: NDArray, row: int, width: int) -> None:
-    for column in range(0, min(width, _FETCHED), 64 // block.itemsize):
-        prefetch(block, row * width + column, 1)
-    prefetch(block, row * width + min(width, _FETCHED) - 1, 1)
+_callable_from_kernels = functools.cache(helper)
+for _shared in (formulas.rescaled, formulas.follow_moments, formulas.descend):
+    _callable_from_kernels(_shared)
 
 
 @helper
-def _as_tuple(c: NDArray) -> tuple[Any, ...]:
-    """Read the constants once, as the compiler cannot tell that no write reaches them."""
-    return c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8], c[9]
+def _spread(c: NDArray, zero: Any) -> tuple[Any, ...]:
+    """Return each constant as a vector."""
+    return (
+        filled(zero, at(c, 0)), filled(zero, at(c, 1)), filled(zero, at(c, 2)), filled(zero, at(c, 3)),
+        filled(zero, at(c, 4)), filled(zero, at(c, 5)), filled(zero, at(c, 6)), filled(zero, at(c, 7)),
+        filled(zero, at(c, 8)), filled(zero, at(c, 9)),
+    )  # fmt: skip
 
 
 @functools.cache
-def kernel_for(formula: formulas.Formula, states: int) -> Callable[..., bool]:
+def kernel_for(formula: formulas.Formula, states: int, lanes: int) -> Callable[..., bool]:
     """Return a kernel that updates row ``ids[k]`` by ``grad[k]``, and tells if the new weights are finite."""
 
     def by_element(
         w: NDArray, a: NDArray, b: NDArray, grad: NDArray, ids: NDArray, given: NDArray, start: int, stop: int
-    ) -> bool:
-        c, width, broken = _as_tuple(given), w.shape[1], False
+    ) -> Any:
+        check = zero = zeros(w, lanes)  # stays 0 until it meets nan or inf
+        c, width = _spread(uncounted(given), zero), w.shape[1]
         for k in range(start, stop):
-            if k + _AHEAD < stop:
-                coming = at(ids, k + _AHEAD)
-                _fetch_row(w, coming, width)
+            row, coming = at(ids, k) * width, at(ids, k + _AHEAD if k + _AHEAD < stop else k) * width
+            j = 0
+            while j < width:
+                place, left = row + j, width - j
+                prefetch(w, coming + j, lanes)
                 if states > 0:
-                    _fetch_row(a, coming, width)
+                    prefetch(a, coming + j, lanes)
                 if states > 1:
-                    _fetch_row(b, coming, width)
-            row, source = at(ids, k) * width, k * width
-            for j in range(width):
-                new, first, second = formula(
-                    at(w, row + j), at(a, row + j), at(b, row + j), at(grad, source + j), c
-                )
-                put(w, row + j, new)
+                    prefetch(b, coming + j, lanes)
+                first, second = read(a, place, left, zero), read(b, place, left, zero)
+                g = read(grad, k * width + j, left, zero)
+                new, first, second = formula(read(w, place, left, zero), first, second, g, c)
+                write(w, place, left, new)
                 if states > 0:
-                    put(a, row + j, first)
+                    write(a, place, left, first)
                 if states > 1:
-                    put(b, row + j, second)
-                broken |= new - new != 0
-        return not broken
+                    write(b, place, left, second)
+                check = check + (new - new)
+                j += lanes
+        return total(check) == 0
 
     def by_row(
         w: NDArray, h: NDArray, b: NDArray, grad: NDArray, ids: NDArray, given: NDArray, start: int, stop: int
-    ) -> bool:
-        c, width, broken = _as_tuple(given), w.shape[1], False
+    ) -> Any:
+        check = zero = zeros(w, lanes)
+        c, width = _spread(uncounted(given), zero), w.shape[1]
         for k in range(start, stop):
-            if k + _AHEAD < stop:
-                _fetch_row(w, at(ids, k + _AHEAD), width)
-                _fetch_row(h, at(ids, k + _AHEAD), 1)
-            row, source = at(ids, k), k * width
-            squares = 0.0
-            for j in range(width):
-                squares += np.float64(formulas.rescaled(at(grad, source + j), c)) ** 2
-            put(h, row, at(h, row) + squares / width)
-            history = at(h, row)
-            for j in range(width):
-                g = formulas.rescaled(at(grad, source + j), c)
-                new = formulas.descend(at(w, row * width + j), history, g, c)
-                put(w, row * width + j, new)
-                broken |= new - new != 0
-        return not broken
+            row, coming = at(ids, k), at(ids, k + _AHEAD if k + _AHEAD < stop else k)
+            prefetch(h, coming, 1)
+            squares, j = zero, 0
+            while j < width:
+                prefetch(w, coming * width + j, lanes)
+                g = formulas.rescaled(read(grad, k * width + j, width - j, zero), c)
+                squares = squares + g * g
+                j += lanes
+            put(h, row, at(h, row) + total(squares) / width)
+            history, j = filled(zero, at(h, row)), 0
+            while j < width:
+                g = formulas.rescaled(read(grad, k * width + j, width - j, zero), c)
+                new = formulas.descend(read(w, row * width + j, width - j, zero), history, g, c)
+                write(w, row * width + j, width - j, new)
+                check = check + (new - new)
+                j += lanes
+        return total(check) == 0
 
+    _callable_from_kernels(formula)
     return kernel(by_row if formula is formulas.group_adagrad else by_element)

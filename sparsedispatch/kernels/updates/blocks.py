@@ -3,7 +3,7 @@
 Each function tells whether the weights that it wrote are finite.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,12 +13,20 @@ from .formulas import Formula, group_adagrad
 
 _TILE = 1 << 16  # elements, so that NumPy's temporaries stay in the cache
 _COST = 4  # of an element here, in those of a plain copy
+_VECTOR = 64  # bytes
 _FIRST_ROW = np.zeros(1, np.int64)
 
 
 def _use_compiled(formula: Formula, weight: NDArray, work: int) -> bool:
     # The two paths sum a row in different orders, so GroupAdaGrad must not move from one to the other.
     return tiers.use_compiled(work, weight.dtype, hot=None if formula is group_adagrad else formula.__name__)
+
+
+def _kernel(formula: Formula, blocks: Sequence[NDArray], width: int) -> Callable[..., bool]:
+    """Choose vectors no wider than a row needs, as lanes that are masked off still touch their cache line."""
+    lanes = min(1 << (width - 1).bit_length(), _VECTOR // blocks[0].itemsize)
+    kernel: Callable[..., bool] = tiers.compiled("updates").kernel_for(formula, len(blocks) - 1, lanes)
+    return kernel
 
 
 def _three(blocks: Sequence[NDArray]) -> list[NDArray]:
@@ -54,7 +62,7 @@ def update_rows(
     grad = _cast(grad, constants)
     if not _use_compiled(formula, blocks[0], grad.size):
         return _with_numpy(formula, blocks, ids, grad, constants)
-    kernel = tiers.compiled("updates").kernel_for(formula, len(blocks) - 1)
+    kernel = _kernel(formula, blocks, grad.shape[1])
     arguments = (*_three(blocks), grad, ids.astype(np.int64), constants)
     return all(tiers.over_range(kernel, len(ids), _COST * grad.size, *arguments))
 
@@ -67,7 +75,7 @@ def update_all(
     if not (height and width):
         return True
     is_compiled = _use_compiled(formula, blocks[0], height * width)
-    kernel = tiers.compiled("updates").kernel_for(formula, len(blocks) - 1) if is_compiled else None
+    kernel = _kernel(formula, blocks, width if formula is group_adagrad else _VECTOR) if is_compiled else None
     step = max(1, _TILE // width)
 
     def update_tile(start: int, stop: int) -> bool:

@@ -1,8 +1,8 @@
-"""The optimizers' formulas, each written once. NumPy runs them on blocks, and Numba on single elements.
+"""The optimizers' formulas, each written once. NumPy runs them on blocks, and Numba on vectors.
 
 A formula is ``(w, a, b, g, c) -> (w, a, b)``, where `a` and `b` are its state, if it has that much, and `c`
-is ``(lr, weight_decay, rescale_grad, clip_gradient, ...)`` in the dtype of the state. There are no literals,
-which Numba would make float64, and every operation is correctly rounded, so both give the same bits.
+is ``(lr, weight_decay, rescale_grad, clip_gradient, ...)`` in the dtype of the state. Vectors have only
+what `compiled.arithmetic` defines, and so no literals. Both round alike, and give the same bits.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,14 @@ Updated: TypeAlias = tuple[Any, Any, Any]
 Formula: TypeAlias = Callable[[Any, Any, Any, Any, Any], Updated]
 
 CONSTANTS = 10  # the length of `c`
+
+
+def sqrt(x: Any) -> Any:
+    return np.sqrt(x)
+
+
+def at_least(x: Any, floor: Any) -> Any:
+    return np.maximum(x, floor)
 
 
 def clip(x: Any, limit: Any) -> Any:
@@ -39,7 +47,7 @@ def follow_moments(w: Any, m: Any, v: Any, g: Any, c: Any) -> Updated:
     beta1, rest1, beta2, rest2, eps, corrected_lr = c[4:10]
     m = beta1 * m + rest1 * g
     v = beta2 * v + rest2 * (g * g)
-    return w - corrected_lr * m / (np.sqrt(v) + eps), m, v
+    return w - corrected_lr * m / (sqrt(v) + eps), m, v
 
 
 def adam(w: Any, m: Any, v: Any, g: Any, c: Any) -> Updated:
@@ -55,7 +63,7 @@ def adamw(w: Any, m: Any, v: Any, g: Any, c: Any) -> Updated:
 def descend(w: Any, h: Any, g: Any, c: Any) -> Any:
     """Return AdaGrad's new weight, from the new sum of squares and the rescaled gradient."""
     lr, decay, _, _, eps = c[:5]
-    return w - lr * (g / np.sqrt(h + eps) + decay * w)
+    return w - lr * (g / sqrt(h + eps) + decay * w)
 
 
 def adagrad(w: Any, h: Any, b: Any, g: Any, c: Any) -> Updated:
@@ -75,14 +83,14 @@ def rmsprop(w: Any, v: Any, b: Any, g: Any, c: Any) -> Updated:
     lr, decay, _, _, rho, rest, eps = c[:7]
     g = rescaled(g, c)
     v = rho * v + rest * g * g
-    return w - lr * (g / (np.sqrt(v) + eps) + decay * w), v, b
+    return w - lr * (g / (sqrt(v) + eps) + decay * w), v, b
 
 
 def ftrl(w: Any, z: Any, n: Any, g: Any, c: Any) -> Updated:
     lr, decay, _, _, l1, beta, tiny = c[:7]
     g = rescaled(g, c)
     squares = n + g * g
-    root = np.sqrt(squares)
-    z = z + (g - (root - np.sqrt(n)) * w / lr)
+    root = sqrt(squares)
+    z = z + (g - (root - sqrt(n)) * w / lr)
     # The numerator is 0 where abs(z) <= l1. With beta = 0 the divisor may be too, and 0 must come out.
-    return (clip(z, l1) - z) / np.maximum((beta + root) / lr + decay, tiny), z, squares
+    return (clip(z, l1) - z) / at_least((beta + root) / lr + decay, tiny), z, squares

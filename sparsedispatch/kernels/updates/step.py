@@ -83,11 +83,34 @@ def _update_csr(
     return blocks.update_rows(formula, columns, values[:, None], slots, constants)
 
 
-def conform(weight: Storage, grad: Storage, guard: Guard) -> Storage:
+def _with_nan_rows(grad: Csr, history: NDArray, constants: NDArray, lazy: bool, guard: Guard) -> Csr:
+    """Store the whole of each row whose GroupAdaGrad state will be nan, as it reaches every weight there."""
+    broken = np.isnan(history[:, 0]) & (np.diff(grad.indptr) > 0 if lazy else True)
+    with np.errstate(all="ignore"):
+        broken[grad.row_ids()[np.isnan(grad.data * constants[2])]] = True
+    rows, width = broken.nonzero()[0], grad.shape[1]
+    if not len(rows):
+        return grad
+    guard.fill_in(len(rows) * width * (constants.itemsize + grad.indices.itemsize))
+    whole = convert.to_csr(Rows.of(np.zeros((len(rows), width), bool), rows, grad.shape), guard)
+    return merge.align(grad, whole, union=True)[0]
+
+
+def conform(
+    formula: formulas.Formula,
+    written: Sequence[Storage],
+    grad: Storage,
+    constants: NDArray,
+    lazy: bool,
+    guard: Guard,
+) -> Storage:
     """Return the gradient in the storage that a step reads. Nothing else in a step can be refused."""
-    if weight.stype == "csr":
-        return convert.to_csr(grad, guard)
-    return grad if weight.stype == grad.stype else convert.to_rows(grad, guard)
+    if written[0].stype != "csr":
+        return grad if written[0].stype == grad.stype else convert.to_rows(grad, guard)
+    entries = convert.to_csr(grad, guard)
+    if formula is formulas.group_adagrad:
+        return _with_nan_rows(entries, written[1].data, constants, lazy, guard)
+    return entries
 
 
 def update(
@@ -103,7 +126,7 @@ def update(
     for x in written:
         x.make_writable()
     lazy = lazy and not isinstance(grad, Dense)  # which stores every row
-    grad = conform(weight, grad, guard)
+    grad = conform(formula, written, grad, constants, lazy, guard)
     if isinstance(grad, Csr):
         is_finite = _update_csr(formula, written, grad, constants, lazy)
     else:
