@@ -32,7 +32,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--report", nargs="+", choices=[*_REPORTS, "all"], default=["main"])
     add("--matrices", type=Path, metavar="FOLDER", help="Matrix Market files for the report `real`")
     add("--threads", type=int, default=get_config()["threads"], help="for each library")
-    add("--seconds", type=float, default=0.6, help="spent on each time in the main table")
+    add("--seconds", type=float, default=0.4, help="spent on each time in the main table")
     add(
         "--publish", nargs="?", type=Path, const=_PAGE, metavar="PAGE",
         help="write the figures into PAGE (default: docs/performance.md), and the chart beside it",

@@ -1,5 +1,7 @@
 """The scan for nan and inf, and the memory of its answer."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import settings
@@ -11,7 +13,11 @@ __all__ = ["all_finite", "scan", "unbroadcast"]
 
 _TILE = 1 << 18
 # By the size of a float: the bits that are all set in nan and inf alone.
-_EXPONENTS = {2: np.uint16(0x7C00), 4: np.uint32(0x7F80_0000), 8: np.uint64(0x7FF0_0000_0000_0000)}
+_EXPONENTS: dict[int, Any] = {
+    2: np.uint16(0x7C00),
+    4: np.uint32(0x7F80_0000),
+    8: np.uint64(0x7FF0_0000_0000_0000),
+}
 
 
 def _scan_tile(values: NDArray) -> bool:

@@ -24,7 +24,7 @@ def _slots(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
         return np.full(count, -1, np.intp)
     if tiers.use_compiled(count, hot="locate"):
         slots = np.empty(count, x.indices.dtype)
-        positions = (np.require(ids, slots.dtype, "CW") for ids in (rows, columns))
+        positions = (np.require(ids, slots.dtype, ("C", "W")) for ids in (rows, columns))
         kernel = tiers.compiled("entries").locate
         tiers.over_range(kernel, count, 8 * count, x.indptr, x.indices, *positions, slots)
         return slots
@@ -87,7 +87,7 @@ def at_entries(x: Storage, pattern: Csr) -> NDArray:
         if (out := _dense_at_entries(x.data, pattern)) is not None:
             return out
         if x.shape == (1, 1):
-            return x.data[0].repeat(pattern.nnz)
+            return x.data.repeat(pattern.nnz)
         if x.shape[0] == 1:
             row: NDArray = x.data[0]
             # take is the quicker, but first copies a row that has gaps or is broadcast.

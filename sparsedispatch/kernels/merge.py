@@ -1,7 +1,7 @@
 """Pattern merges. One structure serves every function and dtype; only the hottest are fused."""
 
 import itertools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -52,6 +52,10 @@ def _work(a: Pattern, b: Pattern) -> int:
     return a.data.size + b.data.size + (a.shape[0] if isinstance(a, Csr) else 0)
 
 
+def _all_or_zeros(values: NDArray, count: int) -> NDArray:
+    return values.copy() if len(values) == count else np.zeros((count, *values.shape[1:]), values.dtype)
+
+
 def align(a: Pattern, b: Pattern, *, union: bool) -> tuple[Pattern, Pattern]:
     """Return `a` and `b` on the union or the intersection of their patterns, with zeros where absent.
 
@@ -63,11 +67,7 @@ def align(a: Pattern, b: Pattern, *, union: bool) -> tuple[Pattern, Pattern]:
     if not (len(a.indices) and len(b.indices)):
         pattern = a if bool(len(a.indices)) == union else b
         ids, indptr = pattern.indices, pattern.indptr if isinstance(pattern, Csr) else pattern.indices
-        left, right = (
-            x.data if len(x.data) == len(ids) else np.zeros((len(ids), *x.data.shape[1:]), x.dtype)
-            for x in (a, b)
-        )
-        left, right = left.copy() if left is a.data else left, right.copy() if right is b.data else right
+        left, right = _all_or_zeros(a.data, len(ids)), _all_or_zeros(b.data, len(ids))
     else:
         if tiers.use_compiled(_work(a, b), hot="align"):
             indptr, ids, left, right = _merge(a, b, _ADD if union else _MULTIPLY, None, None)
@@ -101,45 +101,49 @@ def _merge_by_sorting(a: Pattern, b: Pattern, union: bool) -> tuple[NDArray, NDA
     return indptr, ids, in_a, in_b
 
 
+def _as_int64(*buffers: NDArray) -> list[NDArray]:
+    return [buffer.astype(np.int64, copy=False) for buffer in buffers]
+
+
+def _spans(patterns: list[NDArray], end: tuple[int, int, int], operation: int) -> list[tuple[Any, ...]]:
+    """Cut a large merge into parts. Each has the patterns, two cuts, and its range of the result's slots."""
+    kernels, work = tiers.compiled("merge"), sum(end)
+    parts = pool.part_count(work)
+    cuts = [(0, 0, 0), *(kernels.cut(*patterns, work * part // parts) for part in range(1, parts)), end]
+    spans = [(*patterns, *start, *stop) for start, stop in itertools.pairwise(cuts)]
+    shared = itertools.accumulate(pool.run(kernels.count_shared, spans), initial=0)
+    starts = [n if operation == _MULTIPLY else i + j - n for (_, i, j), n in zip(cuts, shared, strict=True)]
+    return [(*span, *slots) for span, slots in zip(spans, itertools.pairwise(starts), strict=True)]
+
+
 def _merge(
     a: Pattern, b: Pattern, operation: int, a_data: NDArray | None, b_data: NDArray | None
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """Return the offsets and ids of a merge, and then its values twice or, without data, its slots."""
-    kernels = tiers.compiled("merge")
     a_ids, b_ids = a.indices, b.indices
     a_count, b_count = len(a_ids), len(b_ids)
-    if isinstance(a, Csr):
-        patterns = [a.indptr, a_ids, b.indptr, b_ids]
-        if a_count + b_count >= 2**31 or a_ids.itemsize != b_ids.itemsize:
-            patterns = [buffer.astype(np.int64, copy=False) for buffer in patterns]
-    else:
+    if isinstance(a, Rows):
         patterns = [np.array((0, a_count), a_ids.dtype), a_ids, np.array((0, b_count), a_ids.dtype), b_ids]
-    index, rows = patterns[0].dtype, len(patterns[0]) - 1
-    indptr = np.empty(rows + 1, index)
-    indptr[0] = 0
-    end, work = (rows, a_count, b_count), rows + a_count + b_count
-    is_small = work < 2 * pool.GRAIN
-    if is_small:  # Room to spare, which is given back, costs less than counting first.
-        room = a_count + b_count
+    elif a_count + b_count >= 2**31 or a_ids.itemsize != b_ids.itemsize:
+        patterns = _as_int64(a.indptr, a_ids, b.indptr, b_ids)
     else:
-        parts = pool.part_count(work)
-        cuts = [(0, 0, 0), *(kernels.cut(*patterns, work * part // parts) for part in range(1, parts)), end]
-        spans = [(*patterns, *start, *stop) for start, stop in itertools.pairwise(cuts)]
-        shared = itertools.accumulate(pool.run(kernels.count_shared, spans), initial=0)
-        starts = [
-            n if operation == _MULTIPLY else i + j - n for (_, i, j), n in zip(cuts, shared, strict=True)
-        ]
-        room = starts[-1]
-    ids = np.empty(room, index)
+        patterns = [a.indptr, a_ids, b.indptr, b_ids]
+    index, rows = patterns[0].dtype, len(patterns[0]) - 1
+    end = (rows, a_count, b_count)
+    # For a small merge, room to spare, which is given back, costs less than counting first.
+    spans = _spans(patterns, end, operation) if rows + a_count + b_count >= 2 * pool.GRAIN else None
+    room = spans[-1][-1] if spans else a_count + b_count
+    indptr, ids = np.empty(rows + 1, index), np.empty(room, index)
+    indptr[0] = 0
     out = np.empty(room, index if a_data is None else a_data.dtype)
     b_out = np.empty(room, index) if a_data is None else None
-    rest = (operation, indptr, ids, a_data, b_data, out, b_out)
-    if is_small:
-        count = kernels.fill(*patterns, 0, 0, 0, *end, 0, room, *rest)
+    fill, rest = tiers.compiled("merge").fill, (operation, indptr, ids, a_data, b_data, out, b_out)
+    if spans:
+        pool.run(fill, [span + rest for span in spans])
+    else:
+        count = fill(*patterns, 0, 0, 0, *end, 0, room, *rest)
         for buffer in (ids, out) if b_out is None else (ids, out, b_out):
             buffer.resize(count, refcheck=False)
-    else:
-        pool.run(kernels.fill, [(*span, *starts[n : n + 2], *rest) for n, span in enumerate(spans)])
     return indptr, ids, out, out if b_out is None else b_out
 
 

@@ -68,7 +68,8 @@ def with_dense(ufunc: object, x: Csr, dense: NDArray, *, sparse_first: bool) -> 
     if dense.size < tiers.LARGE:  # The result stays in the cache, so a second pass over it is cheap.
         out = np.zeros(x.shape, np.promote_types(x.dtype, dense.dtype))
         scatter(out, x)
-        ufunc(*(out, dense)[::order], out=out)
+        left, right = (out, dense)[::order]
+        ufunc(left, right, out=out)
         return out
     out = mapped(ufunc, *(np.zeros((), x.dtype), dense)[::order])
     scatter(out, x.with_data(mapped(ufunc, *(x.data, at_entries(Dense(dense), x))[::order])))

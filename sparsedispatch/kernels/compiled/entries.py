@@ -18,6 +18,7 @@ from .jit import helper, if_negative, kernel
 _AHEAD = 16  # entries between a prefetch and its use
 _STRETCH = 2048  # elements of a dense matrix, two of which fit the first level of the cache
 u = np.uintp
+i64: Any = np.int64
 
 
 def _prefetcher(*, write: bool, keep: bool) -> Any:
@@ -53,7 +54,7 @@ def _last_at_most(ascending: NDArray, low: int, length: int, value: int) -> int:
 
 @helper
 def row_of(indptr: NDArray, slot: int) -> int:
-    return _last_at_most(indptr, np.int64(0), len(indptr), slot)
+    return _last_at_most(indptr, i64(0), len(indptr), slot)
 
 
 @kernel
@@ -75,7 +76,7 @@ def scale(
             start += _AHEAD
     row = row_of(indptr, start)
     while start < stop:
-        end = min(np.int64(indptr[u(row + 1)]), stop) if row_step else stop
+        end = min(i64(indptr[u(row + 1)]), stop) if row_step else stop
         base = row * row_step
         if column_step:
             for k in range(start, end):
@@ -96,7 +97,7 @@ def read(
     """Copy the element of `dense` at each entry's position to `out`."""
     row = row_of(indptr, start)
     while start < stop:
-        end = min(np.int64(indptr[u(row + 1)]), stop) if row_step else stop
+        end = min(i64(indptr[u(row + 1)]), stop) if row_step else stop
         for k in range(start, end):
             out[u(k)] = dense[u(row * row_step + indices[u(k)] * column_step)]
         row, start = row + 1, end
@@ -110,7 +111,7 @@ def write(
     """Copy each entry to its position in `dense`."""
     row = row_of(indptr, start)
     while start < stop:
-        end = min(np.int64(indptr[u(row + 1)]), stop)
+        end = min(i64(indptr[u(row + 1)]), stop)
         for k in range(start, end):
             dense[u(row * row_step + indices[u(k)] * column_step)] = data[u(k)]
         row, start = row + 1, end
@@ -126,7 +127,7 @@ def add_dense(
     Each stretch is patched while it is in the cache.
     """
     zero, row = out.dtype.type(0), start // width
-    k = np.int64(indptr[u(row)])
+    k = i64(indptr[u(row)])
     k = _last_at_most(indices, k, indptr[u(row + 1)] - k, start - row * width)
     while start < stop:
         end = min(start + _STRETCH, stop)
@@ -161,7 +162,7 @@ def locate(
         row, column = rows[u(k)], columns[u(k)]
         slots[u(k)] = -1
         if 0 <= row < len(indptr) - 1:
-            low, high = np.int64(indptr[u(row)]), np.int64(indptr[u(row + 1)])
+            low, high = i64(indptr[u(row)]), i64(indptr[u(row + 1)])
             slot = _last_at_most(indices, low, high - low, column)
             if low < high and indices[u(slot)] == column:
                 slots[u(k)] = slot
@@ -182,10 +183,3 @@ def take_or_zero(block: NDArray, slots: NDArray, out: NDArray, start: int, stop:
             slot = slots[u(k)]
             for column in range(out.shape[1]):
                 out[u(k), column] = block[u(slot), column] if slot >= 0 else word(0)
-
-
-@kernel
-def count_columns(indices: NDArray, counts: NDArray, start: int, stop: int) -> None:
-    """Add a part's entries to the count of each column."""
-    for k in range(start, stop):
-        counts[u(indices[u(k)])] += 1

@@ -14,6 +14,7 @@ from .jit import helper, if_negative, kernel
 from .lanes import ADD, LANES, MULTIPLY, SUBTRACT, count_matches, merge_block
 
 u = np.uintp
+i64: Any = np.int64
 
 
 @helper
@@ -59,8 +60,8 @@ def count_shared(
     a_safe, b_safe = len(a_ids) - LANES, len(b_ids) - LANES
     for row in range(first, last + 1):
         i, j = a_start, b_start
-        a_stop = np.int64(a_ptr[u(row + 1)]) if row < last else a_end
-        b_stop = np.int64(b_ptr[u(row + 1)]) if row < last else b_end
+        a_stop = i64(a_ptr[u(row + 1)]) if row < last else a_end
+        b_stop = i64(b_ptr[u(row + 1)]) if row < last else b_end
         while i < a_stop and j < b_stop and i <= a_safe and j <= b_safe:
             count += count_matches(a_ids, i, a_stop - i, b_ids, j, b_stop - j)
             a_id, b_id = a_ids[u(min(i + LANES, a_stop) - 1)], b_ids[u(min(j + LANES, b_stop) - 1)]
@@ -90,8 +91,8 @@ def fill(
     a_safe, b_safe, k_safe = len(a_ids) - LANES, len(b_ids) - LANES, k_end - LANES
     for row in range(first, last + 1):
         i, j = a_start, b_start
-        a_stop = np.int64(a_ptr[u(row + 1)]) if row < last else a_end
-        b_stop = np.int64(b_ptr[u(row + 1)]) if row < last else b_end
+        a_stop = i64(a_ptr[u(row + 1)]) if row < last else a_end
+        b_stop = i64(b_ptr[u(row + 1)]) if row < last else b_end
         while (a_stop - i) + (b_stop - j) if union else min(a_stop - i, b_stop - j):
             if i <= a_safe and j <= b_safe and k <= k_safe:
                 from_a, from_b, written = merge_block(

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from ...storage import NDArray
-from .entries import prefetch_to_write, row_of, u
+from .entries import i64, prefetch_to_write, row_of, u
 from .jit import kernel
 
 
@@ -35,7 +33,7 @@ def fill_buckets(
     """Move a part's entries to their buckets. `low_bits` is None where a bucket is one column."""
     row = row_of(indptr, start)
     while start < stop:
-        end = min(np.int64(indptr[u(row + 1)]), stop)
+        end = min(i64(indptr[u(row + 1)]), stop)
         for k in range(start, end):
             column = u(indices[u(k)])
             bucket = column if low_bits is None else column >> u(shift)
@@ -58,7 +56,7 @@ def sort_buckets(
 ) -> None:  # fmt: skip
     """Sort each of some buckets by column, and write its columns' ends over the zeros of `indptr`."""
     for bucket in range(first, last):
-        start, stop = np.int64(offsets[bucket]), np.int64(offsets[bucket + 1])
+        start, stop = i64(offsets[bucket]), i64(offsets[bucket + 1])
         base = (bucket << shift) + 1
         for k in range(start, stop):
             indptr[u(base + low_bits[u(k)])] += 1
