@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from .errors import DensifyError, format_bytes
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _ASSUMED_MEMORY = 16 << 30  # where the system has no sysconf to ask
@@ -35,6 +37,14 @@ def usable_memory() -> int:
     for fields in (*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")):
         limits.extend(int(field) for field in fields if field.isdigit())
     return min(limit for limit in limits if limit > 0)
+
+
+def check_fits(nbytes: int, what: str) -> None:
+    """Refuse what cannot fit. A system that overcommits would grant it, and then end the process."""
+    if nbytes > 1 << 26 and nbytes > (memory := usable_memory()):
+        raise DensifyError(
+            f"{what} would take {format_bytes(nbytes)}, and this process may use {format_bytes(memory)}"
+        )
 
 
 def usable_cpus() -> int:

@@ -76,3 +76,24 @@ def test_what_is_no_array_is_left_to_python():
         x + None
     with pytest.raises(TypeError, match=r"add, operand 2 \(str\)"):
         sd.add(x, "1")
+
+
+@pytest.mark.parametrize("exponent", [2, -1, 0.5])
+@pytest.mark.parametrize("dtype", ["float16", "complex128"])
+def test_a_power_in_place_takes_the_short_cuts_of_ndarray(dtype, exponent):
+    values = np.array([[0, -np.inf, np.inf, 4]], dtype)
+    x = sd.array(values, stype="csr")
+    x **= exponent
+    values **= exponent
+    for part in ("real", "imag"):
+        np.testing.assert_array_equal(getattr(x.to_numpy(), part), getattr(values, part))
+
+
+def test_a_dense_product_written_into_a_csr_is_a_fallback():
+    x = given_as("csr", LEFT)
+    with sd.config(fallback="raise"), pytest.raises(sd.FallbackError, match="fills in the csr array"):
+        x @= RIGHT
+    assert_equals(x, LEFT)
+    with sd.config(fallback="raise"):
+        x @= given_as("csr", RIGHT)
+        assert sd.matmul(x, RIGHT, stype="csr").stype == "csr"

@@ -3,6 +3,8 @@
 import copy
 import itertools
 import pickle
+import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -190,3 +192,70 @@ def test_python_numbers():
         bool(sd.eye(2))
     with pytest.raises(TypeError, match="size 1"):
         float(sd.eye(2))
+
+
+def test_a_full_reduction_prints_and_rounds_as_a_number():
+    total = sd.array([[2.26, 0.0]], stype="csr").sum()
+    assert (str(total), f"{total}", round(total), round(total, 1)) == ("2.26", "2.26", 2, 2.3)
+
+
+@pytest.mark.parametrize("stype", STYPES)
+def test_astype_and_copy_take_the_arguments_of_ndarray(stype):
+    x = sd.array(VALUES, stype=stype)
+    assert_equals(x.astype(dtype="float32", order="F"), VALUES.astype("float32"))
+    assert_equals(x.copy(order="C"), VALUES)
+    with pytest.raises(ValueError, match="copy: order must be"):
+        x.copy("X")
+
+
+@pytest.mark.parametrize("rows", [10, 40, 100])
+@pytest.mark.parametrize("stype", STYPES)
+def test_a_write_spares_a_read_of_a_relative_that_is_under_way(stype, rows):
+    x = sd.array(np.ones((100, 2)), stype=stype)
+    part = x[:rows]
+    being_read = part.to_numpy() if stype == "dense" else part.data  # as a kernel on another thread has it
+    x[0, 0] = 5
+    x += x
+    assert (being_read == 1).all()
+
+
+def test_a_small_slice_neither_keeps_its_table_alive_nor_makes_a_write_copy_it():
+    table = sd.zeros((1000, 2))
+    values, row = table.to_numpy(), table[3]
+    table[3] = 1
+    assert np.shares_memory(values, table.to_numpy())
+    buffer, row = weakref.ref(values.base), table[3]
+    del table, values
+    assert buffer() is None
+    assert_equals(row, [1.0, 1.0])
+
+
+def test_the_buffers_of_a_lazy_transpose_follow_a_write():
+    x = sd.array([[0.0, 1.0], [2.0, 0.0]], stype="csr").T
+    assert x.data.tolist() == [2, 1]
+    x *= 2
+    assert x.transposed and x.data.tolist() == [4, 2]
+
+
+@pytest.mark.parametrize("layout", ["coo", "csc", "dok"])
+def test_a_tall_scipy_matrix_becomes_row_sparse_without_an_indptr(layout):
+    tall = scipy.sparse.coo_array(([1.0, 2.0], ([WIDE - 1] * 2, [1, 1])), shape=(WIDE, 2)).asformat(layout)
+    x = sd.array(tall, stype="row_sparse")
+    assert (x.shape, x.indices.tolist(), x.data.tolist()) == ((WIDE, 2), [WIDE - 1], [[0, 3]])
+
+
+def test_an_indptr_that_cannot_fit_is_refused_by_name():
+    with pytest.raises(sd.DensifyError, match=f"csr: an indptr for {2**50} rows"):
+        sd.csr(([1.0], ([0], [0])), shape=(2**50, 2))
+
+
+def test_a_row_sparse_product_does_not_make_the_rows_of_a_csr_factor_dense():
+    rows, matrix = sd.row_sparse((np.full((1, 2000), 3.0), [7]), shape=(2000, 2000)), sd.eye(2000)
+    tracemalloc.start()
+    try:
+        rows *= matrix
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2000 * 2000 * 8 // 4
+    assert (rows.stype, rows.indices.tolist(), rows.data.sum()) == ("row_sparse", [7], 3)

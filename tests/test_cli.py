@@ -16,6 +16,8 @@ from .support.registry import BUILT_IN
         ("multiply row_sparse dense", "Fallback", '0 * nan is nan.\nPass stype="row_sparse"'),
         ("multiply row_sparse dense --stype row_sparse", "FComputeEx", "-> row_sparse"),
         ("multiply csr inf", "Fallback", "multiply(0, inf) is nan"),
+        ("multiply csr -inf", "Fallback", "multiply(0, -inf) is nan"),
+        ("multiply --stype csr csr dense", "FComputeEx", "-> csr"),
         ("multiply csr -2", "FComputeEx", "-> csr"),
         ("add csr csr --device gpu", "Fallback", "'gpu'"),
         ("matmul csr.T:float32[9,5] dense[5,2]", "FComputeEx", "-> row_sparse"),

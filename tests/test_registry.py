@@ -61,6 +61,18 @@ def test_records_are_frozen():
         (("bitwise_or", C, C), {}, "FComputeEx", C),
         (("sum", C), {"axis": 0}, "FComputeEx", D),
         (("concatenate", [C, R]), {}, "FComputeEx", C),
+        (("cast_storage", C), {"stype": R}, "FComputeEx", R),
+        # A storage type takes a shape that fits the other operands, or the operator.
+        (("multiply", C, np.ones(7)), {}, "FComputeEx", C),
+        (("multiply", np.ones((7, 1)), R), {}, "FComputeEx", R),
+        (("multiply", C, np.ones((7, 2))), {}, "Fallback", D),
+        (("subtract", C, np.ones((1, 7))), {}, "Fallback", D),
+        (("matmul", C, np.ones((7, 2))), {}, "FComputeEx", D),
+        (("matmul", sd.Spec((3, 5), float, C, transposed=True), D), {}, "FComputeEx", R),
+        (("pick", C, D), {}, "FComputeEx", D),
+        (("take", C, D), {"axis": 0}, "FComputeEx", C),
+        (("index_copy", R, D, D), {}, "FComputeEx", R),
+        (("with_data", C, D), {}, "FComputeEx", C),
     ],
 )
 def test_infer(arguments, options, mode, stype):
@@ -130,6 +142,21 @@ def test_a_rule_cannot_hide_a_dense_copy():
     op = sd.register("quiet", np.copy, lambda x: sd.Decision("FCompute", D, "trust me"))
     with sd.config(fallback="raise"), pytest.raises(sd.FallbackError):
         op(sd.eye(2))
+
+
+def test_a_users_function_may_reuse_its_buffer():
+    buffer = np.empty((2, 2))
+    op = sd.register("reuses", lambda x: np.negative(x, out=buffer))
+    first, written = op(X), op(X, out=sd.zeros((2, 2)))
+    op(Y)
+    assert_equals(first, -X)
+    assert_equals(written, -X)
+
+
+def test_an_error_keeps_its_class_and_names_the_call():
+    with pytest.raises(np.linalg.LinAlgError) as caught:
+        sd.register("inverse", np.linalg.inv)(X)
+    assert caught.value.__notes__ == ["In inverse(dense float64[2, 2])."]
 
 
 def test_bad_registrations():

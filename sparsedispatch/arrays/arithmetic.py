@@ -8,7 +8,7 @@ import numpy as np
 from .. import ops
 from ..core import dispatch
 from ..core.handle import Handle
-from ..core.operator import lookup
+from ..core.operator import Operator, lookup
 
 Method: TypeAlias = Callable[..., Any]
 
@@ -71,7 +71,7 @@ class Arithmetic(Handle):
     __xor__, __rxor__, __ixor__ = _binary("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _binary("left_shift")
     __rshift__, __rrshift__, __irshift__ = _binary("right_shift")
-    _power, __rpow__, __ipow__ = _binary("power")
+    _power, __rpow__, _power_in_place = _binary("power")
     __eq__ = _binary("equal")[0]
     __ne__ = _binary("not_equal")[0]
     __lt__ = _binary("less")[0]
@@ -85,15 +85,23 @@ class Arithmetic(Handle):
     __divmod__ = _method("divmod")
     __getitem__ = _method("getitem")
 
-    def __pow__(self, other: Any) -> Any:
-        # ndarray's ** takes these short cuts, which for some dtypes give another type or another nan.
+    def _power_short_cut(self, other: Any) -> Operator | None:
+        """ndarray's ** takes these short cuts, which for some dtypes give another type or another nan."""
         dtype = self._storage.dtype
         if type(other) in (int, float) and (dtype.kind in "bc" or dtype in (np.float16, np.longdouble)):
             if type(other) is int and other == 2:
-                return ops.square(self)
+                return ops.square
             if dtype.kind != "b" and (type(other), other) in ((int, -1), (float, 0.5)):
-                return ops.sqrt(self) if other == 0.5 else ops.reciprocal(self)
-        return self._power(other)
+                return ops.sqrt if other == 0.5 else ops.reciprocal
+        return None
+
+    def __pow__(self, other: Any) -> Any:
+        short_cut = self._power_short_cut(other)
+        return short_cut(self) if short_cut else self._power(other)
+
+    def __ipow__(self, other: Any) -> Any:
+        short_cut = self._power_short_cut(other)
+        return short_cut(self, out=self) if short_cut else self._power_in_place(other)
 
     def __rdivmod__(self, other: Any) -> Any:
         return ops.divmod(other, self)

@@ -13,7 +13,7 @@ from ..core.hooks import Planned
 from ..errors import format_bytes
 from ..kernels import convert
 from ..kernels.guard import EXPLICIT
-from ..storage import Csc, Csr, NDArray, Shape, Spec, Storage, foreign, read_only
+from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, tensors
 from .protocols import Protocols
 
@@ -77,12 +77,9 @@ class Array(Protocols):
         storage = self._storage
         if not isinstance(storage, Csc):
             return storage
-        source, built = getattr(self, "_built", (None, None))
-        if source is not storage or storage.memory.borrowed:
-            built = convert.to_csr(storage, EXPLICIT)
-            self._built = storage, built
-        assert isinstance(built, Csr)
-        return built
+        if self._built is None or storage.memory.borrowed:
+            self._built = convert.to_csr(storage, EXPLICIT)
+        return self._built
 
     def _buffer(self, name: str) -> NDArray:
         storage = self._upright()
@@ -125,10 +122,10 @@ class Array(Protocols):
 
         SciPy has no float16, so those values are copied to float32.
         """
-        storage = self._upright()
-        _ = storage.data
         if self.ndim != 2:
             raise ValueError(f"to_scipy needs a 2-D array, not one of shape {self.shape}")
+        storage = self._upright()
+        _ = storage.data  # A planned array refuses here, and names the line.
         return foreign.to_scipy(convert.to_csr(storage, EXPLICIT))
 
     def to_torch(self) -> Any:
@@ -173,6 +170,9 @@ class Array(Protocols):
     def __complex__(self) -> complex:
         return complex(self._scalar())
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._scalar(), ndigits)
+
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError(f"only a 0-d integer array can be an index, not {self.spec}")
@@ -200,6 +200,10 @@ class Array(Protocols):
         is_shown = self.size and (self.stype == "dense" or self.size <= _SHOWN_ELEMENTS)
         return f"{header}>\n{self.to_numpy()}" if is_shown else f"{header}>"
 
+    def __str__(self) -> str:
+        """A 0-d array stands where NumPy has a scalar, so it prints as one."""
+        return repr(self) if self.ndim or isinstance(self._storage, Planned) else str(self.to_numpy())
+
     def _repr_html_(self) -> str:
         return picture.as_html(self._storage, repr(self))
 
@@ -211,7 +215,8 @@ class Array(Protocols):
         return object.__sizeof__(self) + self.nbytes
 
     def __copy__(self) -> "Array":
-        return Array._wrap(self._storage.with_data(self._storage.data.copy()))
+        result: Array = ops.copy(self)
+        return result
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Array":
         return self.__copy__()

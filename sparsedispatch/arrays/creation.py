@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from ..storage import (
     check_dtype,
     check_shape,
     check_stype,
+    foreign,
 )
 from .array import Array
 
@@ -35,7 +37,8 @@ def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
         return result if stype in (None, obj.stype) else ops.cast_storage(result, stype)
     if dtype is not None and isinstance(obj, list | tuple | numbers.Number):
         obj = build.as_values(obj, dtype)  # directly, as large integers do not survive a detour by float
-    storage = to_storage(obj)
+    as_rows = stype == "row_sparse" and foreign.is_scipy(obj)
+    storage = foreign.from_scipy(obj, as_rows=True) if as_rows else to_storage(obj)
     if dtype is not None and check_dtype(dtype) != storage.dtype:
         values = allocate(storage.data.shape, check_dtype(dtype))
         np.copyto(values, storage.data, casting="unsafe")
@@ -121,7 +124,7 @@ def eye(
     N: int, M: int | None = None, k: int = 0, dtype: npt.DTypeLike | None = None, stype: str = "csr"
 ) -> Array:
     """Return an N x M matrix with ones on diagonal `k`."""
-    shape = check_shape((N, N if M is None else M))
+    shape, k = check_shape((N, N if M is None else M)), operator.index(k)
     first = max(0, -k)
     count = max(0, min(shape[0], shape[1] - k) - first)
     spec = _spec(shape, dtype, stype, count * shape[1] if stype == "row_sparse" else count)
@@ -156,8 +159,8 @@ def random(
 
     Floats are uniform in (0, 1], and integers in 1 to 99.
     """
-    if not 0 <= density <= 1:
-        raise ValueError(f"density must be between 0 and 1, not {density}")
+    if not isinstance(density, numbers.Real) or not 0 <= float(density) <= 1:
+        raise ValueError(f"density must be a number between 0 and 1, not {density!r}")
     shape = check_shape(shape)
     check_stype(stype, shape)
     places, unit = (shape[0], shape[1:]) if stype == "row_sparse" else (math.prod(shape), ())

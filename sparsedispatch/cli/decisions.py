@@ -32,12 +32,21 @@ def _value(text: str) -> Any:
     return text
 
 
+def _options() -> argparse.ArgumentParser:
+    """These are read again from among the operands, where argparse would take ``-inf`` for another."""
+    parser = argparse.ArgumentParser(prog="sparsedispatch explain", add_help=False)
+    parser.add_argument("--stype", choices=STYPES, help="ask for this storage type of the result")
+    parser.add_argument("--device", help="the operands' device (default: cpu)")
+    return parser
+
+
 def explain(args: argparse.Namespace) -> int:
     """Print the decision for a call, and its reason."""
     op = lookup(args.operator)
+    args, texts = _options().parse_known_args(args.operands, args)
     try:
-        operands = tuple(_value(text) for text in args.operands if "=" not in text)
-        named = dict(text.split("=", 1) for text in args.operands if "=" in text)
+        operands = tuple(_value(text) for text in texts if "=" not in text)
+        named = dict(text.split("=", 1) for text in texts if "=" in text)
         params = {name: _value(text) for name, text in named.items()}
         stype = params.pop("stype", args.stype)
         resolved = infer.explain(op, operands, params, stype, params.pop("device", args.device))
@@ -75,17 +84,16 @@ def add_commands(subparsers: Any) -> None:
         "explain",
         help="show the decision for a call",
         description=explain.__doc__,
+        parents=[_options()],
         epilog="example: sparsedispatch explain multiply row_sparse dense",
     )
     parser.add_argument("operator", help="an operator's name, as in NumPy")
     parser.add_argument(
         "operands",
-        nargs="*",
+        nargs=argparse.REMAINDER,
         metavar="operand",
         help="a storage type, a description such as 'csr.T:float32[10,20]', a number, or NAME=VALUE",
     )
-    parser.add_argument("--stype", choices=STYPES, help="ask for this storage type of the result")
-    parser.add_argument("--device", help="the operands' device (default: cpu)")
     parser.set_defaults(run=explain)
 
     parser = subparsers.add_parser("ops", help="show operators' storage tables", description=ops.__doc__)

@@ -51,7 +51,7 @@ def _race(x: Array) -> None:
     is_compiled = tiers.use_compiled(x.nnz, x.dtype)
     if is_compiled:
         print("Loading the compiled kernels (the first run compiles them)...", flush=True)
-    _compute(*ours)
+    we, they = _best_seconds(lambda: _compute(*ours)), _best_seconds(lambda: _compute(*theirs))
     with trace() as calls:
         result = _compute(*ours)
     print(f"\nx.T @ ((x * scale + x) @ features)\n{calls}\n")
@@ -59,7 +59,6 @@ def _race(x: Array) -> None:
     found, expected = result.to_numpy(), _compute(*theirs)
     largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
     agrees = np.allclose(found, expected, rtol=1e-9, atol=1e-9 * largest, equal_nan=True)
-    we, they = _best_seconds(lambda: _compute(*ours)), _best_seconds(lambda: _compute(*theirs))
     how = (
         f"compiled kernels, threads: {settings.current().threads}"
         if is_compiled

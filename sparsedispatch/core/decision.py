@@ -48,9 +48,14 @@ class Layout(NamedTuple):
     explicit: bool = False  # the caller asked for this storage by name, so `densify_limit` does not apply
 
 
-def stype_of(operand: Description) -> str:
-    """Return an operand's storage type. A scalar counts as dense."""
-    return operand.stype if isinstance(operand, Spec) else "dense"
+def stype_of(operand: Any) -> str:
+    """Return the storage type of a description, a storage or an Array. A scalar counts as dense."""
+    return getattr(operand, "stype", "dense")
+
+
+def is_sparse(operand: Any) -> bool:
+    """Tell whether a description, a storage, an Array or a scalar is sparse."""
+    return stype_of(operand) != "dense"
 
 
 def shape_of(operand: Any) -> Shape:

@@ -52,9 +52,10 @@ def apply(
                 continue
         key += (value.stype, value.shape, value.dtype, value.transposed)
         values.append(value)
+    in_place = False
     if into:
-        stype = _target_stype(op, into, stype)
-    key.append(stype)
+        stype, in_place = _target_stype(op, into, stype), operands[0] is into[0]
+    key += (stype, in_place)
     if params:
         key += [(name, value, repr(value)) for name, value in params.items()]
 
@@ -64,7 +65,7 @@ def apply(
     except TypeError:  # an unhashable parameter
         resolved = None
     if resolved is None:
-        resolved = resolve(op, tuple(map(describe, values)), params, stype)
+        resolved = resolve(op, tuple(map(describe, values)), params, stype, in_place)
         if planner is None:
             _remember(tuple(key), resolved)
 
@@ -136,7 +137,8 @@ def _run(call: Call, target: Storage | None = None, in_place: bool = False) -> S
             result = _conform(call, result)
         if target is not None:
             _check_target(result.shape, result.dtype, target)
-            result = result.with_data(result.data.astype(target.dtype, copy=False))
+            if result.dtype != target.dtype:
+                result = result.with_data(result.data.astype(target.dtype))
     except Exception as error:
         raise with_context(error, str(resolved)) from None
 
@@ -146,7 +148,7 @@ def _run(call: Call, target: Storage | None = None, in_place: bool = False) -> S
         if isinstance(value, Storage) and (
             data is value.data or (data.base is not None and np.may_share_memory(data, value.data))
         ):
-            result = result.with_data(data).share(value)
+            result = result.cut_from(value)
             break
     if watched:
         call.publish(result.spec, perf_counter() - start)
@@ -225,5 +227,6 @@ def _write(
     for handle in into:
         hooks.before_change(handle, "_storage", "_version", "_node")
         handle._version += 1
+        handle._built = None
     target._storage, target._node = result, node
     return target

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..kernels import convert
 from ..kernels.guard import EXPLICIT
-from ..storage import Dense, Spec, Storage, build, check_dtype, foreign
+from ..storage import Csr, Dense, Spec, Storage, build, check_dtype, foreign
 from .decision import Scalar
 
 PYTHON_SCALARS = frozenset((bool, int, float, complex))
@@ -21,7 +21,7 @@ class Handle:
     _storage: Storage
     _version: int
     _node: Any  # the tape's record of this value, or None
-    _built: Any  # what reading the indices of a lazy transpose has built
+    _built: Csr | None  # what reading the indices of a lazy transpose has built, until the next write
 
     @classmethod
     def _wrap(cls, storage: Storage) -> Self:
@@ -29,7 +29,7 @@ class Handle:
         handle = object.__new__(cls)
         handle._storage = storage
         handle._version = 0
-        handle._node = None
+        handle._node = handle._built = None
         return handle
 
 

@@ -1,21 +1,22 @@
 """Asking for a decision without making the call."""
 
 import inspect
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
 from typing import Any
 
 import attrs
 
-from ..storage import STYPES, Spec, foreign
-from .decision import Decision, Description, can_hold
+from ..storage import STYPES, Shape, Spec, foreign
+from .decision import Decision, Description, can_hold, is_sparse
 from .dispatch import describe
 from .handle import to_operand, to_storage
 from .naming import with_context
-from .operator import Operator, lookup
+from .operator import Bound, Operator, lookup
 from .resolve import Resolved, resolve
 
 _SHAPE = (4, 4)
+_TRIES = 64  # of shapes for the storage types in one call
 _DTYPES = ("float64", "int64", "bool")  # a bare storage type has the first of these that the operator takes
 
 
@@ -29,19 +30,47 @@ def _is_stype(value: object) -> bool:
     return isinstance(value, str) and value in STYPES
 
 
-def _stand_ins(op: Operator, args: tuple[Any, ...], dtype: str) -> list[Any]:
-    """Replace the names of storage types by Specs, of the shape of the other operands where there are any."""
-    shapes = [arg.shape for arg in args if can_hold("csr", getattr(arg, "shape", ()))]
+def _shapes(args: Sequence[Any]) -> list[Shape]:
+    """Return the shapes that a storage type may stand for beside these arguments, the likeliest first."""
+    given = [arg for arg in args if getattr(arg, "shape", ())]
+    # Beside a dense row or column stands a matrix that it broadcasts against.
+    alike = [
+        x.shape if is_sparse(x) else tuple(_SHAPE[0] if length == 1 else length for length in x.shape)
+        for x in given
+        if len(x.shape) == 2
+    ]
+    lengths = [*(length for x in given for length in x.shape), _SHAPE[0]]
+    return list(dict.fromkeys([*alike, *((n, n) for n in lengths), *((n,) for n in lengths)]))
+
+
+def _stand_ins(op: Operator, args: Sequence[Any], dtype: str) -> Iterator[list[Any]]:
+    """Yield the arguments with Specs for the names of storage types, in shapes that may suit the call."""
     names = [*inspect.signature(op.bind).parameters, *[""] * len(args)]
+    typical = op.example(*[Spec(_SHAPE, dtype)] * arity(op))[0] if op.example else ()
+    shapes = _shapes(args)
 
-    def stand_in(arg: Any) -> Any:
+    def choices(position: int, arg: Any) -> list[Any]:
         if isinstance(arg, list | tuple) and any(map(_is_stype, arg)):
-            return [stand_in(item) for item in arg]
-        if not _is_stype(arg):
-            return arg
-        return Spec(shapes[0] if shapes else _SHAPE, dtype, arg)
+            shape = _shapes(arg)[0]
+            return [[Spec(shape, dtype, item) if _is_stype(item) else item for item in arg]]
+        if not _is_stype(arg) or names[position] == "stype":
+            return [arg]
+        specs = [Spec(shape, dtype) for shape in shapes]
+        if position < len(typical) and getattr(typical[position], "shape", _SHAPE) != _SHAPE:
+            specs.insert(0, typical[position])  # ids, say, which are no matrix
+        return [attrs.evolve(spec, stype=arg) for spec in specs if can_hold(arg, spec.shape)]
 
-    return [arg if name == "stype" else stand_in(arg) for name, arg in zip(names, args, strict=False)]
+    return map(list, islice(product(*map(choices, range(len(args)), args)), _TRIES))
+
+
+def _calls(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Bound]:
+    """Yield the calls that the arguments may stand for."""
+    is_bare = not kwargs and len(args) == arity(op) and all(map(_is_stype, args))
+    for dtype in _DTYPES:
+        if is_bare and op.example:
+            yield op.example(*(Spec(_SHAPE, dtype, arg) for arg in args))
+        else:
+            yield from ((given, kwargs) for given in _stand_ins(op, args, dtype))
 
 
 def _description(op: Operator, operand: Any, device: str | None) -> Description:
@@ -61,22 +90,17 @@ def explain(
     op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], stype: str | None, device: str | None
 ) -> Resolved:
     """Resolve a call whose operands are storage types, Specs, arrays or scalars."""
-    is_bare = not kwargs and len(args) == arity(op) and all(map(_is_stype, args))
     errors = []
-    for dtype in _DTYPES:
+    for given, named in _calls(op, args, kwargs):
         try:
-            if is_bare and op.example:
-                given, named = op.example(*(Spec(_SHAPE, dtype, arg) for arg in args))
-            else:
-                given, named = _stand_ins(op, args, dtype), kwargs
             operands, params = op.bind(*given, **named)
             inputs = tuple(_description(op, operand, device) for operand in operands)
         except Exception as error:
             raise with_context(error, op.name) from None
-        requested = params.pop("stype", None) or stype
+        own = params.pop("stype", None)
         try:
-            return resolve(op, inputs, {**params, "part": 0} if op.parts else params, requested)
-        except (TypeError, IndexError) as error:
+            return resolve(op, inputs, {**params, "part": 0} if op.parts else params, stype or own)
+        except (IndexError, TypeError, ValueError) as error:
             errors.append(error)
     raise errors[0]
 
@@ -86,7 +110,7 @@ def infer(
 ) -> Decision:
     """Return the decision for a call, without data.
 
-    Operands are storage types (which stand for float64 matrices), Specs, arrays or scalars.
+    Operands are storage types (which stand for float64 matrices that fit the rest), Specs, arrays or scalars.
     """
     return explain(op if isinstance(op, Operator) else lookup(op), operands, params, stype, device).decision
 

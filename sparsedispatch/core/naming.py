@@ -17,12 +17,18 @@ _BINDER = re.compile(r"^[\w.<>]+\(\) (?=missing|takes|got)")  # Python names the
 
 
 def with_context(error: Exception, context: str) -> Exception:
-    """Return an error of the same kind that starts with `context`. Users' own classes pass unchanged."""
-    if type(error).__module__.partition(".")[0] in ("builtins", "numpy", "sparsedispatch"):
-        for kind in _KINDS:
-            if isinstance(error, kind):
-                renamed: Exception = kind(f"{context}: {_BINDER.sub('', str(error))}")
-                return renamed.with_traceback(error.__traceback__)
+    """Return an error of the same class that starts with `context`, or else `error` with it as a note."""
+    own = type(error)
+    # NumPy's private classes, such as that of a ufunc without a loop, are caught by their bases.
+    is_private = own.__module__.startswith("numpy._")
+    for kind in _KINDS:
+        if own is kind or (is_private and isinstance(error, kind)):
+            renamed: Exception = kind(f"{context}: {_BINDER.sub('', str(error))}")
+            for note in getattr(error, "__notes__", ()):
+                renamed.add_note(note)
+            return renamed.with_traceback(error.__traceback__)
+    if not own.__module__.startswith("sparsedispatch."):  # Ours name their call already.
+        error.add_note(f"In {context}.")
     return error
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import convert
-from ..storage import STYPES, Csc, Csr, Rows, Spec, Storage, foreign, read_only
+from ..storage import STYPES, Csc, Csr, Rows, Spec, Storage, aligned_copy, foreign, read_only
 from .call import Call
 from .decision import ALL_DENSE, Decision, Description, Layout, Mode, Rule
 from .handle import to_storage
@@ -45,7 +45,9 @@ def _adapt_kernel(kernel: Callable[..., Any]) -> Callable[..., Storage]:
 def _adapt_dense(function: Callable[..., Any]) -> Callable[..., Storage]:
     def adapted(*values: Any, **params: Any) -> Storage:
         views = (read_only(value) if isinstance(value, np.ndarray) else value for value in values)
-        return to_storage(function(*views, **params))
+        result = to_storage(function(*views, **params))
+        # The function may keep its buffer and fill it again, so the result gets one of its own.
+        return result.with_data(aligned_copy(result.data))
 
     return adapted
 

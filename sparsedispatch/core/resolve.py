@@ -66,7 +66,11 @@ def _find_kernel(
 
 
 def _resolve(
-    op: "Operator", inputs: tuple[Description, ...], params: Mapping[str, Any], requested: str | None
+    op: "Operator",
+    inputs: tuple[Description, ...],
+    params: Mapping[str, Any],
+    requested: str | None,
+    in_place: bool,
 ) -> Resolved:
     layout = op.describe(*inputs, **params) if op.describe else None
     if requested is not None:
@@ -84,6 +88,11 @@ def _resolve(
         kernel, missing = _find_kernel(op, inputs)
         if kernel is None:
             mode, reason = Mode.Fallback, missing
+        elif in_place and stype == "dense" != requested:
+            mode, reason = (
+                Mode.Fallback,
+                f"the dense result fills in the {requested} array being written",
+            )
     from_dense = stype == "dense" or mode is not Mode.FComputeEx
     if requested is not None and requested != stype:
         stype, reason = requested, f"{reason}; the result is cast to {requested}, as asked"
@@ -112,10 +121,14 @@ def _resolve(
 
 
 def resolve(
-    op: "Operator", inputs: tuple[Description, ...], params: Mapping[str, Any], requested: str | None = None
+    op: "Operator",
+    inputs: tuple[Description, ...],
+    params: Mapping[str, Any],
+    requested: str | None = None,
+    in_place: bool = False,
 ) -> Resolved:
-    """Check and decide a call. Errors name it."""
+    """Check and decide a call, whose result replaces its first operand if `in_place`. Errors name it."""
     try:
-        return _resolve(op, inputs, params, requested)
+        return _resolve(op, inputs, params, requested, in_place)
     except Exception as error:
         raise with_context(error, call_text(op.name, inputs)) from None

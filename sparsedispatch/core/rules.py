@@ -8,12 +8,12 @@ from typing import Any
 
 import attrs
 
-from .decision import ALL_DENSE, Decision, Description, Mode, stype_of
+from .decision import ALL_DENSE, Decision, Description, Mode, is_sparse, stype_of
 
 
 def all_dense(*operands: Description) -> bool:
     """Tell whether no operand is sparse."""
-    return all(stype_of(operand) == "dense" for operand in operands)
+    return not any(map(is_sparse, operands))
 
 
 @attrs.frozen

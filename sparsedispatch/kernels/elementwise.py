@@ -156,9 +156,7 @@ def on_intersection(
     pattern = lead if _spans(lead, shape) else _spread(lead, shape, guard)
     if len(sparse) == 2:
         pattern = merge.select(_marks(pattern), _is_marked(_marks(sparse[1]), pattern))
-    # A nan at a position that a sparse operand stores costs no more than a sum would. Others are fill-in.
-    fill = [marks for k, marks in nans.items() if k not in positions or not _spans(lifted[k], shape)]
-    guard.fill_in(sum(_growth(pattern, marks, shape, itemsize) for marks in fill))
+    guard.fill_in(sum(_growth(pattern, marks, shape, itemsize) for marks in nans.values()))
     for marks in nans.values():
         pattern = _union(_marks(pattern), _spread(marks, shape, guard))
     return _evaluate(function, lifted, pattern, shape, itemsize, guard)

@@ -3,7 +3,6 @@
 from typing import Protocol
 
 from .. import machine
-from ..errors import DensifyError, format_bytes
 
 
 class Guard(Protocol):
@@ -20,10 +19,7 @@ class _Explicit:
     """The guard of a conversion that the user asked for by name: it refuses only what cannot fit."""
 
     def reserve(self, nbytes: int, what: str) -> None:
-        if nbytes > 1 << 26 and nbytes > (memory := machine.usable_memory()):
-            raise DensifyError(
-                f"{what} would take {format_bytes(nbytes)}, and this process may use {format_bytes(memory)}"
-            )
+        machine.check_fits(nbytes, what)
 
     def fill_in(self, nbytes: int) -> None:
         self.reserve(nbytes, "the fill-in")

@@ -74,7 +74,21 @@ cast_storage = declare(
 )
 
 
-def _astype_arguments(x: Any, dtype: Any, /, *, casting: str = "unsafe", copy: bool = True) -> Bound:
+def _check_order(order: str | None) -> None:
+    """An Array does not show its memory order, so any that NumPy knows is as good as another."""
+    if order not in (None, *"CFAKcfak"):
+        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+
+
+def _copy_arguments(a: Any, order: str | None = "K") -> Bound:
+    _check_order(order)
+    return (a,), {}
+
+
+def _astype_arguments(
+    x: Any, dtype: Any, order: str | None = "K", casting: str = "unsafe", *, copy: bool = True
+) -> Bound:
+    _check_order(order)
     return (x,), {"dtype": check_dtype(dtype), "casting": casting, "copy": copy}
 
 
@@ -103,11 +117,12 @@ astype = declare(
 copy = declare(
     Operator(
         name="copy",
-        summary="A snapshot of `x` that owns its values.",
+        summary="A snapshot of `a` that owns its values.",
+        bind=_copy_arguments,
         dense=aligned_copy,
         describe=unchanged,
         rule=same_storage(),
-        kernel=lambda call, x: x.with_data(x.data.copy()),
+        kernel=lambda call, x: x.with_data(aligned_copy(x.data)),
         stored=as_many,
         grads=(pass_through,),
         stored_only=inherited,

@@ -17,6 +17,7 @@ from ..core.decision import (
     Layout,
     Mode,
     broadcast_shapes,
+    is_sparse,
     shape_of,
 )
 from ..core.operator import Bound, Operator, declare
@@ -63,23 +64,19 @@ def _describe(cond: Description, x: Description, y: Description, axis: int | Non
     return Layout(_shape(cond, x, y, axis), check_dtype(sample.dtype))
 
 
-def _is_sparse(operand: Any) -> bool:
-    return bool(getattr(operand, "stype", "dense") != "dense")
-
-
 def _is_zero(operand: Any) -> bool:
     return not hasattr(operand, "stype") and operand == 0
 
 
 def _is_mostly_zero(branch: Any) -> bool:
-    return _is_sparse(branch) or _is_zero(branch)
+    return is_sparse(branch) or _is_zero(branch)
 
 
 def _has_pattern(cond: Any, x: Any, y: Any) -> bool:
     """Tell whether there are sparse operands, and the result is zero wherever none stores anything."""
-    if _is_sparse(cond):
+    if is_sparse(cond):
         return _is_mostly_zero(y)
-    return _is_mostly_zero(x) and _is_mostly_zero(y) and (_is_sparse(x) or _is_sparse(y))
+    return _is_mostly_zero(x) and _is_mostly_zero(y) and (is_sparse(x) or is_sparse(y))
 
 
 def _rule(
@@ -132,15 +129,15 @@ def _stored(out: Spec, cond: Description, x: Description, y: Description, axis: 
 
     if isinstance(cond, Spec):
         cond = attrs.evolve(cond, shape=_condition_shape(cond, x, y, axis))
-    return min(count(x), count(cond) if _is_sparse(cond) else out.size) + count(y)
+    return min(count(x), count(cond) if is_sparse(cond) else out.size) + count(y)
 
 
 def _gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any, axis: int | None = None) -> Any:
     """The head where a branch was chosen. It is selected, as a product with the mask would pass a nan on."""
     stype = None
-    if _is_sparse(grad):
+    if is_sparse(grad):
         stype = grad.stype
-    elif when and _is_sparse(cond) and _is_sparse(x):  # A dense gradient could outgrow every operand.
+    elif when and is_sparse(cond) and is_sparse(x):  # A dense gradient could outgrow every operand.
         stype = "csr" if out.ndim == 2 and "csr" in (cond.stype, x.stype) else "row_sparse"
     return where(cond, *((grad, 0) if when else (0, grad)), axis, stype=stype)
 
@@ -154,7 +151,7 @@ def _stored_gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any,
 
 def _stored_only(flags: Sequence[bool | None], out: Any, cond: Any, x: Any, y: Any, **params: Any) -> bool:
     """The result stores all that a branch stores where it is chosen, and a dense branch stores everything."""
-    wants_more = (flag is False and _is_sparse(b) for flag, b in zip(flags[1:], (x, y), strict=True))
+    wants_more = (flag is False and is_sparse(b) for flag, b in zip(flags[1:], (x, y), strict=True))
     return _has_pattern(cond, x, y) and not any(wants_more)
 
 

@@ -5,13 +5,16 @@ nothing the caller does later can reach a kernel. Values are used in place when 
 the result is then marked as borrowed.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
+from .. import machine
 from .formats import Csr, Rows, Storage, aligned_copy
-from .spec import NDArray, Shape, check_dtype, check_shape, check_stype
+from .spec import NDArray, Shape, check_dtype, check_shape, check_stype, index_dtype
 
 S = TypeVar("S", bound=Storage)
 
@@ -116,7 +119,25 @@ def csr_from_coordinates(
     rows = _index_array("row indices", rows, axes[0] if axes else None)
     columns = _index_array("column indices", columns, axes[1] if axes else None)
     values = _entries(data, dtype, **{"row indices": rows, "column indices": columns})
-    return sum_coordinates(values, rows, columns, axes or (_extent(rows), _extent(columns)))
+    axes = axes or (_extent(rows), _extent(columns))
+    machine.check_fits((axes[0] + 1) * index_dtype(*axes).itemsize, f"an indptr for {axes[0]} rows")
+    return sum_coordinates(values, rows, columns, axes)
+
+
+def rows_from_coordinates(data: Any, coordinates: Sequence[Any], shape: Shape) -> Rows:
+    """Build a row_sparse from the position of each value along every axis."""
+    along = {
+        f"indices of axis {axis}": _index_array(f"indices of axis {axis}", indices, shape[axis])
+        for axis, indices in enumerate(coordinates)
+    }
+    values = _entries(data, None, **along)
+    rows, *within = along.values()
+    ids, slots = np.unique(rows, return_inverse=True)
+    machine.check_fits(len(ids) * math.prod(shape[1:]) * values.itemsize, f"{len(ids)} dense rows")
+    block = np.zeros((len(ids), *shape[1:]), values.dtype)
+    with np.errstate(all="ignore"):
+        np.add.at(block, (slots, *within), values)
+    return Rows.of(block, ids, shape)
 
 
 def _check_offsets(indptr: NDArray, rows: int, stored: int) -> None:

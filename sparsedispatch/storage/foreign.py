@@ -44,22 +44,20 @@ def is_scipy(value: object) -> bool:
     return hasattr(value, "tocoo") and module is not None and bool(module.issparse(value))
 
 
-def from_scipy(matrix: Any) -> Sparse:
-    """Validate any SciPy sparse value. csc stays transposed, and all but 2-D becomes row_sparse."""
+def from_scipy(matrix: Any, as_rows: bool = False) -> Sparse:
+    """Validate any SciPy sparse value. csc stays transposed, and all but 2-D becomes row_sparse.
+
+    With `as_rows` so does a matrix without offsets, which may have more rows than an indptr could hold.
+    """
     if matrix.ndim == 2 and matrix.format in ("csr", "csc"):
         buffers = matrix.data, matrix.indices, matrix.indptr
         if matrix.format == "csr":
             return build.csr_from_buffers(*buffers, matrix.shape)
         return build.csr_from_buffers(*buffers, matrix.shape[::-1]).T
     entries = matrix.tocoo()
-    if matrix.ndim == 2:
-        return build.csr_from_coordinates(entries.data, *entries.coords, matrix.shape)
-    if matrix.ndim == 1:
-        return build.rows_from_buffers(entries.data, entries.coords[0], matrix.shape)
-    ids, slots = np.unique(entries.coords[0], return_inverse=True)
-    block = np.zeros((len(ids), *matrix.shape[1:]), entries.dtype)
-    np.add.at(block, (slots, *entries.coords[1:]), entries.data)
-    return build.rows_from_buffers(block, ids, matrix.shape)
+    if matrix.ndim == 2 and not as_rows:
+        return build.csr_from_coordinates(entries.data, entries.row, entries.col, matrix.shape)
+    return build.rows_from_coordinates(entries.data, entries.coords, matrix.shape)
 
 
 def to_scipy(matrix: Csr) -> Any:

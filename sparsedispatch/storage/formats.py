@@ -7,7 +7,7 @@ compiles again for read-only arrays; `read_only` guards what is handed out.
 
 import math
 from typing import Any, ClassVar, Self, TypeAlias
-from weakref import WeakSet
+from weakref import ref
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Memory:
         self.values = values
         self.borrowed = False  # someone else may write to it, so nothing can be remembered
         self.finite: bool | None = None  # None until it has been scanned
-        self.holders: WeakSet[Storage] | None = None  # None until it is shared
+        # Who views it, once it is shared. A plain set, as each change to it is one step for other threads.
+        self.holders: set[ref[Storage]] = set()
 
 
 class Storage:
@@ -96,11 +97,23 @@ class Storage:
 
     def share(self, source: "Storage") -> Self:
         """Record that the values are a view of those of `source`, so that a write to either copies."""
-        memory = self.memory = source.memory
-        if memory.holders is None:
-            memory.holders = WeakSet()
-        memory.holders.update((source, self))
+        self.memory = source.memory
+        holders = self.memory.holders
+        holders.update((ref(source, holders.discard), ref(self, holders.discard)))
         return self
+
+    def cut_from(self, source: "Storage") -> Self:
+        """Return this view of the values of `source`, such that a write to either spares the other.
+
+        A small part of owned values is copied now. Were it shared, it would keep a large table alive,
+        and cost the next write a copy of all of it.
+        """
+        memory = source.memory
+        if memory.borrowed or 2 * self.data.nbytes >= memory.values.nbytes:
+            return self.with_data(self.data).share(source)
+        part = self.with_data(aligned_copy(self.data))
+        part.memory.finite = memory.finite or None
+        return part
 
     def view(self) -> Self:
         """Return an equal storage that a later write to this one does not reach."""
@@ -108,27 +121,19 @@ class Storage:
 
     def make_writable(self) -> NDArray:
         """Return ``data``, C-contiguous and seen by no other storage. Call `wrote` after writing."""
-        memory, data = self.memory, self.data
-        others = [holder for holder in memory.holders or () if holder is not self]
+        old, data = self.memory, self.data
         if (
-            memory.borrowed
-            or data is not memory.values
+            old.borrowed
+            or data is not old.values
             or not (data.flags.c_contiguous and data.flags.writeable)
-            or sum(other.data.nbytes for other in others) > data.nbytes
+            or old.holders - {ref(self)}
         ):
-            self._move_out()
-        else:  # A live slice of a large table must not cost a copy of the table.
-            for other in others:
-                other._move_out()
+            # The writer is the one to leave, as another thread may be reading through any other holder.
+            self.data = aligned_copy(data)
+            self.memory = Memory(self.data)
+            self.memory.finite = old.finite or None
+            old.holders.discard(ref(self))
         return self.data
-
-    def _move_out(self) -> None:
-        old = self.memory
-        self.data = aligned_copy(self.data)
-        self.memory = Memory(self.data)
-        self.memory.finite = old.finite or None
-        if old.holders is not None:
-            old.holders.discard(self)
 
     def wrote(self, finite: bool | None) -> None:
         """Keep the memory of finiteness true after a write, given that of the values written."""

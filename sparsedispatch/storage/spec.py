@@ -59,12 +59,14 @@ class Spec:
     stype: str = "dense"
     nnz: int | None = attrs.field(default=None, converter=attrs.converters.optional(operator.index))
     device: str = "cpu"
-    transposed: bool = False
+    transposed: bool = attrs.field(default=False, converter=bool)
 
     def __attrs_post_init__(self) -> None:
         check_stype(self.stype, self.shape)
         if self.nnz is not None and not 0 <= self.nnz <= self.size:
             raise ValueError(f"nnz is {self.nnz}, but shape {self.shape} has {self.size} elements")
+        if not isinstance(self.device, str):
+            raise TypeError(f'device must be a name such as "cpu", not {self.device!r}')
         if self.transposed and self.stype != "csr":
             raise ValueError(f"only csr storage can be transposed lazily, not {self.stype}")
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from ... import ops
 from ...core.call import Call
+from ...core.decision import is_sparse
 from ...core.operator import Bound, Gradient, Operator, PerOperand
 from ...kernels import convert, elementwise, finite, gather
-from ...storage import Csc, Csr, Dense, Rows, Sparse, Storage, check_dtype
+from ...storage import Csc, Csr, Dense, Rows, Sparse, Spec, Storage, check_dtype
 from . import rule
 
 # The functions that cannot fail halfway, and so may write straight into their first operand.
@@ -39,7 +40,15 @@ def kernel(
         assert isinstance(arrays[0], Sparse)
         return elementwise.on_stored(function, operands, arrays[0])
     merge = elementwise.on_intersection if scaled else elementwise.on_union
-    return merge(function, operands, out.stype, out.shape, out.dtype.itemsize, call)
+    stype = "csr" if scaled and _meets_in_csr(arrays, out) else out.stype
+    return merge(function, operands, stype, out.shape, out.dtype.itemsize, call)
+
+
+def _meets_in_csr(factors: Sequence[Storage], out: Spec) -> bool:
+    """Tell whether two sparse factors take less room as csr than with the rows of one made dense."""
+    if out.ndim != 2 or not all(map(is_sparse, factors)):
+        return False
+    return any(x.stype == "csr" and x.nnz * x.shape[1] > out.shape[0] for x in factors)
 
 
 def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: Any) -> bool:
@@ -70,10 +79,6 @@ def pass_through(grad: Any, *values: Any, **params: Any) -> Any:
     return grad
 
 
-def _is_sparse(x: Any) -> bool:
-    return bool(getattr(x, "stype", "dense") != "dense")
-
-
 def at_stored(formula: Gradient) -> Gradient:
     """Evaluate a gradient formula only where a sparse head stores something, if an operand is sparse too.
 
@@ -82,7 +87,7 @@ def at_stored(formula: Gradient) -> Gradient:
 
     def gradient(grad: Any, *values: Any, **params: Any) -> Any:
         params.pop("dtype", None)
-        if not _is_sparse(grad) or not any(map(_is_sparse, values)):
+        if not is_sparse(grad) or not any(map(is_sparse, values)):
             return formula(grad, *values, **params)
         entries = (ops.stored_values(ops.sparse_mask(x, grad)) if hasattr(x, "stype") else x for x in values)
         result = formula(ops.stored_values(grad), *entries, **params)
@@ -96,7 +101,7 @@ def _stored_only(
 ) -> bool:
     """Operands that want stored positions alone pass that on, and a dense factor needs no others."""
     return all(
-        flag is not False or (scaled and not _is_sparse(x)) for flag, x in zip(flags, inputs, strict=True)
+        flag is not False or (scaled and not is_sparse(x)) for flag, x in zip(flags, inputs, strict=True)
     )
 
 
