@@ -34,17 +34,24 @@ def compare(batch, columns):
         out.backward(head)
         return out, weight.grad.coalesce() if coalesce else weight.grad
 
+    def with_mm():
+        return both_passes(lambda: torch.sparse.mm(tensor, weight))
+
     calls = [
         lambda: both_passes(lambda: matmul(x, weight)),
-        lambda: both_passes(lambda: torch.sparse.mm(tensor, weight)),
         lambda: both_passes(bag),
         lambda: both_passes(lambda: matmul(x, weight), coalesce=True),
         lambda: both_passes(bag, coalesce=True),
     ]
-    expected = [result.to_dense() for result in calls[0]()]
-    for call in calls[1:]:
-        torch.testing.assert_close([result.to_dense() for result in call()], expected, rtol=1e-3, atol=1e-3)
-    ours, mm, bagged, ours_summed, bagged_summed = (best(call, 1.5) for call in calls)
+    expected = [result.to_dense() for result in with_mm()]
+    for call in calls[:2]:
+        for result, other in zip(call(), expected, strict=True):
+            assert (other - result).abs_().max() <= 1e-4 * other.abs().max()
+    del expected, result, other
+    mm = best(with_mm, 0, least=2)
+    # In turns, so that a slow spell of the machine falls on all alike.
+    rounds = [[best(call, 0.15, least=3) for call in calls] for _ in range(4)]
+    ours, bagged, ours_summed, bagged_summed = map(min, zip(*rounds, strict=True))
     peers = [(mm, ours), (bagged, ours), (bagged_summed, ours_summed)]
     return [duration(ours), *(f"{duration(peer)} ({peer / own:.2f}x)" for peer, own in peers)]
 

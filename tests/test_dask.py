@@ -35,8 +35,9 @@ def local():
         yield
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def client():
+    """One cluster for all tests, as it is slow to start."""
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         yield client
 
@@ -58,6 +59,23 @@ def test_dasks_own_from_array_takes_an_array(local):
     result = (da.from_array(X, chunks=(5, 3)) * 2).compute()
     assert result.stype == "csr"
     assert_equals(result, VALUES * 2)
+
+
+def test_dot_and_mapped_operators_make_nothing_dense(local):
+    x, g = from_array(X, 5), np.arange(46.0).reshape(23, 2)
+    with sd.config(fallback="raise"):
+        assert_equals(x.dot(ROW).compute(), VALUES @ ROW)
+        assert_equals(x.T.dot(g).compute(), VALUES.T @ g)
+        for axis, expected in enumerate([VALUES.T @ VALUES, VALUES @ VALUES.T]):
+            assert_equals(da.tensordot(x, x, (axis, axis)).compute(), expected)
+        assert_equals(x.map_blocks(sd.relu, dtype=x.dtype).compute(), np.maximum(VALUES, 0))
+
+
+def test_a_local_transpose_gives_row_sparse_parts(local):
+    tall = sd.csr(([2.0, 3.0], ([0, 3], [7, 39_999_999_999])), shape=(4, 40_000_000_000))
+    product = matmul(tall.T, da.arange(1.0, 5.0, chunks=2)).compute()
+    assert product.stype == "row_sparse"
+    assert (product.indices.tolist(), product.data.tolist()) == ([7, 39_999_999_999], [2, 12])
 
 
 @pytest.mark.parametrize("odd", [1.0, np.nan, np.inf])
@@ -89,6 +107,8 @@ def test_graph_functions_carry_the_callers_settings(local):
 def test_bad_arguments(tmp_path):
     with pytest.raises(ValueError, match="rows_per_chunk"):
         from_array(X, 0)
+    with pytest.raises(TypeError, match="a Dask array already"):
+        from_array(from_array(X, 5), 5)
     with pytest.raises(ValueError, match=r"matmul\(csr float64\[23, 6\], dense float64\[5\]\)"):
         matmul(from_array(X, 5), np.ones(5))
     with pytest.raises(FileNotFoundError, match=r"no file matches .*\*.svm"):
@@ -134,7 +154,6 @@ def test_a_file_that_changes_is_noticed(tmp_path, local):
 
 
 def test_on_workers(client, tmp_path, caplog):
-    """One cluster serves these checks, as it is slow to start."""
     (tmp_path / "bad.svm").write_text("1 1:1\n" * 40 + "1 2:x\n")
     with pytest.raises(ValueError, match=r"bad.svm.*line 41"):
         read_libsvm(tmp_path / "bad.svm", 2, 50)

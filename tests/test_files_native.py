@@ -196,3 +196,10 @@ def test_training_resumes_bit_for_bit(tmp_path, rng, name, stype):
     assert files.saved(again(halfway["optimizer"])) == files.saved(halfway["optimizer"])
     resumed, whole = train(loaded["w"], batches[3:], loaded["optimizer"]), train(start.copy(), batches)
     assert files.saved(resumed) == files.saved(whole) != files.saved(halfway)
+
+
+def test_a_libsvm_result_is_saved_as_a_dict(tmp_path):
+    (tmp_path / "rows.svm").write_text("1 qid:7 2:0.5\n")
+    sd.save(tmp_path / "rows.npz", sd.read_libsvm(tmp_path / "rows.svm"))
+    loaded = sd.load(tmp_path / "rows.npz")
+    assert {name: x.tolist() for name, x in loaded.items()} == {"X": [[0, 0.5]], "y": [1], "qid": [7]}

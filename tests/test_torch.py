@@ -70,6 +70,11 @@ def test_borrowed_values_are_shared_and_owned_ones_are_safe(stype):
         (torch.ones(2, dtype=torch.bfloat16), TypeError, "bfloat16"),
         (torch.ones(2, 2, 2).to_sparse(), ValueError, r"shape \(2, 2, 2\)"),
         (np.ones(2), TypeError, "not ndarray"),
+        (
+            torch.nested.nested_tensor([torch.ones(2), torch.ones(1)], layout=torch.jagged),
+            ValueError,
+            "nested",
+        ),
     ],
 )
 def test_what_cannot_be_converted(tensor, error, cause):
@@ -84,6 +89,43 @@ def test_gradcheck(shape, sparse_grad, path):
     x = sd.array(batch, stype="csr")
     np.testing.assert_allclose(matmul(x, weight).detach(), batch @ weight.detach().numpy())
     assert torch.autograd.gradcheck(lambda w: matmul(x, w, sparse_grad=sparse_grad), weight)
+
+
+@pytest.mark.parametrize("columns", [(), (5,)])
+def test_large_batches_agree_with_scipy_watched_or_not(columns):
+    x = sd.random((700, 100_000), density=2e-3, seed=0)
+    x = sd.vstack([x[:300], sd.zeros((2, 100_000), stype="csr"), x[300:]])
+    x = sd.hstack([x, sd.zeros((702, 100_000), stype="csr")])
+    weight, head = table(200_000, *columns), table(*columns, 702).detach().t()
+
+    def both_passes():
+        weight.grad = None
+        out = matmul(x, weight)
+        out.backward(head)
+        return out.detach(), weight.grad.to_dense()
+
+    found = both_passes()
+    np.testing.assert_allclose(found[0], x.to_scipy() @ weight.detach().numpy(), atol=1e-12)
+    np.testing.assert_allclose(found[1], x.to_scipy().T @ head.numpy(), atol=1e-12)
+    with sd.trace() as calls:
+        assert all(map(torch.equal, both_passes(), found))
+    assert [(event.op, event.mode) for event in calls.events] == [("matmul", "FComputeEx")] * 2
+    with sd.config(threads=1):
+        assert all(map(torch.equal, both_passes(), found))
+    with pytest.raises(ValueError, match=r"matmul\(csr float64\[702, 200000\], dense float64\[9"):
+        matmul(x, weight[:9])
+
+
+def test_backward_keeps_the_settings_of_forward_and_has_no_second_derivative():
+    weight = table(8, 2)
+    with sd.config(fallback="raise"):
+        out = matmul(sd.eye(1, 8), weight)
+    with pytest.raises(sd.FallbackError):
+        out.backward(torch.tensor([[np.nan, 2.0]]))
+    loss = matmul(sd.eye(1, 8), weight, sparse_grad=False).square().sum()
+    (gradient,) = torch.autograd.grad(loss, weight, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        gradient.sum().backward()
 
 
 def test_a_nan_in_the_head_reaches_every_row_as_a_reported_fill_in():
@@ -164,6 +206,12 @@ def test_bad_arguments():
         matmul(X, torch.ones(4, dtype=torch.int64))
     with pytest.raises(ValueError, match=r"matmul\(csr float64\[4, 4\], dense float64\[5\]\)"):
         matmul(X, table(5))
+    with pytest.raises(TypeError, match=r"weight must be a torch\.Tensor, not ndarray"):
+        matmul(X, np.ones(4))
+    with pytest.raises(ValueError, match="on device meta"):
+        matmul(X, torch.ones(4, device="meta"))
+    with pytest.raises(ValueError, match="only weight gets one"):
+        matmul(X.to_torch().requires_grad_(), table(4))
 
 
 @pytest.mark.parametrize("use", ["import sparsedispatch.interop.torch", "sd.eye(2).to_torch()"])
@@ -174,7 +222,8 @@ def test_a_missing_extra_says_what_to_install(use):
     assert "sparsedispatch[torch]" in done.stderr.splitlines()[-1]
 
 
-def test_the_example_learns_a9a(shared):
+def test_the_example_learns_a9a(shared, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # On a busy machine, its threads spin while they wait.
     files = shared / "data/libsvm"
     printed = python("examples/torch_first_layer.py", files / "a9a.gz", files / "a9a.t.gz").stdout
     assert float(printed.split()[-1]) >= 0.845

@@ -23,6 +23,8 @@ def _values(tensor: Any) -> NDArray:
 
 
 def _storage(tensor: Any, torch: Any) -> Storage:
+    if tensor.is_nested:
+        raise ValueError("no storage type holds a nested tensor, whose rows differ in length: pad it first")
     if tensor.layout == torch.strided:
         return Dense(_values(tensor)).borrow()
     shape = tuple(tensor.shape)

@@ -128,7 +128,7 @@ def convert(args: argparse.Namespace) -> int:
         if examples and args.array is None:
             note = " (X alone: Matrix Market has no place for labels, and .npz has)"
     else:
-        save(args.output, examples if isinstance(loaded, LibsvmData) else loaded)
+        save(args.output, loaded)
     print(f"Wrote {args.output}{note}")
     return 0
 

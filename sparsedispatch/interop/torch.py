@@ -3,15 +3,19 @@
 import math
 from typing import Any
 
+import attrs
 import numpy as np
 
 from .. import ops, settings
 from ..arrays import Array, asarray
 from ..arrays.tensors import as_tensor, from_torch
-from ..autograd import pause
+from ..core.call import is_watched
 from ..errors import require
-from ..kernels.finite import all_finite, scan
-from ..storage import Csr
+from ..kernels import convert, pool, tiers
+from ..kernels.finite import scan
+from ..kernels.guard import EXPLICIT
+from ..kernels.products import buffers, spmm
+from ..storage import Csr, NDArray, allocate
 
 require("torch", "torch")
 
@@ -19,54 +23,121 @@ import torch  # noqa: E402
 
 __all__ = ["SparseLinear", "matmul"]
 
+_DTYPES = (torch.float16, torch.float32, torch.float64)
 
-def _product(x: Array, table: Array, check_finite: bool) -> Any:
-    if check_finite or settings.current().assume_finite:
-        return ops.matmul(x, table)
+
+def _is_routine(batch: Csr, dense: NDArray, rows: int) -> bool:
+    """Tell whether a product of `rows` rows needs nothing from dispatch: no event, check or refusal.
+
+    Its kernel is then called directly. After a pass over a large table the interpreter runs from a cold
+    cache, and dispatch would cost as much as the kernel.
+    """
+    width = math.prod(dense.shape[1:])
+    return (
+        dense.dtype in buffers.FLOATS
+        and tiers.use_compiled(batch.nnz * width)
+        and rows * width * dense.itemsize <= settings.current().densify_limit
+        and not is_watched()
+    )
+
+
+def _stored_product(batch: Csr, dense: NDArray) -> NDArray:
+    """Return the product, summed over the stored entries alone."""
+    if batch.shape[1] == len(dense) and _is_routine(batch, dense, batch.shape[0]):
+        return spmm.gather(batch, dense, dense.dtype)
     with settings.override(assume_finite=True):
-        product = ops.matmul(x, table)
-    # A nan or inf in a row that the batch uses shows in the product, and only then can the rest differ.
-    return product if scan(product._storage.data) else ops.matmul(x, ops.retain(table, x.indices))
+        product: NDArray = ops.matmul(Array._wrap(batch), dense)._storage.data
+    return product
 
 
-def _gradient(x: Array, head: Array, sparse_grad: bool) -> Any:
-    """Return ``x.T @ head`` as a tensor."""
-    if not sparse_grad:
-        return as_tensor(ops.matmul(x.T, head).tostype("dense")._storage, share=True)
-    matrix = x._storage
-    assert isinstance(matrix, Csr)
-    if x.nnz < x.shape[1] and all_finite(head._storage):
+def _product(batch: Csr, table: NDArray, check_finite: bool) -> NDArray:
+    if not check_finite:
+        product = _stored_product(batch, table)
+        # A nan or inf in a row that the batch uses shows in the product, and only then can the rest differ.
+        if scan(product) or settings.current().assume_finite:
+            return product
+    product = ops.matmul(
+        Array._wrap(batch), table if check_finite else ops.retain(table, batch.indices)
+    )._storage.data
+    return product
+
+
+def _terms(batch: Csr, head: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the terms of ``batch.T @ head``, a row for each stored entry, and the ids of those rows."""
+    stored = batch.nnz
+    if not _is_routine(batch, head, stored):
+        offsets = np.arange(stored + 1, dtype=batch.indptr.dtype)
+        entries = Csr.of(batch.data, batch.row_ids(), offsets, (stored, len(head)))
+        return _stored_product(entries, head), batch.indices.astype(np.int64)
+    rows, ids = allocate((stored, *head.shape[1:]), head.dtype), np.empty(stored, np.int64)
+    head = np.ascontiguousarray(head).reshape(len(head), -1)
+    width = head.shape[1]
+    kernel = tiers.compiled("spread").spread_tiles(buffers.tile_lanes(width, head.dtype, 256))
+    operands = (batch.data, batch.indices, batch.indptr, head, rows.reshape(stored, width), ids)
+    parts = pool.split_rows(batch.indptr, pool.part_count(spmm.work_of(stored, width)))
+    pool.run(kernel, [operands + part for part in parts])
+    return rows, ids
+
+
+def _gradient(batch: Csr, head: NDArray, sparse_grad: bool) -> Any:
+    """Return ``batch.T @ head`` as a tensor."""
+    if sparse_grad and batch.nnz < batch.shape[1] and scan(head):
         # Ids seldom repeat in a tall table, and PyTorch's optimizers sort and add up the rows whether or not
         # we have. So each entry gives a row of its own.
-        offsets = np.arange(x.nnz + 1, dtype=matrix.indptr.dtype)
-        entries = Array._wrap(Csr.of(matrix.data, matrix.row_ids(), offsets, (x.nnz, x.shape[0])))
-        with settings.override(assume_finite=True):
-            product = ops.matmul(entries, head)
-        rows, ids = product._storage.data, matrix.indices
+        rows, ids = _terms(batch, head)
     else:
-        product = ops.matmul(x.T, head)
-        rows, ids = product._storage.data, product.indices
-    if not (rows[:1].any() or rows.any()):
-        return (
-            None  # PyTorch's own spelling of zero. Its gradcheck takes no sparse zero for a strided tensor.
-        )
-    indices = torch.from_numpy(ids.astype(np.int64)[None])
-    shape = (x.shape[1], *head.shape[1:])
+        product = ops.matmul(Array._wrap(batch.T), head)
+        if not sparse_grad:
+            return as_tensor(product.tostype("dense")._storage, share=True)
+        rows, ids = product._storage.data, product.indices.astype(np.int64)
+    if not (np.count_nonzero(rows[:1]) or rows.any()):
+        return None  # PyTorch's spelling of zero. Its gradcheck takes no sparse zero for a strided tensor.
+    indices, shape = torch.from_numpy(ids[None]), (batch.shape[1], *head.shape[1:])
     return torch.sparse_coo_tensor(indices, torch.from_numpy(rows), shape, check_invariants=False)
+
+
+def _backward(ctx: Any, head: torch.Tensor) -> Any:
+    values = (head if head.layout == torch.strided else head.to_dense()).numpy(force=True)
+    if settings.current() is ctx.settings:
+        return _gradient(ctx.batch, values, ctx.sparse_grad), None, None, None
+    # PyTorch may run backward on another thread, or after the caller's `sd.config` block has ended.
+    with settings.override(**attrs.asdict(ctx.settings)):
+        return _gradient(ctx.batch, values, ctx.sparse_grad), None, None, None
+
+
+_backward_once = torch.autograd.function.once_differentiable(_backward)
 
 
 class _Matmul(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weight: torch.Tensor, x: Array, check_finite: bool, sparse_grad: bool) -> Any:
-        # PyTorch may run backward on another thread, or after the caller's `sd.config` block has ended.
-        ctx.x, ctx.sparse_grad, ctx.config = x, sparse_grad, settings.get_config()
-        return as_tensor(_product(x, from_torch(weight), check_finite)._storage, share=True)
+    def forward(ctx: Any, weight: torch.Tensor, x: Any, check_finite: bool, sparse_grad: bool) -> Any:
+        table = weight.numpy(force=True)
+        ctx.batch, ctx.sparse_grad, ctx.settings = _snapshot(x, table.dtype), sparse_grad, settings.current()
+        return torch.from_numpy(_product(ctx.batch, table, check_finite))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, head: torch.Tensor) -> Any:
-        with settings.override(**ctx.config):
-            return _gradient(ctx.x, from_torch(head), ctx.sparse_grad), None, None, None
+        return (_backward_once if torch.is_grad_enabled() else _backward)(ctx, head)
+
+
+def _snapshot(x: Any, dtype: np.dtype[Any]) -> Csr:
+    """Return the batch in row order and `dtype`, out of the reach of writes before backward."""
+    batch: Csr = convert.to_csr(x, EXPLICIT) if x.transposed else x
+    return batch.with_data(batch.data.astype(dtype))
+
+
+def _check_weight(weight: Any) -> None:
+    if not isinstance(weight, torch.Tensor):
+        raise TypeError(f"matmul: weight must be a torch.Tensor, not {type(weight).__name__}")
+    if not weight.is_cpu:
+        raise ValueError(f"matmul: weight is on device {weight.device}, and kernels run on the CPU")
+    if weight.layout != torch.strided or weight.dtype not in _DTYPES:
+        raise TypeError(
+            "matmul: weight must be strided and floating-point, of float16, float32 or float64, "
+            f"not {weight.layout} of {weight.dtype}"
+        )
+    if weight.ndim not in (1, 2):
+        raise ValueError(f"matmul: weight must be a vector or a matrix, not of shape {tuple(weight.shape)}")
 
 
 def matmul(
@@ -75,28 +146,23 @@ def matmul(
     """Return ``x @ weight`` in the dtype of `weight`, at the cost of the batch and not of the table.
 
     Args:
-        x: a csr Array, or a SciPy sparse matrix.
+        x: a csr Array, a SciPy sparse matrix or a sparse CSR tensor. It gets no gradient.
         weight: a strided floating-point vector or matrix on the CPU.
         check_finite: scan all of `weight` at each call. PyTorch owns it and we cannot see its writes, so
             without this a nan or inf in a row that `x` does not use goes unseen.
         sparse_grad: give `weight` a sparse gradient, as ``SparseAdam`` needs. Otherwise it is dense.
     """
-    x = asarray(x) if not isinstance(x, torch.Tensor) else from_torch(x)
-    if x.stype != "csr":
-        raise TypeError(f'matmul: x must be csr, not {x.stype}; convert it with .tostype("csr")')
-    table = from_torch(weight)
-    if table.stype != "dense" or table.dtype.kind != "f" or x.dtype.kind == "c":
-        raise TypeError(
-            f"matmul: needs a real x and a dense floating-point weight, not {x.spec} and {table.spec}"
-        )
-    if table.ndim not in (1, 2):
-        raise ValueError(f"matmul: weight must be a vector or a matrix, not of shape {table.shape}")
-    with pause():
-        # Backward gets a snapshot: a later write to `x` copies its values first, unless they are borrowed.
-        snapshot = ops.astype(
-            x.tostype("csr") if x.transposed else x, table.dtype, copy=x._storage.memory.borrowed
-        )
-    result: torch.Tensor = _Matmul.apply(weight, snapshot, check_finite, sparse_grad)
+    if isinstance(x, torch.Tensor):
+        if x.requires_grad and torch.is_grad_enabled():
+            raise ValueError("matmul: x requires a gradient, but only weight gets one; pass x.detach()")
+        x = from_torch(x)
+    batch = (x if isinstance(x, Array) else asarray(x))._storage
+    if batch.stype != "csr":
+        raise TypeError(f'matmul: x must be csr, not {batch.stype}; convert it with .tostype("csr")')
+    if batch.dtype.kind == "c":
+        raise TypeError(f"matmul: x must be real, not {batch.dtype}")
+    _check_weight(weight)
+    result: torch.Tensor = _Matmul.apply(weight, batch, check_finite, sparse_grad)
     return result
 
 

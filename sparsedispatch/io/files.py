@@ -85,6 +85,8 @@ def save(path: File, obj: Any) -> None:
     suffix = suffix_of(path)
     if obj is None or isinstance(obj, str):
         raise TypeError(f"save takes an array, or a list or dict of them, not {obj!r}")
+    if isinstance(obj, LibsvmData):
+        obj = dict(arrays_in(obj))
     if suffix == ".mtx":
         if isinstance(obj, Mapping | list | tuple) and not hasattr(obj, "tocoo"):
             raise ValueError(f"Matrix Market holds one matrix, not a {type(obj).__name__}: save it as .npz")

@@ -131,8 +131,9 @@ def _convert(body: bytes, count: int, header: _Header) -> list[NDArray]:
 
     sizes = f"{count} 1" if header.layout == "array" else f"{header.shape[0]} {header.shape[1]} {count}"
     top = f"%%MatrixMarket matrix {header.layout} {header.field} general\n{sizes}\n".encode()
+    plain = body.translate(_FOR_SCIPY, b"+") if any(byte in body for byte in b"+dD\t") else body
     try:
-        found = scipy.io.mmread(io.BytesIO(top + body.translate(_FOR_SCIPY, b"+")), spmatrix=False)
+        found = scipy.io.mmread(io.BytesIO(top + plain), spmatrix=False)
     except (ValueError, OverflowError) as error:
         place = re.match(r"Line (\d+): (.*?)\.?$", str(error))
         entry, cause = (int(place[1]) - 3, place[2].lower()) if place else (0, str(error))

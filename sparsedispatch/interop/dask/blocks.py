@@ -7,7 +7,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array.dispatch import nannumel_lookup, numel_lookup
+from dask.array.dispatch import nannumel_lookup, numel_lookup, tensordot_lookup
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -27,7 +27,15 @@ def _count_numbers(x: Array, **options: Any) -> Any:
     return numel_lookup(x, **options) - ops.sum(ops.isnan(x), **options)
 
 
+def _tensordot(a: Any, b: Any, axes: tuple[Sequence[int], Sequence[int]]) -> Any:
+    """Run ``dot``, which Dask spells as a ``tensordot`` of chunks, as the product that it is."""
+    if max(a.ndim, b.ndim) > 2 or len(axes[0]) != 1:
+        return np.tensordot(a, b, axes)
+    return ops.matmul(a if axes[0][0] in (a.ndim - 1, -1) else a.T, b.T if axes[1][0] % b.ndim else b)
+
+
 da.register_chunk_type(Array)
+tensordot_lookup.register(Array, _tensordot)
 nannumel_lookup.register(Array, _count_numbers)
 
 
@@ -53,6 +61,8 @@ def _split(x: Array, rows: Sequence[int]) -> Any:
 
 def from_array(x: Any, rows_per_chunk: int) -> Any:
     """Return a Dask array whose chunks are copies of the rows of `x`, in its storage type."""
+    if isinstance(x, da.Array):
+        raise TypeError("from_array: x is a Dask array already; use x.rechunk or x.map_blocks")
     step, x = check_count("rows_per_chunk", rows_per_chunk, 1), asarray(x)
     if not x.ndim:
         raise ValueError("from_array: a 0-d array has no rows to split")
@@ -97,7 +107,9 @@ def matmul(a: Any, b: Any) -> Any:
     out = explain(ops.matmul, (_description(a), _description(b)), {}, None, None).out
     assert out is not None
     if not isinstance(a, da.Array):
-        a = _split(a, [len(a)]).rechunk({-1: b.chunks[0] if isinstance(b, da.Array) else -1})
+        cuts = b.chunks[0] if isinstance(b, da.Array) else a.shape[-1:]
+        # A lazy transpose stays one in each block, so that its parts are row_sparse.
+        a = _split(a.T, cuts).T if a.transposed else _split(a, [len(a)]).rechunk({-1: cuts})
     inner = a.chunks[-1]
     b = b.rechunk({0: inner}) if isinstance(b, da.Array) else _split(b, inner)
 
