@@ -233,3 +233,16 @@ def drain_flags(typer: Any, flags: Any, offset: Any) -> Any:
         return builder.bitcast(in_order, _I64)
 
     return types.int64(flags, types.int64), emit
+
+
+@_operation
+def opaque(typer: Any, value: Any) -> Any:
+    """Return an int64 that LLVM knows nothing of. It cannot unroll a loop that counts with one.
+
+    An unrolled loop has several exits to mispredict, which costs a short row more than it saves.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", values, False)
+
+    return types.int64(types.int64), emit

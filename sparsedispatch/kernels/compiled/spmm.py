@@ -16,6 +16,7 @@ from .intrinsics import (
     keep,
     load,
     multiply_add,
+    opaque,
     prefetch,
     put,
     splice,
@@ -39,17 +40,12 @@ def _term(operands: tuple[Any, Any, Any], entry: Any) -> Any:
 
 @helper
 def _sum_terms(operands: tuple[Any, Any, Any], value: Any, entry: Any, end: Any) -> Any:
-    """Add terms to `value` four at a time, so that each does not wait for the sum of the last."""
-    while entry + 4 <= end:
-        pair = _term(operands, entry) + _term(operands, entry + 1)
-        value += pair + (_term(operands, entry + 2) + _term(operands, entry + 3))
-        entry += 4
+    """Add terms to `value` in pairs, which halves the wait of each sum for the last."""
+    while entry + 1 < end:
+        value += _term(operands, entry) + _term(operands, entry + 1)
+        entry = opaque(entry + 2)
     if entry < end:
         value += _term(operands, entry)
-        if entry + 1 < end:
-            value += _term(operands, entry + 1)
-            if entry + 2 < end:
-                value += _term(operands, entry + 2)
     return value
 
 
@@ -151,6 +147,13 @@ def gather_tiles(lanes: int, ahead: int) -> Callable[..., None]:
     return gather
 
 
+@helper
+def _add_term(operands: tuple[Any, Any, Any], entry: Any, factor: Any, zero: Any) -> None:
+    data, indices, out = operands
+    target = at(indices, entry)
+    put(out, target, at(out, target) + (at(data, entry) * factor + zero))
+
+
 @kernel
 def scatter_vector(
     data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
@@ -159,13 +162,17 @@ def scatter_vector(
 
     No term is -0.0, so an element that starts as -0.0 is still that only if no entry has reached it.
     """
+    operands = uncounted(data), uncounted(indices), uncounted(out)
     zero, entry = data.dtype.type(0), np.int64(at(indptr, start))
     for row in range(start, stop):
         factor, end = at(x, row), np.int64(at(indptr, row + 1))
-        while entry < end:
-            target = at(indices, entry)
-            put(out, target, at(out, target) + (at(data, entry) * factor + zero))
-            entry += 1
+        while entry + 1 < end:
+            _add_term(operands, entry, factor, zero)
+            _add_term(operands, entry + 1, factor, zero)
+            entry = opaque(entry + 2)
+        if entry < end:
+            _add_term(operands, entry, factor, zero)
+        entry = end
 
 
 @kernel

@@ -17,23 +17,22 @@ def rows_used(a: Csc) -> NDArray:
     return used
 
 
-def renumber_rows(a: Csc, compiled: bool) -> tuple[NDArray, Csc]:
+def renumber_rows(a: Csc) -> tuple[NDArray, Csc]:
     """Return the ids of the rows in use, and those rows alone. It takes a bit or more for each row."""
     height, stored, indices = a.shape[0], len(a.data), a.row_indices
-    if height <= stored or not compiled:
-        ids = rows_used(a).nonzero()[0]
-        if len(ids) == height:
-            return ids, a
-        table = np.empty(height, indices.dtype)
-        table[ids] = np.arange(len(ids))
-        ranks = table.take(indices)
+    kernels, words = tiers.compiled("columns"), np.zeros(-(-height // 64), "<i8")
+    if height <= 2 * stored:  # Each bit set in a word waits for the last, and a byte for nothing.
+        words.view(np.uint8)[: -(-height // 8)] = np.packbits(rows_used(a), bitorder="little")
+        words = words.astype(np.int64, copy=False)
     else:
-        kernels, words = tiers.compiled("columns"), np.zeros(-(-height // 64), np.int64)
+        words = words.view(np.int64)
         kernels.mark_columns(indices, words)
-        ids = np.empty(int(np.bitwise_count(words.view(np.uint64)).sum()), indices.dtype)
-        before, ranks = np.empty(len(words), indices.dtype), np.empty_like(indices)
-        kernels.list_marked(words, before, ids)
-        tiers.over_range(kernels.rank_columns, stored, stored, indices, words, before, ranks)
+    count = int(np.bitwise_count(words.view(np.uint64)).sum())
+    if count == height:
+        return np.arange(height, dtype=indices.dtype), a
+    ids, before, ranks = (np.empty(length, indices.dtype) for length in (count, len(words), stored))
+    kernels.list_marked(words, before, ids)
+    tiers.over_range(kernels.rank_columns, stored, stored, indices, words, before, ranks)
     return ids, Csc(a.data, ranks, a.column_offsets, (len(ids), a.shape[1]))
 
 

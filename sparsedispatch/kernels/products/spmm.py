@@ -136,14 +136,15 @@ def scatter_rows(a: Csc, x: NDArray, dtype: DType, guard: Guard) -> tuple[NDArra
     if not stored:
         return np.empty((0, *x.shape[1:]), dtype), a.row_indices
     # Finding the rows costs about as much again as a product with a vector.
-    compiled = tiers.use_compiled(stored * (width + 1) + a.shape[1], dtype)
+    work = stored * (width + 1) + a.shape[1]
+    compiled = tiers.use_compiled(work, dtype)
     if height > (64 if compiled else 2) * stored:
         ids, packed = pack_rows(a, dtype, compiled)
         reserve_rows(len(ids), x.shape, dtype.itemsize, guard)
         return gather(packed, x, dtype), ids
     if compiled and width == 1 and dtype in FLOATS and height <= 4 * stored:
         return _without_unreached(_scatter(a, x, dtype, -0.0), a.row_indices.dtype)
-    if not compiled and stored * width < tiers.LARGE:
+    if work < tiers.LARGE:
         out = scatter(a, x, dtype)
         if width and np.count_nonzero(out if x.ndim == 1 else out[:, 0]) == height:
             ids = np.arange(height, dtype=a.row_indices.dtype)
@@ -152,7 +153,7 @@ def scatter_rows(a: Csc, x: NDArray, dtype: DType, guard: Guard) -> tuple[NDArra
             out = out.take(ids, axis=0)
         guard.reserve(out.nbytes, "the stored rows")
         return out, ids
-    ids, renumbered = renumber_rows(a, compiled)
+    ids, renumbered = renumber_rows(a)
     reserve_rows(len(ids), x.shape, dtype.itemsize, guard)
     return scatter(renumbered, x, dtype), ids
 
