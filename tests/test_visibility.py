@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import logging
 import os
 import tracemalloc
@@ -98,6 +99,12 @@ def test_the_limit_refuses_before_allocating():
 def test_the_limit_spares_a_result_no_larger_than_an_operand():
     with sd.config(densify_limit=0):
         assert (X + DENSE).sum().item() == 2080
+
+
+def test_the_limit_spares_every_explicit_conversion():
+    with sd.config(densify_limit=0, fallback="raise"):
+        for source, target in itertools.product(("dense", "row_sparse", "csr"), repeat=2):
+            assert sd.eye(100, 1, dtype="int8", stype=source).tostype(target).stype == target
 
 
 def test_settings_and_traces_are_local_to_a_thread_or_task():

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import settings
 from ..kernels import convert
+from ..kernels.guard import EXPLICIT
 from ..storage import Dense, Spec, Storage, build
 from . import hooks
 from .call import Call, is_watched
@@ -165,7 +166,8 @@ def _conform(call: Call, result: Storage) -> Storage:
         if resolved.requested is not None:
             raise ValueError(f"{stype} storage cannot hold shape {result.shape}")
         stype = "dense"
-    return convert.to_stype(result, stype, call)
+    # The limit is for sparse calls: a cast of dense operands is refused only if it cannot fit.
+    return convert.to_stype(result, stype, EXPLICIT if resolved.decision.mode is Mode.FCompute else call)
 
 
 def _target_stype(op: "Operator", into: Sequence[Any], requested: str | None) -> str:
