@@ -79,6 +79,21 @@ def run(code, x):
         "np.linalg.norm(np.ravel(x), 3)",
         "np.linalg.norm(x != 0, 0, axis=1)",
         "np.linalg.vector_norm(x, ord=np.inf)",
+        "np.linalg.norm(x, 1)",
+        "np.linalg.norm(x, np.inf, keepdims=True)",
+        "np.linalg.norm(x, 1, (-1, 0))",
+        "np.linalg.matrix_norm(x.reshape(3, 1, 3), ord=np.inf)",
+        "np.argwhere(x)",
+        "np.ptp(x, 0, keepdims=True)",
+        "x.sum(0, None, None, True, 1, True)",
+        "x.var(ddof=np.array(1))",
+        "x.take([0, 7], 0, None, 'wrap')",
+        "x.swapaxes(0, 1)",
+        "x.mT",
+        "x.trace(-2)",
+        "x.flatten('K')",
+        "(x != 0).conj()",
+        "(x * 1j).conj()",
         "np.multiply(x, 2, dtype='float32', order='C', subok=False)",
         "np.add(x, x, casting='no')",
         "np.modf(x)",
@@ -111,19 +126,23 @@ def test_numpy_code_runs_with_no_fallback(code, x):
         ("np.unique(x, return_counts=True)", "unique"),
         ("np.linalg.slogdet(x)", "linalg.slogdet"),
         ("np.linalg.norm(x, 2)", "linalg.norm"),  # spectral, where ours is entry-wise
-        ("np.linalg.norm(x, 1)", "linalg.norm"),
+        ("np.linalg.norm(x, 'nuc')", "linalg.norm"),
         ("np.block([[x, x]])", "block"),
         ("np.dstack(deque([x, x]))", "dstack"),
         ("np.stack([x, x])", "stack"),
         ("np.einsum('ij,jk', x, x)", "einsum"),
         ("np.sum(x, where=mask)", "sum"),
+        ("x.cumsum(0)", "cumsum"),
+        ("x.argsort(kind='stable')", "argsort"),
+        ("x.repeat(2, axis=0)", "repeat"),
+        ("x.compress(mask, 1)", "compress"),
         ("np.zeros_like(x, shape=2)", "zeros_like"),
         ("np.add.accumulate(x)", "add.accumulate"),
         ("np.add.reduceat(x, [0, 2])", "add.reduceat"),
         ("np.subtract.reduce(x)", "subtract.reduce"),
         ("np.multiply.outer(x, mask)", "multiply.outer"),
         ("np.add(x, x, dtype='int8', casting='unsafe')", "add"),
-        ("np.vecdot(x, x)", "vecdot"),
+        ("np.vecdot(x, x, axis=0)", "vecdot"),
         ("special.expit(x)", "sigmoid"),
         ("special.j0(x)", "j0"),
     ],
@@ -147,6 +166,32 @@ def test_results_that_are_no_numeric_arrays_pass_as_they_are(csr):
         assert np.array_equal(csr, scipy.sparse.csr_array(VALUES)) is True
         assert np.frompyfunc(str, 1, 1)(csr)[0, 1] == "1.5"
         assert np.linalg.slogdet(csr).sign.shape == ()
+
+
+def test_sparse_arrays_are_compared_where_they_store(csr):
+    wide = sd.csr(([1.0, 0.0], [5, 7], [0, 2]), shape=(1, 40_000_000_000))
+    assert np.array_equal(wide, sd.eliminate_zeros(wide)) is True
+    assert np.array_equal(wide, wide * 2) is False
+    assert np.array_equal(wide, csr) is False
+    assert np.array_equal(csr, csr.tostype("row_sparse")) is True
+
+
+@pytest.mark.parametrize("code", ["x.sort(0)", "x.sort()", "x.fill(2)", "x.fill(0)"])
+def test_methods_that_write_keep_the_storage(code, x):
+    expected, stype = VALUES.copy(), x.stype
+    run(code, expected)
+    with sd.config(fallback="ignore"):
+        assert run(code, x) is None
+    assert_equals(x, expected)
+    assert (x.stype, x.itemsize) == (stype, 8)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32"])
+@pytest.mark.parametrize("number", [1, 1.5, 1j])
+def test_python_numbers_are_joined_in_numpys_dtype(dtype, number, x):
+    for code in (f"np.concatenate([x, {number}], None)", f"np.append(x, {number})"):
+        with sd.config(fallback="ignore"):
+            assert_equals(run(code, x.astype(dtype)), run(code, VALUES.astype(dtype)))
 
 
 def test_stack_keeps_rows_sparse():
@@ -211,6 +256,9 @@ WRITES = [
     "np.add.reduce(np.reshape(x, (3, 3, 1)), 2, out=out)",
     "np.cumsum(x, 0, None, out)",
     "np.add.accumulate(x, out=out)",
+    "x.clip(-1, 1, out)",
+    "x.reshape(3, 3, 1).max(2, out)",
+    "x.reshape(3, 3, 1).mean(2, out=out)",
 ]
 
 

@@ -92,7 +92,7 @@ def _as_result(value: Any, storages: Sequence[Storage], given: Sequence[NDArray]
     result = Dense(result.data)
     viewed = (x for x in storages if isinstance(x, Dense) and np.may_share_memory(result.data, x.data))
     source = next(viewed, None)
-    return wrap(result if source is None else result.share(source))
+    return wrap(result if source is None else result.cut_from(source))
 
 
 def _without_gradient(name: str, result: Any, operands: Sequence[Handle]) -> Any:

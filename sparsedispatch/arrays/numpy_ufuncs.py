@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
+from .. import autograd, ops
 from ..core.decision import broadcast_shapes, shape_of
 from ..core.handle import PYTHON_SCALARS, Handle, to_storage, wrap
 from ..core.naming import with_context
@@ -41,7 +41,7 @@ def _operator(ufunc: np.ufunc) -> Operator | None:
         return special
     if ufunc.signature is not None or (ufunc.types and all("O" in loop for loop in ufunc.types)):
         return None
-    return from_ufunc(ufunc, None)
+    return from_ufunc(ufunc, autograd.special_gradients(ufunc))
 
 
 def _as_array(value: Any) -> Any:
