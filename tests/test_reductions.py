@@ -224,7 +224,11 @@ def test_a_result_past_2_31_elements():
         (lambda x: x.mean(dtype=object), TypeError, "mean: dtype object"),
         (lambda x: x.var(ddof="1"), TypeError, "var: ddof must be"),
         (lambda x: x.sum(initial=[1, 2]), ValueError, "sum: initial must be a scalar"),
-        (lambda x: x.sum(0, None, np.zeros(3)), TypeError, "sum: out must be passed by keyword"),
+        (lambda x: sd.sum(x, 0, None, np.zeros(3)), TypeError, "sum: out must be passed by keyword"),
+        (lambda x: x.sum(where=[True, False]), ValueError, "sum.*broadcast"),
+        (lambda x: x.sum(where=np.ones((2, 3, 3), bool)), ValueError, "sum.*where has shape"),
+        (lambda x: x.any(where=x), TypeError, "any.*bool"),
+        (lambda x: x.max(where=x > 0), ValueError, "max.*initial"),
         (lambda x: sd.nanmean(x, dtype=int), TypeError, "nanmean.*inexact"),
         (lambda x: sd.normalize(x, ord=0), ValueError, "normalize: ord must be positive"),
         (lambda x: sd.normalize(x, axis=2), np.exceptions.AxisError, "normalize.*axis 2"),
@@ -234,3 +238,33 @@ def test_a_result_past_2_31_elements():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(sd.eye(3))
+
+
+@pytest.mark.parametrize("stype", ["dense", "row_sparse", "csr"])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("sum", {"where": [1, 0, 1]}),
+        ("nansum", {"where": False}),
+        ("mean", {"where": np.array([[True], [False]])}),
+        ("max", {"where": np.array([True, False, True]), "initial": -9}),
+        ("all", {"where": np.array([True, False, False])}),
+        ("var", {"mean": 0.5}),
+        ("std", {"mean": np.ones((1, 3)), "where": np.array([[True], [True]]), "ddof": 1}),
+    ],
+)
+def test_where_and_mean_are_a_fallback_with_numpys_answer(name, arguments, stype):
+    values = np.array([[1, 0, -2], [0, 0, 3]], np.float32)
+    with sd.config(fallback="ignore"), sd.trace() as calls:
+        result = getattr(sd, name)(sd.array(values, stype=stype), axis=0, **arguments)
+    assert_equals(result, getattr(np, name)(values, axis=0, **arguments), rounding=4)
+    assert [event.op for event in calls.fallbacks] == [name] * (stype != "dense")
+
+
+def test_a_masked_reduction_loses_no_gradient_unseen():
+    x = sd.array([1.0, 2.0])
+    x.attach_grad()
+    with sd.record():
+        loss = x.sum(where=[True, False])
+    with pytest.raises(RuntimeError, match="where= has no gradient"):
+        loss.backward()

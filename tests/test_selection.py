@@ -8,6 +8,7 @@ import sparsedispatch as sd
 from sparsedispatch.kernels import finite
 
 from .support.checks import assert_equals
+from .support.tracing import peak_bytes
 
 STYPES = ("dense", "row_sparse", "csr")
 VALUES = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4], [5, 0, 0]])
@@ -219,7 +220,8 @@ def test_long_and_short_rows_are_gathered_whole(dtype, path, rng):
         dtype
     )
     x, rows, columns = sd.array(values, stype="csr"), rng.integers(0, 60, 90), rng.integers(0, 300, 400)
-    for key in (rows, np.s_[rows, 70:200], np.s_[::-3, :1], np.s_[:, columns], np.s_[5:, ::-7]):
+    by_ids = (np.s_[:, columns], np.s_[:, np.sort(columns)], np.s_[:, [299, 0]])
+    for key in (rows, np.s_[rows, 70:200], np.s_[::-3, :1], np.s_[5:, ::-7], *by_ids):
         assert_equals(x[key], values[key])
         assert x[key].nnz == np.count_nonzero(values[key])
     for width in (33, 300):
@@ -244,3 +246,34 @@ def test_a_mask_over_every_axis(stype):
 def test_row_ids_are_checked_on_either_path(index, path):
     with pytest.raises(IndexError, match="out of bounds for axis 0 with size 4"):
         sd.array(VALUES, stype="csr")[index]
+
+
+@pytest.mark.parametrize("stype", STYPES)
+@pytest.mark.parametrize("rows", [[7, 0, 39], [7, -1, 7], np.s_[9:0:-3]])
+def test_a_write_to_a_few_rows_of_a_csr_leaves_the_others(rows, stype, path, rng):
+    values = rng.integers(0, 9, (40, 6)) * (rng.random((40, 6)) < 0.4)
+    new, ids = np.array([[1, 0, 0, 2, 0, 3], [0] * 6, [0, 4, 0, 0, 0, 5]]), np.arange(40)[rows]
+    for columns in (np.s_[:], np.s_[::-1], np.s_[1:4]):
+        x, expected = sd.array(values, stype="csr"), values.copy()
+        x[rows, columns], expected[rows, columns] = sd.array(new[:, columns], stype=stype), new[:, columns]
+        assert_equals(x, expected)
+    expected = values.copy()
+    np.add.at(expected, ids, new)
+    assert_equals(sd.index_add(sd.array(values, stype="csr"), ids, sd.array(new, stype=stype)), expected)
+
+
+def test_dense_rows_enter_a_csr_without_a_list_of_coordinates(path):
+    old, ids, new = sd.eye(2000), np.arange(100), np.ones((100, 2000))
+    size = sd.index_copy(old, ids, new).nbytes
+    assert peak_bytes(lambda: sd.index_copy(old, ids, new)) < 4 * size
+
+
+@pytest.mark.parametrize("stype", STYPES)
+@pytest.mark.parametrize(
+    ("value", "error"), [(np.float32("nan"), ValueError), (np.int64(300), OverflowError)]
+)
+def test_a_numpy_scalar_that_the_dtype_cannot_hold_is_refused(stype, value, error):
+    x = sd.array(VALUES, "int8", stype)
+    with pytest.raises(error, match="setitem"):
+        x[0, 1] = value
+    assert_equals(x, VALUES.astype("int8"))

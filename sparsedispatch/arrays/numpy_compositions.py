@@ -13,6 +13,10 @@ from .. import ops
 from ..core.handle import Handle, to_storage, wrap
 
 
+def _as_array(x: Any) -> Any:
+    return x if isinstance(x, Handle) else wrap(to_storage(x))
+
+
 def _where(condition: Any, *branches: Any) -> Any:
     if len(branches) == 1:
         raise ValueError("where: either both or neither of x and y should be given")
@@ -53,7 +57,7 @@ def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 
 def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
-    parts = [x if isinstance(x, Handle) else wrap(to_storage(x)) for x in arrays]
+    parts = [_as_array(x) for x in arrays]
     storages = [part._storage for part in parts]
     if len({x.shape for x in storages}) != 1:
         raise ValueError("stack: all input arrays must have the same shape")
@@ -65,7 +69,21 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "sam
 
 
 def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
-    return ops.concatenate((arr, values), axis)
+    return ops.concatenate((_as_array(arr), _as_array(values)), axis)
+
+
+def _argwhere(a: Any) -> Any:
+    return _stack(ops.nonzero(a), 1) if a.ndim else NotImplemented
+
+
+def _array_equal(a1: Any, a2: Any) -> Any:
+    if not all(isinstance(x, Handle) and x._storage.stype != "dense" for x in (a1, a2)):
+        return NotImplemented
+    return a1.shape == a2.shape and not ops.any(ops.not_equal(a1, a2))
+
+
+def _ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    return ops.subtract(ops.max(a, axis, keepdims=keepdims), ops.min(a, axis, keepdims=keepdims))
 
 
 def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
@@ -82,6 +100,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     is_vector = count == 1 and not isinstance(ord, str)
     if (ord is None and (axis is None or count in (1, 2))) or (count == 2 and ord in ("fro", "f")):
         ord = 2
+    elif count == 2 and ord in (1, np.inf) and x.size:  # the largest sum of a column, or of a row
+        axes = normalize_axis_tuple(axis or (0, 1), x.ndim)
+        return ops.max(ops.norm(x, 1, axes[ord != 1], keepdims=True), axes, keepdims=keepdims)
     elif not is_vector:
         return NotImplemented
     return _vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
@@ -103,6 +124,8 @@ def _with_axes(shapes: Callable[[tuple[int, ...]], tuple[int, ...]]) -> Callable
 
 COMPOSED: dict[Callable[..., Any], Callable[..., Any]] = {
     np.append: _append,
+    np.argwhere: _argwhere,
+    np.array_equal: _array_equal,
     np.atleast_1d: _with_axes(lambda shape: shape or (1,)),
     np.atleast_2d: _with_axes(lambda shape: (1,) * (2 - len(shape)) + shape),
     np.copy: _copy,
@@ -111,12 +134,14 @@ COMPOSED: dict[Callable[..., Any], Callable[..., Any]] = {
     np.flatnonzero: lambda a: ops.nonzero(ops.reshape(a, -1))[0],
     np.linalg.diagonal: lambda x, offset=0: ops.diagonal(x, offset, -2, -1),
     np.linalg.matmul: lambda x1, x2: ops.matmul(x1, x2),
+    np.linalg.matrix_norm: lambda x, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims),
     np.linalg.matrix_transpose: _matrix_transpose,
     np.linalg.norm: _norm,
     np.linalg.trace: lambda x, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype),
     np.linalg.vector_norm: _vector_norm,
     np.matrix_transpose: _matrix_transpose,
     np.moveaxis: _moveaxis,
+    np.ptp: _ptp,
     np.ravel: _ravel,
     np.stack: _stack,
     np.swapaxes: _swapaxes,

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
+from .. import autograd, ops
 from ..core.handle import Handle
 from ..core.outside import on_dense_copies
 from ..storage import NDArray, read_only
-from .arithmetic import Arithmetic
 from .numpy_functions import call_function
+from .numpy_methods import Methods
 from .numpy_ufuncs import call_ufunc
 
 
@@ -26,12 +26,13 @@ def _writable(product: Any) -> NDArray:
     return values
 
 
-class Protocols(Arithmetic):
+class Protocols(Methods):
     """What lets NumPy's functions and SciPy's solvers take an Array."""
 
     __slots__ = ()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        autograd.check_leaving(self, "np.asarray")
         storage = self._storage
         if storage.stype == "dense":
             return np.array(read_only(storage.data), dtype, copy=copy)

@@ -137,17 +137,25 @@ def place_columns(
     columns: NDArray, slots: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Write the column and the source slot of each entry. Rows of up to `longest` entries come out sorted."""
+    found, origins = np.empty(longest, columns.dtype), np.empty(longest, slots.dtype)
     for row in range(start, stop):
-        begin = end = offsets[u(row)]
-        sorts = offsets[u(row + 1)] - begin <= longest
-        for slot in range(indptr[u(row)], indptr[u(row + 1)]):
-            for k in range(firsts[u(indices[u(slot)])], firsts[u(indices[u(slot)] + 1)]):
-                column, place = order[u(k)], end
-                while sorts and place > begin and columns[u(place - 1)] > column:
-                    columns[u(place)], slots[u(place)] = columns[u(place - 1)], slots[u(place - 1)]
-                    place -= 1
-                columns[u(place)], slots[u(place)] = column, slot
-                end += 1
+        begin, end = offsets[u(row)], offsets[u(row + 1)]
+        place, slot = begin, indptr[u(row)] + 0
+        while place < end:  # An entry that is not selected is written too, and then overwritten.
+            first, last = firsts[u(indices[u(slot)])], firsts[u(indices[u(slot)] + 1)]
+            columns[u(place)], slots[u(place)] = order[u(first)], slot
+            if last - first > 1:
+                for k in range(1, last - first):
+                    columns[u(place + k)], slots[u(place + k)] = order[u(first + k)], slot
+            place, slot = place + (last - first), slot + 1
+        if 1 < end - begin <= longest:  # Counting the smaller columns has no branches to mispredict.
+            for k in range(end - begin):
+                found[u(k)], origins[u(k)] = columns[u(begin + k)], slots[u(begin + k)]
+            for k in range(end - begin):
+                place = begin
+                for other in range(end - begin):
+                    place += found[u(other)] < found[u(k)]
+                columns[u(place)], slots[u(place)] = found[u(k)], origins[u(k)]
 
 
 @kernel

@@ -7,10 +7,11 @@ import numpy as np
 from ...storage import Csr, NDArray, index_dtype
 from .. import convert, gather, merge, pool, tiers
 from ..guard import Guard
+from ..shapes.join import join_csr
 from . import ids
 
 _BYTE = np.dtype(np.uint8)
-_SHORT_ROW = 64  # up to this length, sorting by insertion is the quicker
+_SHORT_ROW = 64  # up to this length, comparing all pairs is the quicker sort
 
 
 def _ramps(starts: NDArray, lengths: NDArray, ends: NDArray) -> NDArray:
@@ -90,6 +91,14 @@ def select(x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Guard
     return _column_range(x, columns) if isinstance(columns, range) else _columns(x, columns, guard)
 
 
+def with_rows(x: Csr, rows: NDArray, new: Csr, guard: Guard) -> Csr:
+    """Return `x` with the rows of `new` in place of these, which do not repeat."""
+    height, width = x.shape
+    source = np.arange(height)
+    source[rows] = np.arange(height, height + len(rows))
+    return select(join_csr([x, new], 0, (height + len(rows), width), guard), source, range(width), guard)
+
+
 def element(x: Csr, row: int, column: int) -> NDArray:
     """Return one element, as a 0-d array."""
     start, stop = x.indptr[row : row + 2].tolist()
@@ -113,9 +122,8 @@ def _column_range(x: Csr, span: range) -> Csr:
     x = Csr.of(x.data, columns, x.indptr, (x.shape[0], len(span)))
     if span.step > 0:
         return x
-    mirror = np.add(x.indptr[:-1], x.indptr[1:] - 1, dtype=np.intp).repeat(np.diff(x.indptr)) - np.arange(
-        x.nnz
-    )
+    mirror = np.add(x.indptr[:-1], x.indptr[1:] - 1, dtype=np.intp).repeat(np.diff(x.indptr))
+    mirror -= np.arange(x.nnz)
     return Csr(x.data[mirror], x.indices[mirror], x.indptr, x.shape)
 
 
@@ -130,14 +138,17 @@ def _columns_compiled(x: Csr, which: NDArray, guard: Guard) -> Csr:
     count = int(np.cumsum(lengths, out=indptr[1:])[-1])
     _reserve(x, count, guard)
     columns, slots = np.empty(count, index_dtype(*shape, count)), np.empty(count, np.intp)
-    target = (ids.runs(which)[0], indptr, _SHORT_ROW, columns, slots)
+    by_column = np.zeros(len(which) + 1, columns.dtype)  # The kernel reads one past the end.
+    by_column[:-1] = ids.runs(which)[0]
+    longest = 0 if (which[1:] >= which[:-1]).all() else _SHORT_ROW
+    target = (by_column, indptr, longest, columns, slots)
     pool.run(kernels.place_columns, [(*source, *target, *part) for part in parts])
-    if len(long := (lengths > _SHORT_ROW).nonzero()[0]):
+    if longest and len(long := (lengths > longest).nonzero()[0]):
         lengths = lengths[long]
         places = _ramps(indptr[long], lengths, lengths.cumsum())
         order = places[ids.runs(long.repeat(lengths), columns[places].astype(np.intp))[0]]
         columns[places], slots[places] = columns[order], slots[order]
-    return Csr.of(x.data.take(slots), columns, indptr, shape)
+    return Csr.of(gather.take_rows(x.data, slots), columns, indptr, shape)
 
 
 def _columns(x: Csr, which: NDArray, guard: Guard) -> Csr:

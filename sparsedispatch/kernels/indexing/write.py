@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from ...storage import Csr, Dense, NDArray, Rows, Shape, Sparse, Storage
-from .. import convert, finite, gather, merge
+from .. import convert, finite, gather, merge, tiers
 from ..guard import EXPLICIT, Guard
 from ..layout import unbroadcast
-from . import dense, entries, ids, rows
+from . import csr, dense, entries, ids, rows
 from .growth import covered
 from .selection import Selection
 from .values import as_dense, as_points, cast, check_fits, is_uniform, lifted
@@ -51,6 +51,28 @@ def _touched(x: Rows, selection: Selection, guard: Guard) -> NDArray:
     return np.arange(span.start, span.stop, span.step)[:: 1 if span.step > 0 else -1]
 
 
+def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr | None:
+    """Set or add a matrix that has a row for each id, without listing coordinates. None for other writes."""
+    shape, span = selection.shape, selection.axes[0]
+    if len(shape) != 2 or selection.result_axis(1) != 1 or selection.axes[1] != range(x.shape[1]):
+        return None
+    own = lifted(value.data, 2).shape if isinstance(value, Dense) else value.shape
+    if own != shape or value.shape != shape or value.dtype != x.dtype:
+        return None
+    named = np.arange(span.start, span.stop, span.step) if isinstance(span, range) else selection.flat(0)
+    lost = selection.overwritten()
+    if add and len(lost):
+        return None
+    new, columns = convert.to_csr(value, guard), range(shape[1])
+    if len(lost):
+        kept = np.delete(np.arange(len(named)), lost)
+        new, named = csr.select(new, kept, columns, guard), named[kept]
+    if add:
+        old, new = merge.align(csr.select(x, named, columns, guard), new, union=True)
+        new = old.with_data(old.data + new.data)
+    return csr.with_rows(x, named, new, guard)
+
+
 def _write_csr(x: Csr, selection: Selection, points: Selection, values: NDArray, add: bool) -> Csr:
     kept = x if add else merge.select(x, ~covered(x, selection))
     if not len(values):
@@ -63,6 +85,23 @@ def _write_csr(x: Csr, selection: Selection, points: Selection, values: NDArray,
     slots = marks.data.nonzero()[0][is_first.cumsum() - 1]
     _put(result.data, Selection.points([slots]), values[order], add)
     return result
+
+
+def _row_count(selection: Selection) -> int:
+    """Bound the rows that a selection meets."""
+    span = selection.axes[0]
+    return len(span) if isinstance(span, range) else span.size
+
+
+def _write_few_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr:
+    """Rebuild just the rows that are written to. The others are only copied."""
+    if isinstance(span := selection.axes[0], range):
+        named, inner = np.arange(span.start, span.stop, span.step), selection.with_first(range(len(span)))
+    else:
+        named = ids.distinct(span)
+        inner = selection.with_first(np.asarray(named.searchsorted(span)))
+    part = write(csr.select(x, named, range(x.shape[1]), guard), inner, value, guard, add=add)
+    return csr.with_rows(x, named, convert.to_csr(part, guard), guard)
 
 
 def _apart(array: NDArray, x: Storage) -> NDArray:
@@ -89,6 +128,11 @@ def write(
     if selection.is_empty:
         return x if in_place else x.with_data(np.array(x.data, order="C"))
     value = value if add else cast(value, x.dtype)
+    if isinstance(x, Csr) and not in_place:
+        if (result := _write_whole_rows(x, selection, value, add, guard)) is not None:
+            return result
+        if x.nnz >= tiers.LARGE and 4 * _row_count(selection) < x.shape[0]:
+            return _write_few_rows(x, selection, value, add, guard)
     skipped = np.empty(0, np.intp) if add or is_uniform(value, selection) else selection.overwritten()
     if isinstance(x, Csr):
         distinct = Dense(lifted(value.data, len(selection.shape))) if isinstance(value, Dense) else value

@@ -7,6 +7,8 @@ from .. import convert, gather, merge
 from ..guard import Guard
 from . import positions
 
+_SCANNED = 1 << 12  # Up to this many entries and rows, reading them all is quicker than a search.
+
 
 def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> NDArray:
     """Return ``np.diagonal``, whose shape is `shape`, for two different axes that are not negative."""
@@ -16,6 +18,11 @@ def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> ND
     if axis1 > axis2:
         offset, axis1, axis2 = -offset, axis2, axis1
     first_row, first_column = max(-offset, 0), max(offset, 0)
+    if isinstance(x, Csr) and x.nnz + x.shape[0] <= _SCANNED:
+        rows = x.row_ids()
+        slots = (x.indices - rows == offset).nonzero()[0]
+        out[rows.take(slots) - first_row] = x.data.take(slots)
+        return out
     if not isinstance(x, Rows):
         steps = np.arange(shape[-1])
         return gather.lookup(x, steps + first_row, steps + first_column)

@@ -115,6 +115,10 @@ def _in_dtype_of(x: Any, value: Any) -> Any:
 
 def _setitem_arguments(x: Any, key: Any, value: Any, /) -> Bound:
     found, indices, _ = split(key)
+    if isinstance(value, np.generic) and not indices and hasattr(x, "dtype"):
+        # Under a key without arrays NumPy refuses a scalar, such as nan, that a signed integer cannot hold.
+        value, scalar = np.empty((), x.dtype), value
+        value[()] = scalar
     return (x, *indices, _in_dtype_of(x, value)), {"key": found}
 
 

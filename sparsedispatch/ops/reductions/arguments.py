@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from ...core.handle import PYTHON_SCALARS
 from ...core.operator import Bound
 from ...storage import check_dtype
 from .axes import check_axis
 
 
-def _bound(a: Any, axis: Any, out: Any, keepdims: Any, dtype: Any = None, initial: Any = None) -> Bound:
+def _bound(
+    a: Any, axis: Any, out: Any, keepdims: Any, dtype: Any = None, initial: Any = None, where: Any = True,
+    mean: Any = None,
+) -> Bound:  # fmt: skip
+    """`where` and `mean` become operands after `a`, and the parameter ``others`` has their names."""
     if out is not None:
         raise TypeError("out must be passed by keyword")
     params: dict[str, Any] = {"axis": check_axis(axis), "keepdims": bool(keepdims)}
@@ -21,26 +26,45 @@ def _bound(a: Any, axis: Any, out: Any, keepdims: Any, dtype: Any = None, initia
         if np.ndim(initial):
             raise ValueError(f"initial must be a scalar, not of shape {np.shape(initial)}")
         params["initial"] = initial if np.isscalar(initial) else np.asarray(initial)[()]
-    return (a,), params
+    if where is True and mean is None:
+        return (a,), params
+    others = {}
+    if where is not True:
+        others["where"] = np.array(where, bool) if isinstance(where, int | list | tuple) else where
+    if type(mean) in PYTHON_SCALARS and hasattr(a, "dtype"):  # As an array, it would widen the result.
+        mean = np.array(mean, np.result_type(a.dtype, mean))
+    if mean is not None:
+        others["mean"] = mean
+    return (a, *others.values()), {**params, "others": tuple(others)}
 
 
 def accumulated(
-    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, initial: Any = None
-) -> Bound:
-    return _bound(a, axis, out, keepdims, dtype, initial)
+    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False,
+    initial: Any = None, where: Any = True,
+) -> Bound:  # fmt: skip
+    return _bound(a, axis, out, keepdims, dtype, initial, where)
 
 
-def typed(a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Bound:
-    return _bound(a, axis, out, keepdims, dtype)
+def typed(
+    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *,
+    where: Any = True,
+) -> Bound:  # fmt: skip
+    return _bound(a, axis, out, keepdims, dtype, where=where)
 
 
 def compared(
-    a: Any, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None
+    a: Any, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Bound:
-    return _bound(a, axis, out, keepdims, initial=initial)
+    return _bound(a, axis, out, keepdims, initial=initial, where=where)
 
 
-def plain(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Bound:
+def logical(
+    a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+) -> Bound:
+    return _bound(a, axis, out, keepdims, where=where)
+
+
+def located(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Bound:
     return _bound(a, axis, out, keepdims)
 
 
@@ -49,18 +73,19 @@ def counted(a: Any, axis: Any = None, *, keepdims: bool = False) -> Bound:
 
 
 def _real(value: Any, name: str) -> float:
-    if not isinstance(value, numbers.Real):
+    is_array = getattr(value, "shape", None) == () and value.dtype.kind in "biuf"
+    if not (is_array or isinstance(value, numbers.Real)):
         raise TypeError(f"{name} must be a real number, not {value!r}")
     return float(value)
 
 
 def dispersed(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False,
-    *, correction: float | None = None,
+    *, where: Any = True, mean: Any = None, correction: float | None = None,
 ) -> Bound:  # fmt: skip
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction can't be provided simultaneously.")
-    operands, params = _bound(a, axis, out, keepdims, dtype)
+    operands, params = _bound(a, axis, out, keepdims, dtype, where=where, mean=mean)
     params["ddof"] = _real(ddof, "ddof") if correction is None else _real(correction, "correction")
     return operands, params
 

@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 
 from ...core.call import Call
-from ...core.decision import Decision, Layout, Mode
+from ...core.decision import Decision, Layout, Mode, broadcast_shapes
 from ...core.operator import Bound, Operator, declare
-from ...core.rules import dense_result
+from ...core.rules import all_dense, dense_result
 from ...kernels.reductions import groups
 from ...storage import Dense, NDArray, Sparse, Spec, check_dtype
 from . import gradients
@@ -35,10 +35,14 @@ class Reduction:
     ordered: bool = False  # the statistic needs `Ordered` groups
     reads_dtype: bool = False  # the statistic takes ``cast``: whether a dtype was asked for
 
-    def describe(self, x: Spec, axis: Axis, keepdims: bool, **params: Any) -> Layout:
+    def describe(self, x: Spec, *others: Spec, axis: Axis, keepdims: bool, **params: Any) -> Layout:
         # NumPy checks the call on at most one element. Left empty or with a ddof, a mean would warn.
         probe = np.ones([1 if self.has_identity else min(length, 1) for length in x.shape], x.dtype)
         params.pop("ddof", None)
+        for name, other in zip(params.pop("others", ()), others, strict=True):
+            if broadcast_shapes(x.shape, other.shape) != x.shape:
+                raise ValueError(f"{name} has shape {other.shape}, which does not broadcast to {x.shape}")
+            params[name] = np.ones((), other.dtype)
         if self.function is not None:
             with np.errstate(all="ignore"):
                 dtype = np.asarray(self.function(probe, axis=axis, keepdims=keepdims, **params)).dtype
@@ -60,18 +64,20 @@ class Reduction:
             options["cast"] = True
         if self.joins is None or "initial" not in params:
             return np.asarray(self.statistic(found, result, **options), result)
-        start = self.dense(np.empty(0, found.values.dtype), None, False, **params)
+        start = self.dense(np.empty(0, found.values.dtype), axis=None, keepdims=False, **params)
         if self.joins is np.multiply:  # Whether a product overflows depends on its first factor.
             return np.asarray(self.statistic(found, result, start=start), result)
         return np.asarray(self.joins(start, np.asarray(self.statistic(found, result), result)))
 
-    def dense(self, x: NDArray, axis: Axis, keepdims: bool, **params: Any) -> Any:
-        is_view = x.size >= LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply
+    def dense(self, x: NDArray, *others: NDArray, axis: Axis, keepdims: bool, **params: Any) -> Any:
+        is_view = x.size >= LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply and not others
+        if others:
+            params.update(zip(params.pop("others"), others, strict=True))
         if self.function is not None and not (is_view and _has_kernel(x.dtype, params)):
             return self.function(x, axis=axis, keepdims=keepdims, **params)
         axes = reduced(axis, x.ndim)
         if self.result_type is None:
-            dtype = self.describe(Spec(x.shape, x.dtype), axis, keepdims, **params).dtype
+            dtype = self.describe(Spec(x.shape, x.dtype), axis=axis, keepdims=keepdims, **params).dtype
         else:
             dtype = self.result_type(x, axis, **params)
         numbers, shape = self._numbers(groups.of_dense(x, axes), dtype, params), kept_shape(x.shape, axes)
@@ -82,7 +88,7 @@ class Reduction:
     def _of_zeros(self, x: Sparse, length: int, dtype: np.dtype[Any], params: dict[str, Any]) -> NDArray:
         """Return the result for a group that stores nothing."""
         if not length:
-            return np.asarray(self.dense(np.empty(0, x.dtype), None, False, **params))
+            return np.asarray(self.dense(np.empty(0, x.dtype), axis=None, keepdims=False, **params))
         one_zero = groups.Block(np.zeros(1, x.dtype), (0,), (length,), np.zeros(1, np.intp))
         return self._numbers(one_zero, dtype, params).reshape(())
 
@@ -110,7 +116,9 @@ def _has_kernel(dtype: np.dtype[Any], params: dict[str, Any]) -> bool:
     return params["dtype"].kind in ("c" if dtype.kind == "c" else "fc")
 
 
-def _rule(x: Spec, **params: Any) -> Decision:
+def _rule(x: Spec, *others: Spec, **params: Any) -> Decision:
+    if others and not all_dense(x, *others):
+        return Decision(Mode.Fallback, "dense", f"no sparse kernel takes {params['others'][0]}=")
     if x.stype == "dense" or _has_kernel(x.dtype, params):
         return _FROM_STORED(x)
     return Decision(Mode.Fallback, "dense", f"no kernel takes the mean of {x.dtype} in {params['dtype']}")

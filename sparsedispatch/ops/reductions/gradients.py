@@ -73,7 +73,12 @@ def dense(array: Any) -> Any:
 def of_reduction(formula: Formula, stored: bool) -> Gradient:
     """Return the gradient of a reduction: everywhere, or at the stored positions of its operand."""
 
-    def gradient(grad: Any, out: Any, x: Any, axis: Axis, keepdims: bool, **params: Any) -> Any:
+    def gradient(grad: Any, out: Any, x: Any, *others: Any, axis: Axis, keepdims: bool, **params: Any) -> Any:
+        if others:
+            raise RuntimeError(
+                f"backward: a reduction with {params['others'][0]}= has no gradient. "
+                "Write it without, as in sd.where(mask, x, 0).sum()."
+            )
         axes = reduced(axis, x.ndim)
         params.pop("dtype", None)
         if stored or grad.stype == "csr" or 0 in axes or (x.stype == "csr" and formula not in (total, mean)):

@@ -55,7 +55,7 @@ std, nanstd = _dispersion(
     "std", "The standard deviation", statistic=statistics.deviation, formula=gradients.deviation
 )
 
-_position = partial(_with_nan_form, bind=arguments.plain, has_identity=False, ordered=True)
+_position = partial(_with_nan_form, bind=arguments.located, has_identity=False, ordered=True)
 argmax, nanargmax = _position(
     "argmax", "The first position of the maximum", statistic=partial(statistics.position, np.maximum)
 )
@@ -75,8 +75,9 @@ min = amin = _extreme("min", "The minimum", np.minimum, "amin")
 nanmax = _extreme("nanmax", "The maximum", np.fmax)
 nanmin = _extreme("nanmin", "The minimum", np.fmin)
 
-any = _numpy("any", "Whether any element is true", arguments.plain, partial(statistics.extreme, np.maximum))
-all = _numpy("all", "Whether every element is true", arguments.plain, partial(statistics.extreme, np.minimum))
+_truth = partial(_numpy, bind=arguments.logical)
+any = _truth("any", "Whether any element is true", statistic=partial(statistics.extreme, np.maximum))
+all = _truth("all", "Whether every element is true", statistic=partial(statistics.extreme, np.minimum))
 
 count_nonzero = reduction(
     "count_nonzero",

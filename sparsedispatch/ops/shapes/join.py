@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
+from ...core.handle import PYTHON_SCALARS, to_storage
 from ...core.operator import Bound, Operator, PerOperand, declare
 from ...kernels import convert
 from ...kernels.shapes import join, rearrange
@@ -117,10 +118,25 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
     )
 
 
+def _dtype_of(x: Any) -> Any:
+    return x.dtype if hasattr(x, "dtype") else to_storage(x).dtype
+
+
 def _concatenate_arguments(
     arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Bound:
-    return _bound(arrays, dtype, casting, axis=None if axis is None else operator.index(axis))
+    operands, params = _bound(arrays, dtype, casting, axis=None if axis is None else operator.index(axis))
+    if axis is None and any(type(x) in PYTHON_SCALARS for x in operands):
+        # Python's numbers, which only this form takes, adapt to the arrays' dtype.
+        kinds = (x if type(x) in PYTHON_SCALARS else _dtype_of(x) for x in operands)
+        nothing = np.empty(0, np.result_type(*kinds))
+        operands = [
+            np.concatenate((nothing, x), None, dtype=dtype, casting=params["casting"])
+            if type(x) in PYTHON_SCALARS
+            else x
+            for x in operands
+        ]
+    return operands, params
 
 
 def _stack_arguments(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Bound:
