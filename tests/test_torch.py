@@ -91,7 +91,19 @@ def test_gradcheck(shape, sparse_grad, path):
     assert torch.autograd.gradcheck(lambda w: matmul(x, w, sparse_grad=sparse_grad), weight)
 
 
-@pytest.mark.parametrize("columns", [(), (5,)])
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_large_batch_gives_numpys_nans(odd):
+    batch = np.pad(np.ones((64, 110)), [(0, 1), (0, 8000)])  # The last row is empty.
+    x, weight, head = sd.array(batch, stype="csr"), table(8110, 5), torch.ones(65, 5, dtype=torch.float64)
+    weight.data[3, 4] = head[64, 4] = odd
+    with np.errstate(invalid="ignore"):
+        out = matmul(x, weight)
+        out.backward(head)
+        np.testing.assert_allclose(out.detach(), np.einsum("ij,jk", batch, weight.detach().numpy()))
+        np.testing.assert_allclose(weight.grad.to_dense(), np.einsum("ij,ik", batch, head.numpy()))
+
+
+@pytest.mark.parametrize("columns", [(), (5,), (8,)])
 def test_large_batches_agree_with_scipy_watched_or_not(columns):
     x = sd.random((700, 100_000), density=2e-3, seed=0)
     x = sd.vstack([x[:300], sd.zeros((2, 100_000), stype="csr"), x[300:]])

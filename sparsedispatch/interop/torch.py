@@ -11,11 +11,11 @@ from ..arrays import Array, asarray
 from ..arrays.tensors import as_tensor, from_torch
 from ..core.call import is_watched
 from ..errors import require
-from ..kernels import convert, pool, tiers
+from ..kernels import convert
 from ..kernels.finite import scan
 from ..kernels.guard import EXPLICIT
-from ..kernels.products import buffers, spmm
-from ..storage import Csr, NDArray, allocate
+from ..kernels.products import layer
+from ..storage import Csr, NDArray
 
 require("torch", "torch")
 
@@ -27,70 +27,63 @@ _DTYPES = (torch.float16, torch.float32, torch.float64)
 
 
 def _is_routine(batch: Csr, dense: NDArray, rows: int) -> bool:
-    """Tell whether a product of `rows` rows needs nothing from dispatch: no event, check or refusal.
-
-    Its kernel is then called directly. After a pass over a large table the interpreter runs from a cold
-    cache, and dispatch would cost as much as the kernel.
-    """
-    width = math.prod(dense.shape[1:])
+    """Tell whether a product of `rows` rows may skip dispatch, which would neither report nor refuse it."""
     return (
-        dense.dtype in buffers.FLOATS
-        and tiers.use_compiled(batch.nnz * width)
-        and rows * width * dense.itemsize <= settings.current().densify_limit
+        layer.takes(batch, dense)
+        and rows * dense.shape[1] * dense.itemsize <= settings.current().densify_limit
         and not is_watched()
     )
 
 
-def _stored_product(batch: Csr, dense: NDArray) -> NDArray:
-    """Return the product, summed over the stored entries alone."""
-    if batch.shape[1] == len(dense) and _is_routine(batch, dense, batch.shape[0]):
-        return spmm.gather(batch, dense, dense.dtype)
-    with settings.override(assume_finite=True):
-        product: NDArray = ops.matmul(Array._wrap(batch), dense)._storage.data
+def _matmul(batch: Csr, dense: Any) -> NDArray:
+    product: NDArray = ops.matmul(Array._wrap(batch), dense)._storage.data
     return product
 
 
 def _product(batch: Csr, table: NDArray, check_finite: bool) -> NDArray:
-    if not check_finite:
-        product = _stored_product(batch, table)
-        # A nan or inf in a row that the batch uses shows in the product, and only then can the rest differ.
-        if scan(product) or settings.current().assume_finite:
-            return product
-    product = ops.matmul(
-        Array._wrap(batch), table if check_finite else ops.retain(table, batch.indices)
-    )._storage.data
-    return product
+    if check_finite:
+        return _matmul(batch, table)
+    if (
+        batch.shape[1] == len(table)
+        and table.flags.c_contiguous
+        and _is_routine(batch, table, batch.shape[0])
+    ):
+        product, finite = layer.product(batch, table)
+    else:
+        with settings.override(assume_finite=True):
+            product = _matmul(batch, table)
+        finite = scan(product)
+    # A nan or inf in a row that the batch uses shows in the product, and only then can the rest differ.
+    if finite or settings.current().assume_finite:
+        return product
+    return _matmul(batch, ops.retain(table, batch.indices))
 
 
-def _terms(batch: Csr, head: NDArray) -> tuple[NDArray, NDArray]:
-    """Return the terms of ``batch.T @ head``, a row for each stored entry, and the ids of those rows."""
+def _terms(batch: Csr, head: NDArray) -> tuple[NDArray, NDArray] | None:
+    """Return ``batch.T @ head`` as a row for each stored entry and their ids, if `head` is finite."""
     stored = batch.nnz
-    if not _is_routine(batch, head, stored):
-        offsets = np.arange(stored + 1, dtype=batch.indptr.dtype)
-        entries = Csr.of(batch.data, batch.row_ids(), offsets, (stored, len(head)))
-        return _stored_product(entries, head), batch.indices.astype(np.int64)
-    rows, ids = allocate((stored, *head.shape[1:]), head.dtype), np.empty(stored, np.int64)
-    head = np.ascontiguousarray(head).reshape(len(head), -1)
-    width = head.shape[1]
-    kernel = tiers.compiled("spread").spread_tiles(buffers.tile_lanes(width, head.dtype, 256))
-    operands = (batch.data, batch.indices, batch.indptr, head, rows.reshape(stored, width), ids)
-    parts = pool.split_rows(batch.indptr, pool.part_count(spmm.work_of(stored, width)))
-    pool.run(kernel, [operands + part for part in parts])
-    return rows, ids
+    if _is_routine(batch, head, stored):
+        return layer.terms(batch, head)
+    if not scan(head):
+        return None
+    offsets = np.arange(stored + 1, dtype=batch.indptr.dtype)
+    entries = Csr.of(batch.data, batch.row_ids(), offsets, (stored, len(head)))
+    with settings.override(assume_finite=True):
+        return _matmul(entries, head), batch.indices.astype(np.int64)
 
 
 def _gradient(batch: Csr, head: NDArray, sparse_grad: bool) -> Any:
     """Return ``batch.T @ head`` as a tensor."""
-    if sparse_grad and batch.nnz < batch.shape[1] and scan(head):
-        # Ids seldom repeat in a tall table, and PyTorch's optimizers sort and add up the rows whether or not
-        # we have. So each entry gives a row of its own.
-        rows, ids = _terms(batch, head)
+    # Ids seldom repeat in a tall table, and PyTorch's optimizers sort and add up the rows whether or not we
+    # have. So each entry gives a row of its own.
+    if sparse_grad and batch.nnz < batch.shape[1] and (terms := _terms(batch, head)):
+        rows, ids = terms
     else:
         product = ops.matmul(Array._wrap(batch.T), head)
         if not sparse_grad:
             return as_tensor(product.tostype("dense")._storage, share=True)
         rows, ids = product._storage.data, product.indices.astype(np.int64)
-    if not (np.count_nonzero(rows[:1]) or rows.any()):
+    if not (rows.size and (rows.item(0) or rows.any())):
         return None  # PyTorch's spelling of zero. Its gradcheck takes no sparse zero for a strided tensor.
     indices, shape = torch.from_numpy(ids[None]), (batch.shape[1], *head.shape[1:])
     return torch.sparse_coo_tensor(indices, torch.from_numpy(rows), shape, check_invariants=False)
