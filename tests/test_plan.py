@@ -103,7 +103,6 @@ def test_a_step_is_marked_just_when_a_real_run_is_refused(call, is_refused):
         lambda x: x.to_numpy(),
         lambda x: x.to_scipy(),
         lambda x: x.indices,
-        lambda x: copy.deepcopy(x),
         lambda x: np.asarray(x),
         lambda x: np.sort(x),
         lambda x: np.asarray(sd.csr(([1.0], ([0], [0])), shape=(2, 10**10))),
@@ -113,6 +112,10 @@ def test_a_step_is_marked_just_when_a_real_run_is_refused(call, is_refused):
 def test_code_that_needs_a_value_is_named(needs_a_value):
     with pytest.raises(sd.PlanError, match=rf"test_plan\.py:{needs_a_value.__code__.co_firstlineno} needs"):
         sd.plan(needs_a_value, HUGE)
+
+
+def test_pythons_copy_is_planned_as_the_operator():
+    assert [event.op for event in sd.plan(copy.deepcopy, HUGE).events] == ["copy"]
 
 
 def test_the_error_keeps_what_the_plan_has_found():

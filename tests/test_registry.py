@@ -167,3 +167,9 @@ def test_bad_registrations():
     with pytest.raises(TypeError, match="not callable"):
         sd.register("bad", np.add, storage=C)
     assert "bad" not in sd.operators()
+
+
+def test_a_keyword_operand_is_inferred_from_a_spec():
+    assert sd.infer("sum", "csr", where=sd.Spec((4,), bool)).mode == "Fallback"
+    with pytest.raises(ValueError, match="pass a Spec"):
+        sd.infer("sum", "csr", where="dense")

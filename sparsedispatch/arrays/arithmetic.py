@@ -114,7 +114,6 @@ class Arithmetic(Handle):
     argmax = _method("argmax")
     argmin = _method("argmin")
     astype = _method("astype")
-    conj = conjugate = _method("conjugate")
     copy = _method("copy")
     diagonal = _method("diagonal")
     dot = _method("dot")
@@ -138,12 +137,6 @@ class Arithmetic(Handle):
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         """Return ``sd.reshape(self, shape)``."""
         return lookup("reshape")(self, _sequence(shape), **kwargs)
-
-    def ravel(self, order: str = "C") -> Any:
-        """Return the elements along one axis."""
-        return self.reshape(-1, order=order)
-
-    flatten = ravel
 
     def transpose(self, *axes: Any, **kwargs: Any) -> Any:
         """Return ``sd.transpose(self, axes)``."""

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import ops
+from ..core.decision import can_hold
 from ..core.handle import Handle, to_storage, wrap
+from ..storage import check_shape
 
 
 def _as_array(x: Any) -> Any:
@@ -31,6 +33,15 @@ def _ravel(a: Any, order: str = "C") -> Any:
 
 def _copy(a: Any, order: str = "K", subok: bool = False) -> Any:
     return ops.copy(a) if order in ("K", "C") or a.stype != "dense" else NotImplemented
+
+
+def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    if shape is None:
+        return ops.zeros_like(a, dtype)
+    from .creation import zeros  # It imports Array, which imports this module.
+
+    shape = check_shape(shape)
+    return zeros(shape, a.dtype if dtype is None else dtype, a.stype if can_hold(a.stype, shape) else "dense")
 
 
 def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
@@ -147,4 +158,5 @@ COMPOSED: dict[Callable[..., Any], Callable[..., Any]] = {
     np.swapaxes: _swapaxes,
     np.trace: _trace,
     np.where: _where,
+    np.zeros_like: _zeros_like,
 }

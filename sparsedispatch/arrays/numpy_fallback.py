@@ -100,7 +100,7 @@ def _without_gradient(name: str, result: Any, operands: Sequence[Handle]) -> Any
     recorder = hooks.recorder.get()
     if recorder is not None and isinstance(result, Handle) and any(map(is_recorded, operands)):
         op = Operator(name=name, dense=np.asarray, describe=None, rule=lambda *operands: ALL_DENSE)
-        result._node = recorder(op, operands, {}, result._storage)
+        result._node = recorder(op, operands, {}, result._storage, True)
     return result
 
 

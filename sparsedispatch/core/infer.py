@@ -74,6 +74,8 @@ def _calls(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Itera
 
 
 def _description(op: Operator, operand: Any, device: str | None) -> Description:
+    if _is_stype(operand):
+        raise ValueError(f"{operand!r} stands for an array only as a positional operand: pass a Spec")
     if isinstance(operand, str):
         raise ValueError(f"{operand!r} is not a storage type: they are {', '.join(STYPES)}")
     if foreign.is_scipy(operand):

@@ -86,8 +86,9 @@ def _copy_arguments(a: Any, order: str | None = "K") -> Bound:
 
 
 def _astype_arguments(
-    x: Any, dtype: Any, order: str | None = "K", casting: str = "unsafe", *, copy: bool = True
-) -> Bound:
+    x: Any, dtype: Any, order: str | None = "K", casting: str = "unsafe", subok: bool = True,
+    copy: bool = True,
+) -> Bound:  # fmt: skip
     _check_order(order)
     return (x,), {"dtype": check_dtype(dtype), "casting": casting, "copy": copy}
 

@@ -26,10 +26,6 @@ def _reserve(x: Csr, count: int, guard: Guard) -> None:
         guard.reserve(count * (x.data.itemsize + x.indices.itemsize), f"{count} selected entries")
 
 
-def _ids(which: range | NDArray) -> NDArray:
-    return np.arange(which.start, which.stop, which.step) if isinstance(which, range) else which
-
-
 def _rows_compiled(x: Csr, which: NDArray, span: range, guard: Guard) -> Csr:
     """Return ``x[which, span]`` for a span of step 1."""
     kernels, length = tiers.compiled("indexing"), len(which)
@@ -83,11 +79,11 @@ def select(x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Guard
     is_run = isinstance(rows, range) and rows.step == 1
     work = len(rows) * (1 + len(x.data) // height)
     if not (is_run and len(span) == width) and tiers.use_compiled(work, hot="rows"):
-        x = _rows_compiled(x, _ids(rows), span, guard)
+        x = _rows_compiled(x, ids.listed(rows), span, guard)
         if span is columns:
             return x
     else:
-        x = _row_range(x, rows) if isinstance(rows, range) and is_run else _rows(x, _ids(rows), guard)
+        x = _row_range(x, rows) if isinstance(rows, range) and is_run else _rows(x, ids.listed(rows), guard)
     return _column_range(x, columns) if isinstance(columns, range) else _columns(x, columns, guard)
 
 

@@ -112,6 +112,11 @@ def in_range(ids: NDArray, span: range) -> NDArray:
     return inside
 
 
+def listed(which: range | NDArray) -> NDArray:
+    """Return the ids of a range as an array, and an array as it is."""
+    return np.arange(which.start, which.stop, which.step) if isinstance(which, range) else which
+
+
 def as_slice(span: range) -> slice:
     """Return the slice that selects a range which is not empty."""
     return slice(span.start, span.stop if span.stop >= 0 else None, span.step)

@@ -48,7 +48,7 @@ def _touched(x: Rows, selection: Selection, guard: Guard) -> NDArray:
     if not isinstance(span := selection.axes[0], range):
         return ids.distinct(span)
     convert.reserve_rows(len(span), x.shape, x.dtype.itemsize, guard)
-    return np.arange(span.start, span.stop, span.step)[:: 1 if span.step > 0 else -1]
+    return ids.listed(span if span.step > 0 else span[::-1])
 
 
 def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr | None:
@@ -59,7 +59,7 @@ def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, g
     own = lifted(value.data, 2).shape if isinstance(value, Dense) else value.shape
     if own != shape or value.shape != shape or value.dtype != x.dtype:
         return None
-    named = np.arange(span.start, span.stop, span.step) if isinstance(span, range) else selection.flat(0)
+    named = ids.listed(span) if isinstance(span, range) else selection.flat(0)
     lost = selection.overwritten()
     if add and len(lost):
         return None
@@ -96,7 +96,7 @@ def _row_count(selection: Selection) -> int:
 def _write_few_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr:
     """Rebuild just the rows that are written to. The others are only copied."""
     if isinstance(span := selection.axes[0], range):
-        named, inner = np.arange(span.start, span.stop, span.step), selection.with_first(range(len(span)))
+        named, inner = ids.listed(span), selection.with_first(range(len(span)))
     else:
         named = ids.distinct(span)
         inner = selection.with_first(np.asarray(named.searchsorted(span)))
