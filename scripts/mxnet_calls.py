@@ -1,4 +1,4 @@
-"""MXNet 1.9.1's operators, written as calls of ours. Each takes MXNet's inputs, and its attributes by name."""
+"""MXNet 1.9.1's operators, written as calls of ours. Each takes its inputs, and its attributes by name."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +12,13 @@ Function = Callable[..., Any]
 _BINARY = {
     **{name: name for name in ("add", "mod", "maximum", "minimum", "hypot", "power", "equal", "not_equal")},
     **{name: name for name in ("greater", "greater_equal", "logical_and", "logical_or", "logical_xor")},
-    **{"plus": "add", "sub": "subtract", "minus": "subtract", "mul": "multiply", "div": "divide"},
-    **{"lesser": "less", "lesser_equal": "less_equal"},
+    "plus": "add",
+    "sub": "subtract",
+    "minus": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "lesser": "less",
+    "lesser_equal": "less_equal",
 }
 
 
@@ -46,21 +51,20 @@ def _copy_to(x: sd.Array, out: str) -> Any:
     return x.tostype(out)
 
 
+def _binary_forms(name: str, op: Function) -> dict[str, Function]:
+    return {
+        **dict.fromkeys((name, f"elemwise_{name}", f"broadcast_{name}"), op),
+        f"{name}_scalar": lambda x, scalar: op(x, scalar),
+        f"r{name}_scalar": lambda x, scalar: op(scalar, x),
+    }
+
+
 CALLS: dict[str, Function] = {
     **{name: _reduction(getattr(sd, name)) for name in ("sum", "mean", "square_sum", "norm")},
-    **{name: getattr(sd, ours) for name, ours in _BINARY.items()},
     **{
-        f"{kind}_{name}": getattr(sd, ours)
+        form: call
         for name, ours in _BINARY.items()
-        for kind in ("elemwise", "broadcast")
-    },
-    **{
-        f"{name}_scalar": lambda x, scalar, op=getattr(sd, ours): op(x, scalar)
-        for name, ours in _BINARY.items()
-    },
-    **{
-        f"r{name}_scalar": lambda x, scalar, op=getattr(sd, ours): op(scalar, x)
-        for name, ours in _BINARY.items()
+        for form, call in _binary_forms(name, getattr(sd, ours)).items()
     },
     "grad_add": sd.add,
     "dot": _dot,

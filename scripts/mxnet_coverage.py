@@ -29,7 +29,7 @@ class Coverage(NamedTuple):
 
 
 def _inputs(row: dict[str, str]) -> Iterator[sd.Array]:
-    """Yield values in which the second row is absent. Dense ones have no zeros, so as to serve as divisors."""
+    """Yield values in which the second row is absent. Dense ones have no zeros, and so can divide."""
     rng = np.random.default_rng(0)
     for position, (stype, axes) in enumerate(
         zip(row["inputs"].split("|"), row["shapes"].split("|"), strict=True)

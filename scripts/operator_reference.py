@@ -17,14 +17,14 @@ _INTRODUCTION = """# Operators
 
 <!-- Rendered from the registry by `make docs`. -->
 
-Operators have NumPy's names and arguments. Each is `sd.operators()[name]`; those shown with `sd.` are also functions,
-work through `np.name(x)` where NumPy has the name, and are methods where `ndarray` has them. All take `stype=` to ask
-for the result's storage type, and `out=` to write to an Array. [Selection](selection.md) says more about `where`,
-`pick`, `index_copy` and indexing.
+Operators have NumPy's names and arguments. Each is `sd.operators()[name]`; those shown with `sd.` are also
+functions, work through `np.name(x)` where NumPy has the name, and are methods where `ndarray` has them. All
+take `stype=` to ask for the result's storage type, and `out=` to write to an Array.
+[Selection](selection.md) says more about `where`, `pick`, `index_copy` and indexing.
 
-Operators that decide alike share a section. Its table is for a typical call on matrices of one shape: scalars,
-broadcasting, lazy transposes and `stype=` change decisions as [Dispatch](dispatch.md) describes, and `sd.infer` or
-`sparsedispatch explain` answers for any call.
+Operators that decide alike share a section. Its table is for a typical call on matrices of one shape:
+scalars, broadcasting, lazy transposes and `stype=` change decisions as [Dispatch](dispatch.md) describes,
+and `sd.infer` or `sparsedispatch explain` answers for any call.
 """
 
 Table = tuple[tuple[tuple[str, ...], str, str], ...]
@@ -37,7 +37,8 @@ def _outcomes(table: Table) -> Iterator[str]:
         operands[stype, mode].append(", ".join(stypes))
     yield "| operands | result | mode |\n|---|---|---|"
     for (stype, mode), found in operands.items():
-        yield f"| {'; '.join(found) if len(found) <= 27 else f'{len(found)} combinations'} | {stype} | {mode} |"
+        listed = "; ".join(found) if len(found) <= 27 else f"{len(found)} combinations"
+        yield f"| {listed} | {stype} | {mode} |"
 
 
 def _entry(op: sd.Operator) -> str:
