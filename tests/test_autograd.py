@@ -255,6 +255,19 @@ def test_an_operand_that_was_changed_in_place(change, build, position):
     assert other.grad is None
 
 
+def test_a_recorded_write_may_use_the_values_that_it_replaces():
+    x = leaf([1.0, 3.0])
+    with sd.record():
+        y = x * 1
+        y[0] = y[1] * y[0]
+        squares = y * y
+        y += squares
+    y.backward()  # y is [p + p * p, b + b * b], where p is a * b
+    assert x.grad.tolist() == [7 * 3, 7 * 1 + 7]
+    with pytest.raises(RuntimeError, match="changed in place"):
+        squares.backward()
+
+
 def test_a_leaf_takes_no_recorded_value_in_place():
     a, b = leaf([1.0]), leaf([2.0])
     with sd.record(), pytest.raises(RuntimeError, match="in place"):

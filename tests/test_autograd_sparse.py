@@ -196,3 +196,44 @@ def test_a_sparse_gradient_causes_no_fallback(name):
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         check()
+
+
+VIEWS = {
+    "reshape": ((100_000, 2, 4), lambda x, w: x @ w.reshape(-1, 8)),
+    "two views": ((100_000, 8), lambda x, w: x @ w.astype(w.dtype, copy=False).reshape(-1, 8)),
+    "transpose": ((64, 100_000), lambda x, w: x @ w.T),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_view_that_only_a_kept_loss_holds_costs_a_step_no_copy(view):
+    shape, use = VIEWS[view]
+    w, x = sd.array(np.ones(shape)), sd.random((4, 100_000), 1e-4, seed=0)
+    w.attach_grad()
+    x.attach_grad(stored_only=True)  # whose formula takes a view of the view
+    optimizer, losses = sd.optim.SGD([w], 0.1), []
+    for _ in range(2):
+        with sd.record():
+            losses.append(use(x, w).sum())
+        losses[-1].backward()
+        peak = peak_bytes(optimizer.step)
+    assert peak < w.nbytes / 4
+    w.attach_grad("null")  # The gradient of x alone would be computed from the new values.
+    with pytest.raises(RuntimeError, match="changed in place"):
+        losses[-1].backward()
+
+
+def test_a_view_that_is_kept_or_stopped_keeps_its_values():
+    w, v = sd.array([[1.0, 2.0]]), sd.array([[0.0], [0.0]])
+    w.attach_grad(), v.attach_grad()
+    with sd.record():
+        kept = w.T
+        stopped = sd.stop_gradient(kept) * v
+    del kept
+    w += 10
+    stopped.backward()
+    assert v.grad.tolist() == [[1], [2]]
+    with sd.record():
+        kept = w.T
+    w += 10
+    assert kept.tolist() == sd.grad(lambda v: kept * v)(v).tolist() == [[11], [12]]

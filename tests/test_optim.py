@@ -69,7 +69,8 @@ def test_steps_follow_the_formula_for_every_storage(name, lazy, path, rng):
         for t, grad_stype in enumerate(("csr", "row_sparse", "csr", "dense", "row_sparse", "csr"), 1):
             grad = operand(rng, grad_stype)
             w.grad, optimizer.lr = grad.build(), 0.3 / t
-            optimizer.step()
+            with sd.config(fallback="ignore" if grad_stype == "dense" != stype else "raise"):
+                optimizer.step()
             expected = step(
                 name, expected[0], expected[1:], grad, 0.3 / t, t, lazy, **OPTIONS[name], **COMMON
             )
@@ -269,6 +270,41 @@ def test_a_refused_step_changes_nothing():
     wide.grad = None
     optimizer.step()
     assert first.item() == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_a_dense_gradient_that_fills_a_sparse_weight_is_seen(stype):
+    first, w = sd.array([1.0]), sd.array([[1.0, 2.0], [0, 0], [0, 0]], stype=stype)
+    optimizer = sd.optim.SGD([first, w], 1)
+    first.grad, w.grad = [1.0], np.ones((3, 2))
+    with pytest.raises(sd.FallbackError, match="stored_only"):
+        optimizer.step()
+    with sd.config(fallback="ignore", densify_limit=31), pytest.raises(sd.DensifyError):
+        optimizer.step()
+    assert (first.item(), w.nnz) == (1, 2)
+    [planned] = sd.plan(optimizer.step).fallbacks
+    with sd.config(fallback="warn"), sd.trace() as calls, pytest.warns(sd.FallbackWarning) as warned:
+        optimizer.step()
+    [event] = calls.fallbacks
+    assert (event.mode, event.densified_bytes, len(warned)) == ("FComputeEx", 32, 1)
+    assert (planned.densified_bytes, planned.advice) == (32, event.advice)
+    w.grad = np.ones((3, 2))
+    assert sd.plan(optimizer.step).fallbacks == []
+    optimizer.step()  # Nothing is left to fill.
+    assert w.tolist() == [[-1, 0], [-2, -2], [-2, -2]]
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+def test_a_csr_gradient_is_not_made_dense_for_a_dense_weight(lazy):
+    grad = sd.random((64, 50_000), 2e-5, seed=0)  # Some rows are empty.
+    w = sd.array(np.ones(grad.shape))
+    optimizer = sd.optim.SGD([w], 1, weight_decay=0.5, lazy=lazy)
+    for _ in range(2):
+        w[...], w.grad = 1, grad
+        peak = peak_bytes(optimizer.step)
+    assert peak < w.nbytes / 4
+    is_due = (np.diff(grad.indptr) > 0)[:, None] | (not lazy)
+    np.testing.assert_allclose(w.to_numpy(), 1 - is_due * (grad.to_numpy() + 0.5))
 
 
 def test_a_nan_fills_a_row_of_a_csr_under_group_adagrad():

@@ -104,7 +104,10 @@ def test_a_step_is_marked_just_when_a_real_run_is_refused(call, is_refused):
         lambda x: x.to_scipy(),
         lambda x: x.indices,
         lambda x: np.asarray(x),
-        lambda x: np.sort(x),
+        lambda x: np.unique(x),
+        lambda x: np.diff(x),
+        lambda x: np.save("never_written", x),
+        lambda x: np.cumsum(x[:2, :2], out=np.empty(4)),
         lambda x: np.asarray(sd.csr(([1.0], ([0], [0])), shape=(2, 10**10))),
         lambda x: range(x.argmax()),
     ],
@@ -120,9 +123,48 @@ def test_pythons_copy_is_planned_as_the_operator():
 
 def test_the_error_keeps_what_the_plan_has_found():
     with pytest.raises(sd.PlanError) as caught:
-        sd.plan(lambda x: (x + 1, np.sort(x)), HUGE)
+        sd.plan(lambda x: (x + 1, np.unique(x)), HUGE)
     own, earlier = caught.value.__notes__
     assert "makes 35.5 PiB dense" in own and earlier.startswith("Before that: Fallback add(csr")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        np.sort,
+        np.cumsum,
+        np.cov,
+        np.linalg.svd,
+        np.maximum.accumulate,
+        lambda x: np.flip(x.tostype("dense")),
+        lambda x: np.argsort(x, axis=0),
+        lambda x: np.median(x, axis=1, keepdims=True),
+        lambda x: np.quantile(x, [0.25, 0.5, 0.75], axis=0),
+        lambda x: np.einsum("ij,kj->ik", x, x[:2]),
+        lambda x: np.kron(x, x[:4]),
+        lambda x: np.linalg.qr(x).R,
+    ],
+)
+def test_a_numpy_function_without_an_operator_is_planned(call):
+    def program(x):
+        result = call(x)
+        return [part * 2 for part in (result if isinstance(result, tuple) else [result])]
+
+    def facts(events):
+        return [(e.op, e.mode, e.output.shape, e.output.dtype, e.densified_bytes, e.advice) for e in events]
+
+    x = sd.random((35, 10), 0.3, seed=0).astype("float32")
+    with sd.config(fallback="ignore"), sd.trace() as calls, array_memory(x) as readings:
+        program(x)
+    plan = sd.plan(program, x.spec)
+    assert facts(plan.events) == facts(sd.plan(program, x).events) == facts(calls.events)
+    assert plan.peak_bytes >= max(readings)
+
+
+def test_a_plan_goes_on_past_a_huge_sort():
+    plan = sd.plan(lambda x: np.sort(x)[:, -3:].sum(), HUGE)
+    assert [step.op for step in plan.events] == ["sort", "getitem", "sum"]
+    assert plan.fallbacks == plan.over_limit == plan.events[:1]
 
 
 def test_specs_stand_anywhere_among_the_arguments():

@@ -157,4 +157,4 @@ def fall_back(
         result = _without_gradient(name, _as_result(value, storages, given), handles)
         return result if target is None else store(name, result, target)
 
-    return _replace(on_dense_copies(name, reason, storages, run), finish)
+    return _replace(on_dense_copies(name, reason, storages, run, pure=not (given or targets)), finish)

@@ -14,7 +14,7 @@ from ..core import hooks
 from ..core.decision import broadcast_shapes
 from ..core.handle import Handle, to_storage, wrap
 from ..core.operator import PerOperand
-from ..storage import Dense, Rows, Spec
+from ..storage import Dense, Rows, Spec, Storage
 from .sums import Sum
 from .tape import Leaf, Node, pause
 
@@ -74,13 +74,20 @@ def _formula(node: Node, position: int, stored_only: bool) -> Any:
     return (op.stored_grads[position] if stored_only and op.stored_grads else None) or op.grads[position]
 
 
-def _check_unchanged(node: Node) -> None:
-    for position, value, version in node.versions:
-        if value._version != version:
+def _operands(node: Node, intact: Collection[tuple[Storage, int]]) -> list[Any]:
+    """Return a call's operands as they were recorded."""
+    inputs = list(node.inputs)
+    for position, storage, owner, version in node.watches:
+        if (storage, version) not in intact:
             raise RuntimeError(
                 f"backward: operand {position + 1} of {_where(node)} was changed in place after it was "
                 "recorded. Record the computation again, or change a copy."
             )
+        if inputs[position] is owner:
+            inputs[position] = owner if owner._version == version else wrap(storage)
+        elif inputs[position]._storage is storage:  # A formula's view would make the tape's alias a holder.
+            inputs[position] = wrap(storage.alias())
+    return inputs
 
 
 def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | None = None) -> Any:
@@ -134,9 +141,9 @@ def _head(root: Any, head: Any) -> Any:
     return ops.copy(head) if storage.memory.borrowed else head
 
 
-def _step(node: Node, grad: Any, live: Collection[Any], pending: dict[Any, Sum]) -> None:
+def _step(node: Node, live: Collection[Any], pending: dict[Any, Sum], intact: Collection[Any]) -> None:
     """Pass one node's gradient on to its operands."""
-    out = wrap(node.out)
+    grad, out, inputs = pending.pop(node).total(), wrap(node.out), None
     for position, (source, value) in enumerate(zip(node.sources, node.inputs, strict=True)):
         if source is None or source not in live or value.dtype.kind not in "fc":
             continue
@@ -145,10 +152,10 @@ def _step(node: Node, grad: Any, live: Collection[Any], pending: dict[Any, Sum])
             continue
         if value.dtype.kind == "c" or out.dtype.kind == "c":
             raise TypeError(f"backward: {_where(node)} has complex values, and gradients are real only")
-        _check_unchanged(node)
-        part = formula(grad, out, *node.inputs, **node.params)
+        inputs = inputs or _operands(node, intact)
+        part = formula(grad, out, *inputs, **node.params)
         if part is not None:
-            pending[source].add(_fit(part, value, source.stored_only, node))
+            pending[source].add(_fit(part, inputs[position], source.stored_only, node))
 
 
 def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, Any]:
@@ -162,6 +169,8 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
     if root.dtype.kind not in "fb":
         raise TypeError(f"backward: an array of {root.dtype} has no gradient; it must be real floating-point")
     order, live = _in_order(node, wanted) if isinstance(node, Node) else ([], {node: root})
+    # A recorded write, as in ``y += f(y)``, holds the old `y`, which the calls before it can therefore use.
+    intact = {(w.storage, w.version) for step in order for w in step.watches if w.owner._version == w.version}
     with pause(), settings.override(in_backward=True), np.errstate(all="ignore"):
         head = _head(root, head)
         pending: dict[Any, Sum] = defaultdict(Sum)
@@ -169,7 +178,7 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
             pending[node].add(_fit(head, root, node.stored_only))
         for step in order:
             if step in pending:
-                _step(step, pending.pop(step).total(), live, pending)
+                _step(step, live, pending, intact)
         return {
             leaf: pending[leaf].total() if leaf in pending else zero_gradient(value, leaf.stored_only)
             for leaf, value in live.items()

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
+from .. import ops
 from ..core import hooks
 from ..core.callsite import call_site
 from ..core.handle import Handle, wrap
@@ -34,18 +35,28 @@ class Leaf:
         self.writes += 1
 
 
+class Watch(NamedTuple):
+    """An operand's values, which are as they were recorded while `owner` has this count of writes."""
+
+    position: int
+    storage: Storage
+    owner: Handle
+    version: int
+
+
 @attrs.define(eq=False)
 class Node:
     """One recorded call."""
 
     op: Operator
     inputs: list[Any]  # Arrays and scalars
-    versions: list[tuple[int, Handle, int]]  # each Array's position, itself, and its count of writes
+    watches: list[Watch]  # one for each Array
     sources: "list[Node | Leaf | None]"  # where each operand's gradient goes
     params: Mapping[str, Any]
     out: Storage  # not the Array, which points back here
     stored_only: bool
     site: tuple[str, int]
+    viewed: Watch | None  # the leaf whose values the result views
     is_leaf = False
 
 
@@ -60,6 +71,25 @@ def _snapshot(operand: Any) -> Any:
     if values.shape != storage.data.shape:
         values = np.broadcast_to(values, storage.data.shape)
     return wrap(storage.with_data(values))
+
+
+def _watch(position: int, x: Handle) -> Watch:
+    """Watch an operand itself or, if it is a recorded view of a leaf, that leaf.
+
+    Were the tape to hold ``w.reshape(...)``, each step would copy the table to spare that view. There is no
+    need: once `w` is written, backward through the view is refused.
+    """
+    node = x._node
+    if isinstance(node, Node) and (leaf := node.viewed) and leaf.owner._version == leaf.version:
+        return Watch(position, node.out, leaf.owner, leaf.version)
+    return Watch(position, x._storage, x, x._version)
+
+
+def _viewed(op: Operator, watches: Sequence[Watch], result: Storage) -> Watch | None:
+    first = watches[0]
+    if first.storage.memory is not result.memory or result.memory.borrowed or op is ops.stop_gradient:
+        return None
+    return first if isinstance(first.owner._node, Leaf) and not isinstance(result, hooks.Planned) else None
 
 
 def _record(
@@ -79,8 +109,13 @@ def _record(
             for source, x in zip(sources, inputs, strict=True)
         ]
         stored_only = op.stored_only(flags, result, *inputs, **params)
-    versions = [(position, x, x._version) for position, x in enumerate(operands) if isinstance(x, Handle)]
-    return Node(op, inputs, versions, sources, params, result, stored_only, call_site())
+    watches = [_watch(position, x) for position, x in enumerate(operands) if isinstance(x, Handle)]
+    for position, storage, owner, _ in watches:
+        if owner is not operands[position]:
+            inputs[position] = wrap(storage)
+    viewed = _viewed(op, watches, result)
+    out = result.alias() if viewed else result
+    return Node(op, inputs, watches, sources, params, out, stored_only, call_site(), viewed)
 
 
 @contextmanager

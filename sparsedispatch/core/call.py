@@ -42,7 +42,7 @@ def spec_of(operand: Storage | Scalar) -> Spec:
 class Call:
     """What a kernel is told of its call. It is the kernel's `Guard`."""
 
-    __slots__ = ("densified_bytes", "logged", "operands", "params", "resolved", "settings")
+    __slots__ = ("allowed", "densified_bytes", "logged", "operands", "params", "resolved", "settings")
 
     def __init__(
         self,
@@ -57,6 +57,7 @@ class Call:
         self.settings = settings
         self.densified_bytes = 0
         self.logged = False
+        self.allowed = False  # a dry run has applied the policy and the limit, and warned
 
     @property
     def out(self) -> Spec:
@@ -79,6 +80,8 @@ class Call:
     def densify(self, nbytes: int, what: str) -> None:
         """Apply the policy and the limit to an implicit dense copy, before it is made."""
         self.densified_bytes += nbytes
+        if self.allowed:
+            return
         nbytes, policy = self.densified_bytes, self.settings.fallback
         if policy == "raise":
             event = self.event()

@@ -223,7 +223,7 @@ def _write(
     node = target._node if is_leaf else None
     if recorder is not None:
         before = wrap(target._storage)
-        before._node = target._node
+        before._node, before._version = target._node, target._version
         inputs = [before if handle is target else handle for handle in _handles(operands, values)]
         node = recorder(resolved.op, inputs, params, result, resolved.from_dense)
     for handle in into:

@@ -41,6 +41,9 @@ class Planner(Protocol):
     ) -> Storage:
         """Plan a call, and return a `Planned`. Its result replaces `written`, or overwrites it `in_place`."""
 
+    def outside(self, resolved: "Resolved", operands: Sequence[Storage]) -> Any:
+        """Plan a NumPy function that has no operator, and return its Arrays, or None if they are unknown."""
+
     def create(self, spec: Spec) -> Storage:
         """Plan an array that a constructor makes."""
 
@@ -68,9 +71,14 @@ def made(storage: Storage) -> Storage:
     return storage
 
 
+def lacks_values(storage: Storage) -> bool:
+    """Tell whether an array is planned or, within a plan, would have to be made dense."""
+    return isinstance(storage, Planned) or (storage.stype != "dense" and planner.get() is not None)
+
+
 def need_values(storage: Storage) -> None:
-    """Refuse to hand on every element of a planned array or, within a plan, of a sparse one."""
-    if isinstance(storage, Planned) or (storage.stype != "dense" and planner.get() is not None):
+    """Refuse to hand on every element of an array that `lacks_values`."""
+    if lacks_values(storage):
         error = _no_values(storage.spec)
         if storage.stype != "dense":
             size = format_bytes(storage.spec.dense_nbytes)

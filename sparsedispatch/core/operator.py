@@ -62,6 +62,8 @@ class Operator:
     stored_only: Callable[..., bool] | None = None
     # Why its sparse result can fill in, and the way out, where nan is not the cause.
     fill_in: tuple[str, str] | None = None
+    # For plans: ``filled(*descriptions, **params)`` bounds the bytes of such a fill-in.
+    filled: Callable[..., int] | None = None
     # Whether scalar operands stay scalars, for NumPy's promotion rules, or become 0-d arrays.
     scalars: bool = False
     # For an operator with several results: their number, from the operands. Each is a call with ``part=``.

@@ -21,16 +21,23 @@ T = TypeVar("T")
 
 
 def on_dense_copies(
-    name: str, reason: str, values: Sequence[Storage], use: Callable[[list[NDArray]], T]
+    name: str, reason: str, values: Sequence[Storage], use: Callable[[list[NDArray]], T], pure: bool = False
 ) -> T:
-    """Return ``use(arrays)``. Dense values are read-only views, and sparse ones new, writable copies."""
-    for value in values:
-        hooks.need_values(value)
+    """Return ``use(arrays)``. Dense values are read-only views, and sparse ones new, writable copies.
+
+    If `use` is `pure`, it reaches no other array, so a plan may try it on samples and return planned Arrays.
+    """
     decision = Decision(Mode.Fallback, "dense", reason)
     if all(value.stype == "dense" for value in values):
         decision = Decision(Mode.FCompute, "dense", "all operands are dense")
     op = Operator(name=name, dense=use, describe=None, rule=lambda *operands: decision)
     resolved = resolve(op, tuple(map(describe, values)), {})
+    if pure and (planner := hooks.planner.get()) is not None and any(map(hooks.lacks_values, values)):
+        planned: T | None = planner.outside(resolved, values)
+        if planned is not None:
+            return planned
+    for value in values:
+        hooks.need_values(value)
     call = Call(resolved, values, {}, settings.current())
     start = perf_counter()
     if decision.mode is Mode.Fallback:

@@ -75,6 +75,12 @@ def _stored(out: Spec, *operands: Spec, **options: Any) -> int:
     )
 
 
+_FILL_IN = (
+    "a dense gradient, or a nan in a row, brings positions that the weight does not store",
+    "Use attach_grad(stored_only=True) to keep the weight's pattern, or store the weight dense.",
+)
+
+
 @attrs.frozen(eq=False, slots=False)
 class Update:
     """One optimizer's step: its formula, and the operator around it."""
@@ -112,6 +118,8 @@ class Update:
             kernel=self._on_copies,
             update=self._in_place,
             stored=_stored,
+            fill_in=_FILL_IN,
+            filled=self._filled,
             example=lambda weight, grad: (
                 (weight, *(self.state_spec(weight) for _ in self.state), grad, *self._scalars(0.1, 1)),
                 {},
@@ -168,6 +176,10 @@ class Update:
             raise ValueError("the learning rate and the step count must be single numbers")
         return Layout(weight.shape, weight.dtype)
 
+    def _filled(self, weight: Spec, *others: Spec, **options: Any) -> int:
+        is_dense = others[len(self.state)].stype == "dense"
+        return (weight.size - weight.stored) * weight.dtype.itemsize * is_dense
+
     def _constants(
         self, dtype: np.dtype[Any], scalars: Sequence[Storage], options: Mapping[str, Any]
     ) -> NDArray:
@@ -196,6 +208,7 @@ class Update:
 
     def _in_place(self, call: Call, *operands: Storage, advance: bool = False, **options: Any) -> bool:
         if advance:  # Otherwise this is a plain call with out=, which must leave the state alone.
+            call.allowed = True  # by `prepare`
             self._write(call, operands, options)
         return advance
 
@@ -204,7 +217,9 @@ class Update:
         storages = [x._storage for x in written]
         stypes = storages[0].stype, grad._storage.stype
         # Only these can outgrow their operands, and so meet the limit or the fallback policy.
-        if stypes == ("row_sparse", "csr") or (stypes[0], self.formula) == ("csr", formulas.group_adagrad):
+        is_filled = stypes[0] != "dense" == stypes[1] and storages[0].nnz < storages[0].size
+        is_grouped = stypes[0] == "csr" and self.formula is formulas.group_adagrad
+        if is_filled or is_grouped or stypes == ("row_sparse", "csr"):
             scalars = [Dense(np.array(x)) for x in self._scalars(lr, 1)]
             operands = [*storages, grad._storage, *scalars]
             resolved = resolve(self.operator, tuple(map(dispatch.describe, operands)), options)

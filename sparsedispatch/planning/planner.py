@@ -15,7 +15,7 @@ from ..core.decision import Description, Mode, Scalar
 from ..core.handle import Handle, wrap
 from ..core.resolve import Resolved
 from ..storage import Spec, Storage
-from . import bounds
+from . import bounds, outside
 from .ledger import Block, Held, Ledger, planned, value_bytes
 from .sharing import overwrites, sharing
 from .steps import Plan, Step
@@ -35,7 +35,7 @@ def _is_past_limit(
 def _is_unshared(storage: Storage, held: Held) -> bool:
     """Tell whether a write may go straight into the values, with no copy for a view or a lender."""
     memory = storage.memory
-    if memory.borrowed or held.is_view or len(memory.holders or ()) > 1:
+    if memory.borrowed or held.is_view or len(memory.holders) > 1:
         return False
     return all(len(block.users) == 1 for block in held.value_blocks)
 
@@ -112,15 +112,34 @@ class _Planner:
 
         call = Call(resolved, operands, params, settings.current())
         call.densified_bytes = resolved.densified_bytes
-        event = call.event(out)
-        fields = attrs.asdict(event, recurse=False)
-        fields["over_limit"] = _is_past_limit(resolved, specs, outcome, call.densified_bytes)
-        self.steps.append((fields, self.ledger.tick(scratch)))
+        if resolved.op.filled and not is_fallback:
+            call.densified_bytes = resolved.op.filled(*inputs, **params)
+        site = self._note(call, out, _is_past_limit(resolved, specs, outcome, call.densified_bytes), scratch)
         if resolved.upper_bound:
-            self.last_bound = (
-                f"{resolved.op.name} at {event.site} was planned as {out}, which is an upper bound"
-            )
+            self.last_bound = f"{resolved.op.name} at {site} was planned as {out}, which is an upper bound"
         return planned(out, result)
+
+    def outside(self, resolved: Resolved, operands: Sequence[Storage]) -> Any:
+        found = outside.results(resolved.op.name, [x.spec for x in operands], resolved.op.dense)
+        if found is None:
+            return None
+        kind, specs = found[0], [bounds.bounded(spec, 0) for spec in found[1]]
+        held = [self.ledger.held_by(x) for x in operands]
+        blocks = [self.ledger.allocate(spec) for spec in specs]
+        if operands[0].stype == "dense" and resolved.op.name in outside.MAYBE_VIEWS:
+            blocks[0].may_view, blocks[0].is_view = held[0].may_view.union(held[0].value_blocks), True
+        arrays = [wrap(planned(*pair)) for pair in zip(specs, blocks, strict=True)]
+        call = Call(resolved, operands, {}, settings.current())
+        nbytes = call.densified_bytes = resolved.densified_bytes
+        self._note(call, specs[0], nbytes > call.settings.densify_limit, nbytes)
+        return arrays[0] if kind is None else getattr(kind, "_make", tuple)(arrays)
+
+    def _note(self, call: Call, out: Spec, over_limit: bool, scratch: int) -> str:
+        """Add a step, and return its site."""
+        event = call.event(out)
+        fields = attrs.asdict(event, recurse=False) | {"over_limit": over_limit}
+        self.steps.append((fields, self.ledger.tick(scratch)))
+        return event.site
 
     def _blocks(
         self,

@@ -119,6 +119,12 @@ class Storage:
         """Return an equal storage that a later write to this one does not reach."""
         return self.with_data(self.data).share(self)
 
+    def alias(self) -> Self:
+        """Return an equal storage that costs this memory's writer no copy, and so sees the write."""
+        alias = self.with_data(self.data)
+        alias.memory = self.memory
+        return alias
+
     def make_writable(self) -> NDArray:
         """Return ``data``, C-contiguous and seen by no other storage. Call `wrote` after writing."""
         old, data = self.memory, self.data

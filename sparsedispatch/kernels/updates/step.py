@@ -13,8 +13,10 @@ import numpy as np
 from ...storage import Csr, Dense, NDArray, Rows, Storage
 from ...storage.formats import Memory
 from .. import convert, finite, gather, merge
-from ..guard import Guard
+from ..guard import EXPLICIT, Guard
 from . import blocks, formulas
+
+_BAND = 1 << 18  # elements
 
 
 def _matrix(values: NDArray) -> NDArray:
@@ -105,12 +107,38 @@ def conform(
     guard: Guard,
 ) -> Storage:
     """Return the gradient in the storage that a step reads. Nothing else in a step can be refused."""
-    if written[0].stype != "csr":
-        return grad if written[0].stype == grad.stype else convert.to_rows(grad, guard)
-    entries = convert.to_csr(grad, guard)
-    if formula is formulas.group_adagrad:
-        return _with_nan_rows(entries, written[1].data, constants, lazy, guard)
-    return entries
+    weight = written[0]
+    if isinstance(weight, Dense):
+        return grad
+    sparse = convert.to_stype(grad, weight.stype, guard)
+    if isinstance(grad, Dense) and weight.nnz < weight.size:
+        guard.fill_in(_gain(weight, sparse, guard) * weight.dtype.itemsize)
+    if formula is formulas.group_adagrad and isinstance(sparse, Csr):
+        return _with_nan_rows(sparse, written[1].data, constants, lazy, guard)
+    return sparse
+
+
+def _gain(weight: Storage, grad: Any, guard: Guard) -> int:
+    """Count the elements that a sparse weight lacks, and a gradient of its storage type stores."""
+    pattern: Any = convert.to_stype(weight, weight.stype, guard)
+    union = merge.align(_bare(pattern), _bare(grad), union=True)[0]
+    return (len(union.indices) - len(pattern.indices)) * math.prod(grad.data.shape[1:])
+
+
+def _update_by_entries(
+    formula: formulas.Formula, written: Sequence[Storage], grad: Csr, constants: NDArray, lazy: bool
+) -> bool:
+    """Update a dense weight by a csr gradient, of which a band of rows at a time is spread out."""
+    ids = np.diff(grad.indptr).nonzero()[0] if lazy else np.arange(grad.shape[0])
+    matrices, width = [x.data for x in written], grad.shape[1]
+    height, is_finite = max(1, _BAND // max(width, 1)), True
+    for start in range(0, len(ids), height):
+        rows = ids[start : start + height]
+        offsets = np.append(grad.indptr[rows], grad.indptr[rows[-1] + 1])
+        stored = slice(offsets[0], offsets[-1])
+        band = Csr.of(grad.data[stored], grad.indices[stored], offsets - offsets[0], (len(rows), width))
+        is_finite &= blocks.update_rows(formula, matrices, convert.to_dense(band), rows, constants)
+    return is_finite
 
 
 def update(
@@ -127,8 +155,9 @@ def update(
         x.make_writable()
     lazy = lazy and not isinstance(grad, Dense)  # which stores every row
     grad = conform(formula, written, grad, constants, lazy, guard)
-    if isinstance(grad, Csr):
-        is_finite = _update_csr(formula, written, grad, constants, lazy)
+    if grad.stype == "csr":
+        by = _update_by_entries if isinstance(weight, Dense) else _update_csr
+        is_finite = by(formula, written, convert.to_csr(grad, EXPLICIT), constants, lazy)
     else:
         ids = None
         if isinstance(grad, Rows):
