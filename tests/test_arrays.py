@@ -3,7 +3,6 @@
 import copy
 import itertools
 import pickle
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -16,6 +15,7 @@ from sparsedispatch.kernels import finite
 
 from .support.checks import assert_equals
 from .support.operands import operands
+from .support.tracing import allocations
 
 STYPES = ("dense", "row_sparse", "csr")
 VALUES = np.array([[0.0, 2.0, 0.0], [0.0, 0.0, 0.0], [np.nan, 0.0, -1.0]])
@@ -251,11 +251,7 @@ def test_an_indptr_that_cannot_fit_is_refused_by_name():
 
 def test_a_row_sparse_product_does_not_make_the_rows_of_a_csr_factor_dense():
     rows, matrix = sd.row_sparse((np.full((1, 2000), 3.0), [7]), shape=(2000, 2000)), sd.eye(2000)
-    tracemalloc.start()
-    try:
+    with allocations() as seen:
         rows *= matrix
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 2000 * 2000 * 8 // 4
+    assert seen.peak < 2000 * 2000 * 8 // 4
     assert (rows.stype, rows.indices.tolist(), rows.data.sum()) == ("row_sparse", [7], 3)

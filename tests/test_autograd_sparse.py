@@ -237,3 +237,23 @@ def test_a_view_that_is_kept_or_stopped_keeps_its_values():
         kept = w.T
     w += 10
     assert kept.tolist() == sd.grad(lambda v: kept * v)(v).tolist() == [[11], [12]]
+
+
+def test_the_dense_gradient_of_a_sparse_array_obeys_the_limit():
+    def program(edges, h, stored_only):
+        edges.attach_grad(stored_only=stored_only)
+        with sd.record():
+            loss = sd.square(edges @ h).sum() + edges.sum()
+        loss.backward()
+
+    edges, h = sd.eye(1000), np.ones((1000, 2))
+    with sd.config(densify_limit=2**20):
+        with pytest.raises(sd.DensifyError, match=r"matmul.*7\.6\d* MiB.*stored_only=True"):
+            program(edges, h, False)
+        assert edges.grad is None
+        plan = sd.plan(program, edges.spec, h, False)
+        [step] = plan.over_limit
+        assert step.op == "matmul" and "stored_only=True" in step.advice and step.advice in str(plan)
+        assert sd.plan(program, edges.spec, h, True).over_limit == []
+        program(edges, h, True)
+        program(edges.tostype("dense"), h, False)

@@ -2,7 +2,6 @@
 
 import io
 import struct
-import tracemalloc
 import zipfile
 
 import numpy as np
@@ -14,6 +13,7 @@ import sparsedispatch as sd
 
 from .support import files
 from .support.checks import assert_equals
+from .support.tracing import allocations
 
 BANNER = b"%%MatrixMarket matrix "
 REAL = BANNER + b"coordinate real general\n"
@@ -132,13 +132,9 @@ def npz_that_claims(count):
 )
 def test_a_header_that_claims_too_much_is_refused_before_allocating(data):
     load(files.COORDINATE)  # imports the readers
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=r"declares|claims|are needed|would take"):
-            load(data)
-        assert tracemalloc.get_traced_memory()[1] < 1 << 20
-    finally:
-        tracemalloc.stop()
+    with allocations() as seen, pytest.raises(ValueError, match=r"declares|claims|are needed|would take"):
+        load(data)
+    assert seen.peak < 1 << 20
 
 
 @pytest.mark.parametrize("shape", [(2, 40_000_000_000), (40_000_000_000, 2)])

@@ -4,7 +4,6 @@ import gzip
 import io
 import math
 import sys
-import tracemalloc
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -18,6 +17,7 @@ from sparsedispatch.io import libsvm, libsvm_parse, libsvm_stream, source
 
 from .support import files
 from .support.checks import assert_equals
+from .support.tracing import allocations
 
 
 def read(data, *args, **options):
@@ -251,17 +251,14 @@ def test_a_shuffle_is_a_seeded_permutation(monkeypatch, buffer):
 def test_streaming_memory_does_not_follow_the_file(shuffle):
     def peak(copies):
         stream = io.BytesIO((b"1" + b"".join(b" %d:0.123456" % i for i in range(1, 60)) + b"\n") * copies)
-        tracemalloc.start()
-        try:
+        with allocations() as seen:
             with sd.config(threads=1):
                 rows = sum(
                     batch.X.shape[0]
                     for batch in sd.iter_libsvm(stream, 100, 99, shuffle=shuffle, buffer_size=800)
                 )
             assert rows == copies
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return seen.peak
 
     read(numbered(50_000))  # loads the scanner
     assert peak(48_000) < min(1.2 * peak(6000), 8e6)  # files of 34 MB and 4 MB

@@ -1,7 +1,6 @@
 """The merge, scale, gather, convert and finite kernels against NumPy, on every path that they have."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +10,8 @@ from sparsedispatch import settings
 from sparsedispatch.kernels import convert, elementwise, finite, gather, merge, pool, scale, tiers, transpose
 from sparsedispatch.kernels.guard import EXPLICIT
 from sparsedispatch.storage import Csr, Dense, Rows, index_dtype
+
+from .support.tracing import traced
 
 DTYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "g", "c8", "c16", "G"]
 SHAPES = [(0, 0), (0, 5), (5, 0), (1, 1), (1, 300), (300, 1), (23, 70)]
@@ -317,7 +318,7 @@ def test_to_csr_past_two_to_the_31_elements():
     row = np.zeros(1 << 16, bool)
     row[-1] = True
     dense = np.lib.stride_tricks.sliding_window_view(np.append(row, np.zeros(1 << 15, bool)), 1 << 16)
-    result, peak = with_peak(lambda: convert.to_csr(Dense(dense), EXPLICIT))
+    result, peak = traced(lambda: convert.to_csr(Dense(dense), EXPLICIT), warm=True)
     assert dense.size > 2**31
     assert result.indices.tolist() == [(1 << 16) - 1 - shift for shift in range(len(dense))]
     assert result.indptr.tolist() == list(range(len(dense) + 1))
@@ -344,26 +345,17 @@ def test_scan(path, dtype):
     assert finite.scan(gaps[:, ::2])
 
 
-def with_peak(call):
-    call()  # The compiler's memory is not the call's.
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def test_memory_follows_the_request(rng):
     (a, dense, _), (b, _, _) = (sample(rng, (2000, 2000), "f4", 0.1, special=False) for _ in range(2))
     few = np.array([3, 1999])
     with settings.config(threads=2):
-        assert with_peak(lambda: gather.lookup(a, few, few))[1] < 20_000
-        assert with_peak(lambda: finite.scan(dense[:, ::2]))[1] < dense.size // 4
-        result, peak = with_peak(lambda: merge.fused(np.add, a, b))
+        assert traced(lambda: gather.lookup(a, few, few), warm=True)[1] < 20_000
+        assert traced(lambda: finite.scan(dense[:, ::2]), warm=True)[1] < dense.size // 4
+        result, peak = traced(lambda: merge.fused(np.add, a, b), warm=True)
         assert peak < 1.1 * result.nbytes
-        result, peak = with_peak(lambda: convert.transpose(a, EXPLICIT))
+        result, peak = traced(lambda: convert.transpose(a, EXPLICIT), warm=True)
         assert peak < 1.6 * result.nbytes  # two bytes an entry, and a bucket for each thread
-        assert with_peak(lambda: merge.align(a, b, union=True))[1] < 2.1 * (a.nbytes + b.nbytes)
+        assert traced(lambda: merge.align(a, b, union=True), warm=True)[1] < 2.1 * (a.nbytes + b.nbytes)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])

@@ -2,7 +2,6 @@
 
 import base64
 import struct
-import tracemalloc
 import zlib
 from html.parser import HTMLParser
 
@@ -12,6 +11,8 @@ import pytest
 import sparsedispatch as sd
 from sparsedispatch.arrays import picture
 from sparsedispatch.cli import main
+
+from .support.tracing import allocations
 
 MARKUP = "<b id=\"own\" title='x'>&amp;"
 
@@ -104,12 +105,9 @@ def test_many_entries_are_sampled_and_stripes_survive(monkeypatch):
     monkeypatch.setattr(picture, "_READS", 64)
     rows = 128 * 64 * 32
     x = sd.csr((np.ones(2 * rows, bool), np.tile([0, 127], rows), np.arange(rows + 1) * 2), shape=(rows, 128))
-    tracemalloc.start()
-    try:
+    with allocations() as seen:
         found = opacity(x)
-        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 3
-    finally:
-        tracemalloc.stop()
+    assert seen.peak < x.nbytes / 3
     np.testing.assert_array_equal(found > 0, np.broadcast_to(np.isin(range(128), [0, 127]), (128, 128)))
     assert "estimated" in x._repr_html_()
 

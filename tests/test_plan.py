@@ -4,7 +4,6 @@ import contextlib
 import copy
 import logging
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from sparsedispatch.core.infer import arity
 
 from .support.memory import array_memory
 from .support.registry import BUILT_IN
+from .support.tracing import allocations
 
 HUGE = sd.Spec((10**8, 10**8), "float32", "csr", nnz=10**9)
 MB = sd.Spec((1000, 125), "float64")
@@ -24,13 +24,10 @@ def test_a_huge_plan_allocates_nothing_and_marks_what_passes_the_limit(caplog):
         p = x / x.sum(axis=1, keepdims=True)
         return sd.exp(p).sum()
 
-    tracemalloc.start()
-    try:
-        with sd.config(fallback="raise"), sd.trace() as calls, caplog.at_level(logging.DEBUG):
-            plan = sd.plan(program, HUGE)
-        assert tracemalloc.get_traced_memory()[1] < 2**20
-    finally:
-        tracemalloc.stop()
+    logged = caplog.at_level(logging.DEBUG)
+    with allocations() as seen, sd.config(fallback="raise"), sd.trace() as calls, logged:
+        plan = sd.plan(program, HUGE)
+    assert seen.peak < 2**20
     assert (calls.events, caplog.records) == ([], [])
     assert [(step.op, step.mode, step.over_limit) for step in plan.events] == [
         ("sum", "FComputeEx", False),
@@ -58,18 +55,14 @@ def test_no_operator_or_gradient_allocates_in_a_huge_plan(stype):
             result.backward()
 
     huge, planned = sd.Spec(HUGE.shape, HUGE.dtype, stype, HUGE.nnz), []
-    tracemalloc.start()
-    try:
+    with allocations() as seen:
         for op in BUILT_IN.values():
             specs = [huge] * arity(op)
             args, kwargs = op.example(*specs) if op.example else (specs, {})
             # Some operators take integers alone, and some examples fit only their 4 x 4 arrays.
             with contextlib.suppress(IndexError, TypeError, ValueError):
                 planned.append(len(sd.plan(call, op, *args, **kwargs).events))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert len(planned) > 0.85 * len(BUILT_IN) and peak < 30e6  # SciPy's import takes most of that.
+    assert len(planned) > 0.85 * len(BUILT_IN) and seen.peak < 30e6  # SciPy's import takes most of that.
 
 
 @pytest.mark.parametrize(
@@ -286,8 +279,11 @@ def write_under_a_view(x):
 
 
 def slice_keeps_its_base(x):
-    rows = [(x + k)[:1] for k in range(4)]
-    return rows
+    return [(x + k)[:500] for k in range(4)]
+
+
+def small_slice_does_not(x):
+    return [(x + k)[:1] for k in range(4)]
 
 
 def descent(w):
@@ -308,13 +304,19 @@ def descent(w):
         (taped, 11),
         (in_place, 1),
         (write_under_a_view, 2),
-        (slice_keeps_its_base, 5),
+        (slice_keeps_its_base, 7),
+        (small_slice_does_not, 2),
         (descent, 4),
         (lambda x: [(x + sd.array(np.ones(x.shape))).ndim for _ in range(10)], 3),
     ],
 )
 def test_the_peak_follows_lifetimes(program, copies):
-    assert sd.plan(program, MB).peak_bytes // MB.nbytes == copies
+    peak = sd.plan(program, MB).peak_bytes
+    assert peak // MB.nbytes == copies
+    x = sd.array(np.ones(MB.shape))
+    with array_memory(x) as readings:
+        program(x)
+    assert max(readings, default=0) <= peak
 
 
 def test_the_tape_holds_a_copy_of_borrowed_values():

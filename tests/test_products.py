@@ -2,7 +2,6 @@
 
 import itertools
 import multiprocessing
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,19 +13,9 @@ import sparsedispatch as sd
 from sparsedispatch.kernels import finite
 
 from .support.checks import assert_canonical
+from .support.tracing import peak_bytes
 
 WIDE = 40_000_000_000
-
-
-def peak_bytes(function):
-    """Return what a second call allocates at its peak: the first may compile, or scan for nan."""
-    function()
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def scattered(rng, shape, per_row):
@@ -178,7 +167,7 @@ def test_peak_memory_is_at_most_twice_the_operands_plus_the_result(rng):
     with sd.config(threads=4):
         for op, *operands in calls:
             allowed = 2 * sum(operand.nbytes for operand in operands) + op(*operands).nbytes
-            assert peak_bytes(lambda op=op, operands=operands: op(*operands)) <= allowed, operands
+            assert peak_bytes(lambda op=op, operands=operands: op(*operands), warm=True) <= allowed, operands
 
 
 @pytest.mark.parametrize("tail", [(), (4,)])
@@ -192,7 +181,7 @@ def test_a_step_never_pays_for_its_table(tail, rng, monkeypatch):
                 loss = (batch @ table).sum()
             loss.backward()
 
-    assert peak_bytes(step) < 200_000
+    assert peak_bytes(step, warm=True) < 200_000
     assert table.grad.stype == "row_sparse"
     np.testing.assert_array_equal(table.grad.indices, np.unique(batch.indices))
 

@@ -1,7 +1,6 @@
 """The product kernels against dense NumPy, on the small and the compiled path."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +10,8 @@ from sparsedispatch.kernels import convert, pool, products, tiers
 from sparsedispatch.kernels.guard import EXPLICIT
 from sparsedispatch.storage import Csc, Csr, Dense, Rows, index_dtype
 from sparsedispatch.storage.build import csr_from_buffers, csr_from_coordinates
+
+from .support.tracing import allocations
 
 KINDS = ("dense", "csr", "csc", "rows")
 PAIRS = [pair for pair in itertools.product(KINDS, KINDS) if pair != ("dense", "dense")]
@@ -216,13 +217,9 @@ def test_a_batch_never_pays_for_its_table(tier):
         return [products.matmul(x.T, head, EXPLICIT), *(products.matmul(x, w, EXPLICIT) for w in tables)]
 
     step()
-    tracemalloc.start()
-    try:
+    with allocations() as seen:
         gradient, *outputs = step()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 200_000
+    assert seen.peak < 200_000
     assert gradient.indices.tolist() == sorted(set(columns.tolist()))
     assert all((output.data == 10).all() for output in outputs)
 

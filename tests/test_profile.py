@@ -1,5 +1,6 @@
 """The ``profile`` command and the pytest marker."""
 
+import io
 import json
 import re
 import sys
@@ -76,6 +77,7 @@ os.chdir("elsewhere")
         ("sys.exit(3)", 3, ""),
         ("sys.exit('no input')", 1, "no input"),
         ("sys.exit()", 0, ""),
+        ("raise type('Mute', (Exception,), {'__str__': lambda self: 1 / 0})", 1, "Mute"),
         ("raise KeyboardInterrupt", 130, "KeyboardInterrupt"),
     ],
 )
@@ -113,6 +115,16 @@ def test_bad_paths_are_refused_before_the_run(arguments, tmp_path, monkeypatch, 
     assert main(["profile", *arguments]) == 1
     output = capsys.readouterr()
     assert (output.out, output.err.count("\n"), (tmp_path / "job.py").read_text()) == ("", 1, "print('ran')")
+
+
+def test_the_gate_holds_for_a_status_that_wraps_to_zero(run):
+    assert run("sd.exp(x)\nsys.exit(256)\n", "--max-fallbacks", "0", "--")[0] == 1
+
+
+def test_a_script_may_close_its_output(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.StringIO())
+    status, _, output = run("sd.exp(x)\nsys.stdout.close()\n")
+    assert status == 0 and "job.py:3" in output.err
 
 
 def test_threads_are_covered_and_waited_for(tmp_path):

@@ -1,7 +1,6 @@
 """NumPy's and SciPy's own functions, given Arrays."""
 
 import collections
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import scipy.special
 import sparsedispatch as sd
 
 from .support.checks import assert_equals
+from .support.tracing import allocations
 
 VALUES = np.array([[0.0, 1.5, 0.0], [0.0, 0.0, 0.0], [-2.0, 0.0, 0.25]])
 MASK = np.array([True, False, True])
@@ -318,13 +318,9 @@ def test_where_without_out_gives_zeros(csr):
 def test_adding_to_an_ndarray_costs_what_is_stored():
     table = before = np.zeros((1000, 1000))
     x = sd.eye(1000)
-    tracemalloc.start()
-    try:
+    with allocations() as seen:
         table += x
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert table is before and peak < table.nbytes / 20
+    assert table is before and seen.peak < table.nbytes / 20
     np.testing.assert_array_equal(table, np.eye(1000))
 
 

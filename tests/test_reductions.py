@@ -1,7 +1,6 @@
 """Reductions beyond the generated calls: long runs, accuracy, threads, and what huge shapes cost."""
 
 import math
-import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +10,7 @@ import scipy.special
 import sparsedispatch as sd
 
 from .support.checks import assert_equals
+from .support.tracing import traced
 
 HUGE = 40_000_000_000
 NUMPY = (
@@ -24,15 +24,6 @@ NUMPY = (
 def no_fallback():
     with sd.config(fallback="raise"):
         yield
-
-
-def peak_of(call):
-    call()  # Loading a kernel is no part of the cost.
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -136,7 +127,7 @@ def test_a_huge_axis_costs_what_it_stores(build, axis):
         "norm": [5.0, 5.0],
     }
     for name, values in expected.items():
-        result, peak = peak_of(lambda name=name: getattr(sd, name)(x, axis=axis))
+        result, peak = traced(lambda name=name: getattr(sd, name)(x, axis=axis), warm=True)
         np.testing.assert_allclose(result.to_numpy(), values, rtol=1e-9, err_msg=name)
         assert peak < 100_000
     assert (x.argmax().item(), x.sum().item(), x.prod().item()) == (2 * HUGE - 1, 6, 0)
@@ -199,7 +190,7 @@ def test_a_view_past_2_31_elements_is_reduced_without_a_copy():
         found = (x.sum(), x.argmax(), sd.count_nonzero(x), x.sum(axis=1)[-1], x.max(axis=0)[-1], x.var())
         return [result.item() for result in found]
 
-    found, peak = peak_of(reduce)
+    found, peak = traced(reduce, warm=True)
     variance = pytest.approx(27**2 * (side - 1) / side**2)
     assert found == [100 * side**2 + 27 * side, side * (side - 1), side**2, 127 * side, 127, variance]
     assert peak < 10_000_000

@@ -7,7 +7,8 @@ import pytest
 
 import sparsedispatch as sd
 
-from .test_reductions import HUGE, no_fallback, peak_of  # noqa: F401
+from .support.tracing import traced
+from .test_reductions import HUGE, no_fallback  # noqa: F401
 
 nan = np.nan
 NAMES = ("sum", "mean", "prod", "max", "min", "var", "std")
@@ -109,7 +110,7 @@ def test_ties_zeros_and_nan(call, values, expected, stype):
 @pytest.mark.parametrize("call", [sd.sum, partial(sd.mean, axis=1), partial(sd.sum, axis=0, dtype=float)])
 def test_the_gradient_of_a_sum_is_a_view(call):
     x = sd.array(np.ones((1000, 1000), np.float32))
-    found, peak = peak_of(lambda: gradient(call, x))
+    found, peak = traced(lambda: gradient(call, x), warm=True)
     assert peak < x.nbytes / 20
     assert (found.shape, found.dtype) == (x.shape, x.dtype)
 

@@ -1,11 +1,11 @@
 """Selection on axes of 4e10, on large tables, and past 2**31 elements."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import sparsedispatch as sd
+
+from .support.tracing import traced
 
 N = 40_000_000_000
 SIDE = 50_000
@@ -15,15 +15,6 @@ SIDE = 50_000
 def no_fallback():
     with sd.config(fallback="raise"):
         yield
-
-
-def traced(call):
-    """Return a call's result, and the most memory that it held."""
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def entries(x):

@@ -1,7 +1,5 @@
 """Tensors in and out, and the sparse layer."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
@@ -13,6 +11,7 @@ from sparsedispatch.interop.torch import SparseLinear, matmul
 from .support.checks import assert_equals
 from .support.operands import operands
 from .support.programs import python
+from .support.tracing import allocations
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .*(beta state|invariant checks)")
 
@@ -197,15 +196,10 @@ def test_the_layer_costs_its_batch():
     x = sd.random((8, 1_000_000), density=1e-5, seed=0)
     layer(x).sum().backward()
     layer.zero_grad()
-    tracemalloc.start()
-    try:
-        with sd.config(fallback="raise"):
-            out = layer(x)
-            out.sum().backward()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 100_000 and layer.weight.grad.coalesce().values().shape == (80, 4)
+    with allocations() as seen, sd.config(fallback="raise"):
+        out = layer(x)
+        out.sum().backward()
+    assert seen.peak < 100_000 and layer.weight.grad.coalesce().values().shape == (80, 4)
     expected = x.to_scipy() @ layer.weight.detach().numpy() + layer.bias.detach().numpy()
     np.testing.assert_allclose(out.detach(), expected, atol=1e-7)
     assert out.dtype == torch.float32 and layer.bias.grad.tolist() == [8] * 4

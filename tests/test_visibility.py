@@ -5,7 +5,6 @@ import inspect
 import itertools
 import logging
 import os
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 import sparsedispatch as sd
 
 from .support.programs import python
+from .support.tracing import allocations
 
 X = sd.row_sparse((np.ones((1, 32)), [3]), shape=(64, 32))
 DENSE = np.ones((64, 32))
@@ -85,15 +85,10 @@ def test_policies(caplog):
 
 def test_the_limit_refuses_before_allocating():
     x = sd.eye(5000)
-    with sd.config(densify_limit=2**20, fallback="ignore"):
-        tracemalloc.start()
-        try:
-            with pytest.raises(sd.DensifyError, match=r"exp\(csr float64\[5000, 5000\]\).*191 MiB.*1 MiB"):
-                sd.exp(x)
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert peak < 2**24
+    refused = pytest.raises(sd.DensifyError, match=r"exp\(csr float64\[5000, 5000\]\).*191 MiB.*1 MiB")
+    with sd.config(densify_limit=2**20, fallback="ignore"), allocations() as seen, refused:
+        sd.exp(x)
+    assert seen.peak < 2**24
 
 
 def test_the_limit_spares_a_result_no_larger_than_an_operand():

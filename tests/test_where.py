@@ -1,7 +1,6 @@
 """`where`: every mix of storage, its gradients, and its cost on vast arrays."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import sparsedispatch as sd
 
 from .support.checks import assert_equals
+from .support.tracing import allocations
 
 STYPES = ("dense", "row_sparse", "csr")
 VAST = 40_000_000_000
@@ -133,11 +133,7 @@ def test_past_two_to_the_31_elements(form):
         last = np.where(np.isin(columns, [1, SIDE - 1]), first, second)
     else:
         cond, axis, last = sd.array(columns % 2, stype=form.split()[0]), 0, first
-    tracemalloc.start()
-    try:
+    with allocations() as seen:
         result = sd.where(cond, x, y, axis=axis)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 1.05 * SIDE * SIDE
+    assert seen.peak < 1.05 * SIDE * SIDE
     np.testing.assert_array_equal(result.to_numpy()[-2:], [second, last], strict=True)

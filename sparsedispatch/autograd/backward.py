@@ -5,6 +5,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..storage import Dense, Rows, Spec, Storage
 from .sums import Sum
 from .tape import Leaf, Node, pause
 
+_NO_CHANGE = nullcontext()
 _adding = threading.RLock()  # so that threads that add to one gradient lose none of their parts
 
 
@@ -141,6 +143,14 @@ def _head(root: Any, head: Any) -> Any:
     return ops.copy(head) if storage.memory.borrowed else head
 
 
+def _limited(value: Any) -> AbstractContextManager[None]:
+    """Put the gradient of a large sparse array under the limit, though dense operands alone may give it."""
+    if value.stype == "dense":
+        return _NO_CHANGE
+    is_large = value.size * value.dtype.itemsize > max(settings.current().densify_limit, value.nbytes)
+    return settings.override(sparse_size=value.size) if is_large else _NO_CHANGE
+
+
 def _step(node: Node, live: Collection[Any], pending: dict[Any, Sum], intact: Collection[Any]) -> None:
     """Pass one node's gradient on to its operands."""
     grad, out, inputs = pending.pop(node).total(), wrap(node.out), None
@@ -153,7 +163,8 @@ def _step(node: Node, live: Collection[Any], pending: dict[Any, Sum], intact: Co
         if value.dtype.kind == "c" or out.dtype.kind == "c":
             raise TypeError(f"backward: {_where(node)} has complex values, and gradients are real only")
         inputs = inputs or _operands(node, intact)
-        part = formula(grad, out, *inputs, **node.params)
+        with _limited(value):
+            part = formula(grad, out, *inputs, **node.params)
         if part is not None:
             pending[source].add(_fit(part, inputs[position], source.stored_only, node))
 

@@ -11,7 +11,7 @@ import sys
 import threading
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,9 @@ def _run(source: bytes, path: str, scope: dict[str, Any]) -> tuple[int, str | No
         frames = error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         status = 130 if isinstance(error, KeyboardInterrupt) else 1
-        failure = f"{type(error).__name__}: {error}".removesuffix(": ")
+        failure = type(error).__name__
+        with suppress(Exception):  # Its __str__ is the script's code too.
+            failure = f"{failure}: {error}".removesuffix(": ")
     try:
         _wait_for_threads(earlier)
     except KeyboardInterrupt:
@@ -88,12 +90,13 @@ def _output(name: str | None, script: str) -> Path | None:
 
 def profile(args: argparse.Namespace) -> int:
     """Run a script unchanged, and list its call sites by bytes made dense and by time."""
-    name, path = args.script[0], os.path.abspath(args.script[0])
+    argv = args.script[1:] if args.script[0] == "--" and args.script[1:] else list(args.script)
+    name, path = argv[0], os.path.abspath(argv[0])
     source = Path(name).read_bytes()
     html_path, json_path = _output(args.html, path), _output(args.json, path)
     linecache.getlines(path)  # The report shows the text that ran, even if the file is edited meanwhile.
     process = os.getpid()
-    with _as_main(path, list(args.script)) as scope, profiling() as found:
+    with _as_main(path, argv) as scope, profiling() as found:
         status, failure = _run(source, path, scope)
     if os.getpid() != process:  # a child that the script forked
         return status
@@ -102,15 +105,16 @@ def profile(args: argparse.Namespace) -> int:
     if json_path:
         facts = {"script": path, "exit_status": status, "failure": failure, **found.as_json()}
         json_path.write_text(json.dumps(facts, indent=1) + "\n", encoding="utf-8")
-    if not sys.stdout.closed:
-        encoding = sys.stdout.encoding or "utf-8"
-        print(f"\n{found}".encode(encoding, "replace").decode(encoding), flush=True)
+    if sys.stdout.closed:  # by the script
+        sys.stdout = sys.stderr
+    encoding = sys.stdout.encoding or "utf-8"
+    print(f"\n{found}".encode(encoding, "replace").decode(encoding), flush=True)
     if args.max_fallbacks is not None and (count := found.total("fallbacks")) > args.max_fallbacks:
         print(
             f"sparsedispatch: fallbacks: {count}, but --max-fallbacks is {args.max_fallbacks}",
             file=sys.stderr,
         )
-        return status or 1
+        return status if status % 256 else 1
     return status
 
 

@@ -19,6 +19,11 @@ from .decision import Description, Mode, can_hold, stype_of
 from .resolve import Resolved, resolve
 
 FILL_IN = "Remove the nan, inf or zero divisor from the other operand to keep the pattern."
+SELECT_FEWER = "Select fewer rows or columns first."
+STORED_ONLY = (
+    "This call is part of backward. If the gradient of a sparse array is needed only where it "
+    "stores something, use attach_grad(stored_only=True)."
+)
 EXPLICIT_COPY = 'Select the rows that you need first, or call .tostype("dense") if you mean to make the copy.'
 
 _SPARSE = ("csr", "row_sparse")
@@ -131,10 +136,7 @@ def _by_registering(call: Resolved) -> Iterator[str]:
 def _candidates(call: Resolved) -> Iterator[str]:
     yield from _by_device(call)
     if settings.current().in_backward:  # The call is a formula's, so the user cannot change its arguments.
-        yield (
-            "This call is part of backward. If the gradient of a sparse array is needed only where it "
-            "stores something, use attach_grad(stored_only=True)."
-        )
+        yield STORED_ONLY
     if call.op.kernel is None and call.op.describe is None:  # Code outside the library asked for the copy.
         yield "Hand on .to_scipy() or .data to stay sparse, or .to_numpy() if you mean to make the copy."
     for search in (

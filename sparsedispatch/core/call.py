@@ -67,10 +67,23 @@ class Call:
 
     def reserve(self, nbytes: int, what: str) -> None:
         """Refuse an allocation that passes the limit and outgrows every operand."""
-        if nbytes > self.settings.densify_limit and all(
-            nbytes > operand.nbytes for operand in self.operands if isinstance(operand, Storage)
-        ):
-            raise self._past_limit(nbytes, what, "Select fewer rows or columns first.")
+        if nbytes > self.settings.densify_limit and self.is_too_large(nbytes):
+            raise self._past_limit(
+                nbytes, what, advice.STORED_ONLY if self.gradient_bytes else advice.SELECT_FEWER
+            )
+
+    def is_too_large(self, nbytes: int) -> bool:
+        """Tell whether `reserve` would refuse this."""
+        sizes = (operand.nbytes for operand in self.operands if isinstance(operand, Storage))
+        return nbytes > max(self.settings.densify_limit, *sizes, 0)
+
+    @property
+    def gradient_bytes(self) -> int:
+        """The size of a dense call's result, if it is a sparse array's whole gradient and is no view."""
+        resolved, out = self.resolved, self.resolved.out
+        if out is None or resolved.decision.mode is not Mode.FCompute or resolved.op.name == "broadcast_to":
+            return 0
+        return out.dense_nbytes if out.stype == "dense" and 0 < self.settings.sparse_size <= out.size else 0
 
     def fill_in(self, nbytes: int) -> None:
         """Apply the policy and the limit to the growth of a sparse result."""
@@ -119,6 +132,8 @@ class Call:
             way_out = advice.way_out(resolved)
         elif self.densified_bytes:
             reason, way_out = resolved.op.fill_in or (_FILL_IN_REASON, advice.FILL_IN)
+        elif self.settings.sparse_size and self.is_too_large(self.gradient_bytes):
+            reason, way_out = "the gradient of a sparse array is that of its dense equal", advice.STORED_ONLY
         inputs = tuple(map(spec_of, self.operands))
         output = output or resolved.out or Spec((0, 0), bool, resolved.decision.stype)
         name = resolved.op.name

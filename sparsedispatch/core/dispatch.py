@@ -128,6 +128,8 @@ def _run(call: Call, target: Storage | None = None, in_place: bool = False) -> S
             return target
         if resolved.dense_result_bytes:
             call.reserve(resolved.dense_result_bytes, "a dense result")
+        elif call.settings.sparse_size:
+            call.reserve(call.gradient_bytes, "the dense gradient of a sparse array")
         if mode is Mode.FComputeEx and resolved.kernel is not None:
             result = resolved.kernel(call, *values, **call.params)
         else:

@@ -21,15 +21,12 @@ from .sharing import overwrites, sharing
 from .steps import Plan, Step
 
 
-def _is_past_limit(
-    resolved: Resolved, specs: Sequence[Spec], outcome: bounds.Outcome, made_dense: int
-) -> bool:
-    limit = settings.current().densify_limit
-    if made_dense > limit:
+def _is_past_limit(call: Call, outcome: bounds.Outcome) -> bool:
+    if call.densified_bytes > call.settings.densify_limit:
         return True
-    if outcome.explicit or resolved.decision.mode is Mode.FCompute:
-        return False
-    return max(outcome.computed.nbytes, outcome.returned.nbytes) > max(limit, *(x.nbytes for x in specs))
+    if outcome.explicit or call.resolved.decision.mode is Mode.FCompute:
+        return call.is_too_large(call.gradient_bytes)
+    return call.is_too_large(max(outcome.computed.nbytes, outcome.returned.nbytes))
 
 
 def _is_unshared(storage: Storage, held: Held) -> bool:
@@ -38,6 +35,12 @@ def _is_unshared(storage: Storage, held: Held) -> bool:
     if memory.borrowed or held.is_view or len(memory.holders) > 1:
         return False
     return all(len(block.users) == 1 for block in held.value_blocks)
+
+
+def _is_cut_out(nbytes: int, source: Storage, held: Held) -> bool:
+    """Tell whether a part of this size is surely copied when it is taken, by `Storage.cut_from`."""
+    is_whole = source.stype == "dense" and not (held.is_view or source.memory.borrowed)
+    return is_whole and 2 * nbytes < source.nbytes
 
 
 class _Planner:
@@ -114,7 +117,7 @@ class _Planner:
         call.densified_bytes = resolved.densified_bytes
         if resolved.op.filled and not is_fallback:
             call.densified_bytes = resolved.op.filled(*inputs, **params)
-        site = self._note(call, out, _is_past_limit(resolved, specs, outcome, call.densified_bytes), scratch)
+        site = self._note(call, out, _is_past_limit(call, outcome), scratch)
         if resolved.upper_bound:
             self.last_bound = f"{resolved.op.name} at {site} was planned as {out}, which is an upper bound"
         return planned(out, result)
@@ -155,6 +158,8 @@ class _Planner:
             for position in sharing(resolved, inputs, out)
         )
         size = value_bytes(out)
+        if maybe and resolved.op.name != "with_data" and _is_cut_out(size, operands[0], maybe):
+            maybe = None
         values = viewed.value_blocks if viewed else [Block(self.ledger, size)]
         indices = pattern.pattern_blocks if pattern else [Block(self.ledger, out.nbytes - size)]
         result = Held(values, indices, is_view=bool(viewed or maybe))

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from ..core import events
+from ..core.advice import SELECT_FEWER
 from ..core.decision import Mode, call_text
 from ..core.events import Event, text_table
 from ..errors import format_bytes
@@ -65,7 +66,7 @@ class Group:
             return ""
         costs = [f"made {format_bytes(self.densified_bytes)} dense"] * bool(self.count and event.is_fallback)
         costs += [f"was refused {format_bytes(self.refused_bytes)}"] * bool(self.refused)
-        advice = event.advice or "Select fewer rows or columns first."
+        advice = event.advice or SELECT_FEWER
         return f"{call_text(event.op, event.inputs)} {' and '.join(costs)}: {event.reason}. {advice}"
 
 

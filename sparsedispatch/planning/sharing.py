@@ -14,7 +14,7 @@ from ..storage import Spec
 
 _DENSE_VIEWS = {"broadcast_to", "expand_dims", "squeeze", "transpose"}
 _UNCHANGED = {"cast_storage", "stop_gradient"}
-# Whether these copy depends on strides or data. A small view keeps its whole operand alive.
+# Whether these copy depends on strides or data. A view keeps its whole operand alive.
 _MAYBE_VIEWS = {
     *_DENSE_VIEWS,
     *_UNCHANGED,

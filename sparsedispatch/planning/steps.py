@@ -65,7 +65,7 @@ class Plan:
         return f"calls: {len(self.events)}, fallbacks: {len(self.fallbacks)}, peak memory: at most {peak}"
 
     def __repr__(self) -> str:
-        notes = dict.fromkeys(f"{step.site}: {step.reason}. {step.advice}" for step in self.fallbacks)
+        notes = dict.fromkeys(f"{s.site}: {s.reason}. {s.advice}" for s in self.events if s.advice)
         return "\n".join((text_table(self._rows()), self._summary(), *notes))
 
     def _repr_html_(self) -> str:
