@@ -201,6 +201,8 @@ def test_a_sparse_gradient_causes_no_fallback(name):
 VIEWS = {
     "reshape": ((100_000, 2, 4), lambda x, w: x @ w.reshape(-1, 8)),
     "two views": ((100_000, 8), lambda x, w: x @ w.astype(w.dtype, copy=False).reshape(-1, 8)),
+    "new axis": ((100_000,), lambda x, w: x @ w[:, None]),
+    "columns": ((100_000, 8), lambda x, w: x @ w[:, :6]),
     "transpose": ((64, 100_000), lambda x, w: x @ w.T),
 }
 
@@ -217,7 +219,7 @@ def test_a_view_that_only_a_kept_loss_holds_costs_a_step_no_copy(view):
             losses.append(use(x, w).sum())
         losses[-1].backward()
         peak = peak_bytes(optimizer.step)
-    assert peak < w.nbytes / 4
+    assert peak < w.nbytes / 4 and w.grad.stype != "dense"
     w.attach_grad("null")  # The gradient of x alone would be computed from the new values.
     with pytest.raises(RuntimeError, match="changed in place"):
         losses[-1].backward()

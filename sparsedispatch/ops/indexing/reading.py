@@ -72,6 +72,8 @@ def _gradient_storage(grad: Any, x: Any, frame: Selection, key: Key) -> str:
         every_row = key.axis % x.ndim != 0
     else:
         every_row = not frame.indexed and len(frame.axes[0]) == x.shape[0]
+        # As in ``csr @ w[:, None]``, where the head has only some of the rows.
+        every_row = every_row and not (grad.stype == "row_sparse" and frame.result_axis(0) == 0)
     return "dense" if every_row and x.stype == "dense" else "row_sparse"
 
 
