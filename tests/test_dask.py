@@ -17,7 +17,7 @@ from distributed import Client
 from distributed.protocol import deserialize, serialize
 
 import sparsedispatch as sd
-from sparsedispatch.interop.dask import configure, from_array, matmul, read_libsvm
+from sparsedispatch.interop.dask import configure, from_array, matmul, read_libsvm, var
 
 from .support.checks import assert_equals
 from .support.programs import python
@@ -53,6 +53,16 @@ def test_ordinary_operations_keep_sparse_storage(stype, local):
             result = eval(text, {"np": np, "x": blocked, "row": sd.array(ROW)}).compute()
         assert result.stype == (stype if text in sparse else "dense"), text
         assert_equals(result, eval(text, {"np": np, "x": VALUES, "row": ROW}), rounding=4)
+
+
+@pytest.mark.parametrize("options", [{}, {"axis": 0, "ddof": 1}, {"axis": -1, "keepdims": True}])
+@pytest.mark.parametrize("values", [VALUES, VALUES + 1e6, VALUES * 1j, VALUES.astype("f4"), VALUES > 0])
+def test_variance_makes_no_chunk_dense(values, options, local):
+    with sd.config(fallback="raise"):
+        x = from_array(sd.array(values, stype="csr"), 5).rechunk({0: (5, 0, 18), 1: 4})
+        result = var(x, **options).compute()
+    expected = values.var(**options)
+    np.testing.assert_allclose(result, expected, rtol=1e-6, strict=True)
 
 
 def test_dasks_own_from_array_takes_an_array(local):

@@ -116,6 +116,8 @@ class _Matmul(torch.autograd.Function):
 def _snapshot(x: Any, dtype: np.dtype[Any]) -> Csr:
     """Return the batch in row order and `dtype`, out of the reach of writes before backward."""
     batch: Csr = convert.to_csr(x, EXPLICIT) if x.transposed else x
+    if batch.dtype == dtype and not batch.memory.borrowed:
+        return batch.view()
     return batch.with_data(batch.data.astype(dtype))
 
 

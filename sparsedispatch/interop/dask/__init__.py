@@ -6,6 +6,7 @@ require("dask.array", "dask")
 
 from .blocks import from_array, matmul  # noqa: E402
 from .libsvm import read_libsvm  # noqa: E402
+from .moments import var  # noqa: E402
 from .workers import configure  # noqa: E402
 
-__all__ = ["configure", "from_array", "matmul", "read_libsvm"]
+__all__ = ["configure", "from_array", "matmul", "read_libsvm", "var"]
