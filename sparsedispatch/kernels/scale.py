@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import Csr, Dense, NDArray, read_only
+from ..storage import Csr, Dense, NDArray, allocate, read_only
 from . import pool, tiers
 from .convert import scatter
 from .gather import at_entries
@@ -50,7 +50,7 @@ def _add_dense(x: Csr, dense: NDArray, order: int) -> NDArray | None:
         return None
     if not tiers.use_compiled(dense.size // 32 + x.nnz, dtype, hot="add dense"):
         return None
-    out = np.empty(x.shape, dtype)
+    out = allocate(x.shape, dtype)
     sparse = (x.indptr, x.indices, x.data.astype(dtype, copy=False))
     operands = (*sparse, read_only(dense.ravel()), x.shape[1], order, out.ravel())
     work = dense.size // _ELEMENTS_PER_WORK + x.nnz
