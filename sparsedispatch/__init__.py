@@ -1,24 +1,49 @@
 """Exact, visible and fast arithmetic on mixed dense, row_sparse and csr arrays.
 
-The names that this module imports, and those in ``rules``, ``optim`` and ``interop``, are the public API.
+The public API is the classes, functions and operators here, and what ``rules``, ``optim``, ``interop.dask``
+and ``interop.torch`` list in ``__all__``. Every other module is internal, and may change.
 """
 
-from . import optim, rules
-from .arrays import Array, array, asarray, csr, eye, random, row_sparse, zeros
-from .arrays.tensors import from_torch
-from .autograd import grad, record, value_and_grad
-from .core.decision import Decision, Mode
-from .core.events import Event, Trace, trace
-from .core.hooks import PlanError
-from .core.infer import infer
-from .core.operator import Operator, operators
-from .core.register import register
-from .errors import DensifyError, FallbackError, FallbackWarning
-from .io import LibsvmData, iter_libsvm, load, read_libsvm, save, write_libsvm
+from . import optim as optim
+from . import rules as rules
+from .arrays import Array as Array
+from .arrays import array as array
+from .arrays import asarray as asarray
+from .arrays import csr as csr
+from .arrays import eye as eye
+from .arrays import random as random
+from .arrays import row_sparse as row_sparse
+from .arrays import zeros as zeros
+from .arrays.tensors import from_torch as from_torch
+from .autograd import grad as grad
+from .autograd import record as record
+from .autograd import value_and_grad as value_and_grad
+from .core.decision import Decision as Decision
+from .core.decision import Mode as Mode
+from .core.events import Event as Event
+from .core.events import Trace as Trace
+from .core.events import trace as trace
+from .core.hooks import PlanError as PlanError
+from .core.infer import infer as infer
+from .core.operator import Operator as Operator
+from .core.operator import operators as operators
+from .core.register import register as register
+from .errors import DensifyError as DensifyError
+from .errors import FallbackError as FallbackError
+from .errors import FallbackWarning as FallbackWarning
+from .io import LibsvmData as LibsvmData
+from .io import iter_libsvm as iter_libsvm
+from .io import load as load
+from .io import read_libsvm as read_libsvm
+from .io import save as save
+from .io import write_libsvm as write_libsvm
 from .ops import *  # noqa: F403
-from .planning import Plan, plan
-from .settings import config, get_config, set_config
-from .storage import Spec
-from .storage.foreign import RowSparse
+from .planning import Plan as Plan
+from .planning import plan as plan
+from .settings import config as config
+from .settings import get_config as get_config
+from .settings import set_config as set_config
+from .storage import Spec as Spec
+from .storage.foreign import RowSparse as RowSparse
 
 __version__ = "0.1.0"

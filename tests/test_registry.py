@@ -1,6 +1,7 @@
 """Rules, decisions without data, and users' own operators."""
 
 import itertools
+import pydoc
 
 import attrs
 import numpy as np
@@ -91,6 +92,10 @@ def test_infer_names_what_is_wrong():
 def test_operators_have_numpys_names():
     assert sd.operators()["multiply"] is sd.multiply
     assert sd.operators()["abs"] is sd.operators()["absolute"] is sd.abs
+
+
+def test_help_shows_the_operator_itself():
+    assert "pick(x, index, axis=-1, keepdims=False, mode='clip'" in pydoc.render_doc(sd.pick)
 
 
 def register_gate(**options):

@@ -260,4 +260,4 @@ class Array(Protocols):
             self._node.set(value)
 
 
-Handle.result_type = Array
+Handle._result_type = Array

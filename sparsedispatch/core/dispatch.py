@@ -77,7 +77,7 @@ def apply(
         result = planner.step(resolved, values, params, ())
     else:
         result = _run(Call(resolved, values, params, now))
-    array = Handle.result_type._wrap(result)
+    array = Handle._result_type._wrap(result)
     if recorder is not None:
         array._node = recorder(op, _handles(operands, values), params, result, resolved.from_dense)
     return array

@@ -16,7 +16,7 @@ class Handle:
     """A storage that calls may replace, a count of writes to it, and its place on the tape."""
 
     __slots__ = ("__weakref__", "_built", "_node", "_storage", "_version")
-    result_type: ClassVar[Any]  # Array, which operators return; it is defined above them
+    _result_type: ClassVar[Any]  # Array, which operators return; it is defined above them
 
     _storage: Storage
     _version: int
@@ -35,7 +35,7 @@ class Handle:
 
 def wrap(storage: Storage) -> Any:
     """Return an Array on a storage that no other Array holds."""
-    return Handle.result_type._wrap(storage)
+    return Handle._result_type._wrap(storage)
 
 
 def to_storage(value: Any) -> Storage:

@@ -96,6 +96,10 @@ class Operator:
         return self.name
 
     @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        return f"{self.name}{self.__signature__}\n\n{self.summary}"
+
+    @property
     def __signature__(self) -> inspect.Signature:
         own = [p.replace(annotation=p.empty) for p in inspect.signature(self.bind).parameters.values()]
         if all(parameter.name != "stype" for parameter in own):
