@@ -1,10 +1,12 @@
 """The product of two csr matrices, row by row: one pass counts, and a second fills in sorted rows."""
 
+from typing import Any
+
 import numpy as np
 
 from ...storage import NDArray
-from .intrinsics import at, drain_flags, lowest_bit, prefetch, put
-from .jit import kernel
+from .intrinsics import at, drain_flags, lowest_bit, prefetch, put, uncounted
+from .jit import helper, kernel
 
 _AHEAD = 4  # entries of the left factor between a prefetch and its use
 _SET = -1
@@ -54,6 +56,22 @@ def count_rows(
     return count
 
 
+@helper
+def _write_word(buffers: tuple[Any, Any, Any, Any], word: Any, slot: Any) -> Any:
+    """Move the sums of the columns that one word marks into the result, and return the next slot."""
+    data, indices, sums, bottom = buffers
+    bits = at(bottom, word)
+    put(bottom, word, 0)
+    while bits:
+        column = word << 6 | lowest_bit(bits)
+        bits &= bits - 1
+        put(indices, slot, column)
+        put(data, slot, at(sums, column))
+        put(sums, column, 0)
+        slot += 1
+    return slot
+
+
 @kernel
 def fill_rows(
     a: tuple[NDArray, NDArray, NDArray],
@@ -67,14 +85,16 @@ def fill_rows(
 ) -> None:
     """Write rows of the product from `slot` on. Matrices are ``(data, indices, indptr)``.
 
-    Columns are sorted without comparisons: each sets a byte in the first of `levels`, each later level has
-    a byte for every 64 of the one before, and a walk down from the top meets them in order. Bytes, unlike
-    bits, are set without being read. `sums` and `levels` are all zero before and after.
+    Columns are sorted without comparisons: each sets a bit in the first of `levels`, each later level has
+    a byte for every 64 flags of the one before, and a walk down from the top meets them in order. Bits keep
+    the largest level in the cache, and bytes are set without being read. `sums` and `levels` are all zero
+    before and after.
     """
     a_data, a_indices, a_indptr = a
     b_data, b_indices, b_indptr = b
     data, indices, indptr = out
     bottom, middle, top = levels
+    buffers = uncounted(data), uncounted(indices), uncounted(sums), uncounted(bottom)
     zero, last, end = data.dtype.type(0), len(a_indices) - 1, np.int64(at(a_indptr, start))
     for row in range(start, stop):
         begin, end = end, np.int64(at(a_indptr, row + 1))
@@ -86,7 +106,7 @@ def fill_rows(
                 put(data, slot, zero + value * at(b_data, other))
                 slot, other = slot + 1, other + 1
         elif end > begin:
-            least, most, residues = len(sums), -1, 0
+            least, most = len(sums), -1
             for entry in range(begin, end):
                 coming = at(b_indptr, at(a_indices, min(entry + _AHEAD, last)))
                 prefetch(b_indices, coming, 16)
@@ -98,26 +118,17 @@ def fill_rows(
                 while other < finish:
                     column = at(b_indices, other)
                     put(sums, column, at(sums, column) + value * at(b_data, other))
-                    put(bottom, column, _SET)
+                    put(bottom, column >> 6, at(bottom, column >> 6) | 1 << (column & 63))
                     put(middle, column >> 6, _SET)
                     if len(top):
                         put(top, column >> 12, _SET)
-                    residues |= 1 << (column & 63)
                     other += 1
             if most - least < 64:  # A band. To read the bytes so soon after writing them would stall.
-                turn = least & 63
-                bits = (residues >> turn & ~(-2 << 63 - turn)) | (residues << 1 << 63 - turn)
-                while bits:
-                    column = least + lowest_bit(bits)
-                    bits &= bits - 1
-                    put(indices, slot, column)
-                    put(data, slot, at(sums, column))
-                    put(sums, column, 0)
-                    put(bottom, column, 0)
-                    put(middle, column >> 6, 0)
+                for word in range(least >> 6, (most >> 6) + 1):
+                    slot = _write_word(buffers, word, slot)
+                    put(middle, word, 0)
                     if len(top):
-                        put(top, column >> 12, 0)
-                    slot += 1
+                        put(top, word >> 6, 0)
                 put(indptr, row + 1, slot)
                 continue
             for high in range(least >> 18, (most >> 18) + 1):
@@ -129,14 +140,6 @@ def fill_rows(
                     groups &= groups - 1
                     words = drain_flags(middle, group << 6)
                     while words:
-                        word = group << 6 | lowest_bit(words)
+                        slot = _write_word(buffers, group << 6 | lowest_bit(words), slot)
                         words &= words - 1
-                        bits = drain_flags(bottom, word << 6)
-                        while bits:
-                            column = word << 6 | lowest_bit(bits)
-                            bits &= bits - 1
-                            put(indices, slot, column)
-                            put(data, slot, at(sums, column))
-                            put(sums, column, 0)
-                            slot += 1
         put(indptr, row + 1, slot)

@@ -145,8 +145,9 @@ def _by_rows(a: Csr, b: Csr, dtype: DType, guard: Guard) -> Csr:
 
     def scratch() -> tuple[NDArray, tuple[NDArray, ...]]:
         # Up to 64 groups of columns, the span of a row says well enough which to visit.
-        lengths = (width + 64, (width >> 6) + 64, (width >> 12) + 64 if width > 1 << 18 else 0)
-        return np.zeros(width, dtype), tuple([allocate((length,), _FLAG, zeroed=True) for length in lengths])
+        lengths = ((width >> 6) + 64, (width >> 12) + 64 if width > 1 << 18 else 0)
+        flags = [allocate((length,), _FLAG, zeroed=True) for length in lengths]
+        return np.zeros(width, dtype), (np.zeros((width >> 6) + 1, np.int64), *flags)
 
     def fill(scratch: Any, *part: int) -> None:
         kernels.fill_rows(left, right, out, *scratch, *part)
