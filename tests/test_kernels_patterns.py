@@ -29,6 +29,14 @@ def path(path, monkeypatch):
     return path
 
 
+@pytest.fixture(params=["counted", "gaps closed", "one part"])
+def merging(request, path, monkeypatch):
+    """Force one way of sizing the result of a merge."""
+    monkeypatch.setattr(pool, "GRAIN", 1 << 16 if request.param == "one part" else 2)
+    if request.param == "counted":
+        monkeypatch.setattr(merge, "_COUNTED", 0)
+
+
 def values(rng, shape, dtype, special=True):
     kind = np.dtype(dtype).kind
     if kind not in "fc":
@@ -103,9 +111,7 @@ def pattern_pairs(rng):
 
 
 @pytest.mark.parametrize("union", [True, False])
-@pytest.mark.parametrize("grain", [2, 1 << 16], ids=["counted", "trimmed"])
-def test_align_csr(path, rng, monkeypatch, union, grain):
-    monkeypatch.setattr(pool, "GRAIN", grain)
+def test_align_csr(path, merging, rng, union):
     dtypes = itertools.cycle(itertools.product(DTYPES, DTYPES[::2]))
     for (in_a, in_b), (a_dtype, b_dtype) in zip(pattern_pairs(rng), dtypes, strict=False):
         a, dense_a, _ = sample(rng, in_a.shape, a_dtype, mask=in_a)
@@ -128,20 +134,19 @@ def test_align_rows(path, rng, union):
 
 
 @pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply])
-@pytest.mark.parametrize("dtypes", [("f4", "f4"), ("f4", "f8"), ("i8", "?")])
-@pytest.mark.parametrize("grain", [2, 1 << 16], ids=["counted", "trimmed"])
-def test_fused(path, rng, monkeypatch, ufunc, dtypes, grain):
-    monkeypatch.setattr(pool, "GRAIN", grain)
+@pytest.mark.parametrize("dtypes", [("f4", "f4"), ("f4", "f8"), ("i8", "?"), ("c8", "f4")])
+def test_fused(path, merging, rng, ufunc, dtypes):
     is_product = ufunc is np.multiply
+    is_fused = path != "small" and not (is_product and "c8" in dtypes)
     for in_a, in_b in pattern_pairs(rng):
         a, dense_a, _ = sample(rng, in_a.shape, dtypes[0], mask=in_a, special=not is_product)
         b, dense_b, _ = sample(rng, in_a.shape, dtypes[1], mask=in_b, special=not is_product)
         result = merge.fused(ufunc, a, b)
-        if path == "small" or not (a.nnz and b.nnz):
+        if not (is_fused and a.nnz and b.nnz):
             assert result is None
         else:
             assert_csr(result, csr_of(ufunc(dense_a, dense_b), in_a & in_b if is_product else in_a | in_b))
-    for shape in [(90,), (90, 19), (90, 2, 3)] if path != "small" else []:
+    for shape in [(90,), (90, 19), (90, 2, 3)] if is_fused else []:
         (a, dense_a, in_a), (b, dense_b, in_b) = (sample_rows(rng, shape, dtype) for dtype in dtypes)
         assert_rows(
             merge.fused(ufunc, a, b), ufunc(dense_a, dense_b), in_a & in_b if is_product else in_a | in_b
@@ -305,7 +310,7 @@ def test_conversions(path, rng, dtype):
 @pytest.mark.parametrize("width", [40_000, 65_537, 3_000_000])
 def test_transposes_by_buckets(rng, width):
     """Columns that fill the last bucket or just open it, and more of them than 16 bits tell apart."""
-    keys = np.unique([0, 500 * width - 1, *rng.integers(0, 500 * width, 400_000)])
+    keys = np.unique([0, 500 * width - 1, *rng.integers(0, 500 * width, 600_000)])
     rows, columns = np.divmod(keys, width)
     x = Csr.from_sorted(np.arange(len(keys), dtype="f4"), rows, columns, (500, width))
     assert transpose._bucket_bits(x)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .. import settings
 from ..storage import Csr, NDArray, Rows, index_dtype, read_only
 from . import pool, tiers
 from .layout import as_matrix
@@ -14,6 +15,9 @@ Pattern = TypeVar("Pattern", Csr, Rows)
 _ADD, _SUBTRACT, _MULTIPLY = range(3)  # as in compiled.lanes
 _OPERATIONS: dict[object, int] = {np.add: _ADD, np.subtract: _SUBTRACT, np.multiply: _MULTIPLY}
 _FUSED_DTYPES = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
+# A part gets room for the most that it can write, and one thread closes the gaps afterwards. From this many
+# rows and entries, a union on more than two threads counts first, as they can share that work.
+_COUNTED = 1 << 20
 
 
 def same_pattern(a: Pattern, b: Pattern) -> bool:
@@ -111,9 +115,27 @@ def _spans(patterns: list[NDArray], end: tuple[int, int, int], operation: int) -
     parts = pool.part_count(work)
     cuts = [(0, 0, 0), *(kernels.cut(*patterns, work * part // parts) for part in range(1, parts)), end]
     spans = [(*patterns, *start, *stop) for start, stop in itertools.pairwise(cuts)]
-    shared = itertools.accumulate(pool.run(kernels.count_shared, spans), initial=0)
-    starts = [n if operation == _MULTIPLY else i + j - n for (_, i, j), n in zip(cuts, shared, strict=True)]
+    if operation == _MULTIPLY:
+        most = (min(i - h, k - j) for (_, h, j), (_, i, k) in itertools.pairwise(cuts))
+        starts = list(itertools.accumulate(most, initial=0))
+    else:
+        starts = [i + j for _, i, j in cuts]
+        if work >= _COUNTED and settings.current().threads > 2:
+            shared = itertools.accumulate(pool.run(kernels.count_shared, spans), initial=0)
+            starts = [start - count for start, count in zip(starts, shared, strict=True)]
     return [(*span, *slots) for span, slots in zip(spans, itertools.pairwise(starts), strict=True)]
+
+
+def _close_gaps(spans: list[tuple[Any, ...]], ends: list[int], indptr: NDArray, *buffers: NDArray) -> int:
+    """Move each part up to the one before, if that left some of its slots unused. Return the entries."""
+    count = 0
+    for (*_, first, _, _, last, _, _, start, _), end in zip(spans, ends, strict=True):
+        if start > count:
+            indptr[first + 1 : last + 1] -= start - count
+            for buffer in buffers:
+                buffer[count : count + end - start] = buffer[start:end]
+        count += end - start
+    return count
 
 
 def _merge(
@@ -130,7 +152,6 @@ def _merge(
         patterns = [a.indptr, a_ids, b.indptr, b_ids]
     index, rows = patterns[0].dtype, len(patterns[0]) - 1
     end = (rows, a_count, b_count)
-    # For a small merge, room to spare, which is given back, costs less than counting first.
     spans = _spans(patterns, end, operation) if rows + a_count + b_count >= 2 * pool.GRAIN else None
     room = spans[-1][-1] if spans else a_count + b_count
     indptr, ids = np.empty(rows + 1, index), np.empty(room, index)
@@ -138,11 +159,13 @@ def _merge(
     out = np.empty(room, index if a_data is None else a_data.dtype)
     b_out = np.empty(room, index) if a_data is None else None
     fill, rest = tiers.compiled("merge").fill, (operation, indptr, ids, a_data, b_data, out, b_out)
+    buffers = (ids, out) if b_out is None else (ids, out, b_out)
     if spans:
-        pool.run(fill, [span + rest for span in spans])
+        count = _close_gaps(spans, pool.run(fill, [span + rest for span in spans]), indptr, *buffers)
     else:
         count = fill(*patterns, 0, 0, 0, *end, 0, room, *rest)
-        for buffer in (ids, out) if b_out is None else (ids, out, b_out):
+    if count < room:
+        for buffer in buffers:
             buffer.resize(count, refcheck=False)
     return indptr, ids, out, out if b_out is None else b_out
 
@@ -161,18 +184,22 @@ def fused(ufunc: object, a: Pattern, b: Pattern) -> Pattern | None:
     mixed = dtype is not b_data.dtype
     if mixed:
         dtype = np.promote_types(dtype, b_data.dtype)
-    if dtype not in _FUSED_DTYPES or not tiers.use_compiled(_work(a, b), dtype, hot=a.stype + " merge"):
+    # NumPy may fuse the parts of a complex product, which would then round differently here.
+    is_complex_sum = dtype.kind == "c" and operation != _MULTIPLY
+    if not (dtype in _FUSED_DTYPES or is_complex_sum) or not tiers.use_compiled(
+        _work(a, b), dtype, hot=a.stype + " merge"
+    ):
         return None
     if mixed:
         a_data, b_data = a_data.astype(dtype, copy=False), b_data.astype(dtype, copy=False)
-    if isinstance(a, Csr):
+    if isinstance(a, Csr) and not is_complex_sum:
         indptr, ids, out, _ = _merge(a, b, operation, a_data, b_data)
         return Csr(out, ids, indptr, a.shape) if ids.itemsize == 4 else Csr.of(out, ids, indptr, a.shape)
-    _, ids, in_a, in_b = _merge(a, b, operation, None, None)
-    out = np.empty((len(ids), *a.shape[1:]), dtype)
+    indptr, ids, in_a, in_b = _merge(a, b, operation, None, None)
+    out = np.empty((len(ids), *a.data.shape[1:]), dtype)
     blocks = (as_matrix(a_data), in_a, as_matrix(b_data), in_b, as_matrix(out))
     tiers.over_range(tiers.compiled("merge").combine_rows, len(ids), out.size // 2, operation, *blocks)
-    return Rows(out, ids, a.shape)
+    return Csr.of(out, ids, indptr, a.shape) if isinstance(a, Csr) else Rows(out, ids, a.shape)
 
 
 def select(x: Pattern, keep: NDArray) -> Pattern:

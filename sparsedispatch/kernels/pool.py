@@ -98,7 +98,8 @@ def run(function: Callable[..., Any], parts: Sequence[tuple[Any, ...]]) -> list[
 def part_count(work: int) -> int:
     """Return how many independent parts `work` elements are worth."""
     threads = settings.current().threads
-    return 1 if threads == 1 else max(1, min(work // GRAIN, threads * _PARTS_PER_THREAD))
+    parts = 1 if threads == 1 else max(1, min(work // GRAIN, threads * _PARTS_PER_THREAD))
+    return parts - parts % min(parts, threads)  # An odd part would leave the other threads idle.
 
 
 def split_range(length: int, parts: int) -> list[tuple[int, int]]:

@@ -32,7 +32,7 @@ def transposed(x: Csr) -> Csr:
 def _bucket_bits(x: Csr) -> int:
     """Return how many low bits of a column a first step should leave unsorted. Both ways give one result."""
     count = x.nnz
-    if count < _FEW_BUCKETS * _BUCKET or x.shape[1] <= _MOST_BUCKETS:
+    if count < 2 * _FEW_BUCKETS * _BUCKET or x.shape[1] <= _MOST_BUCKETS:
         return 0
     columns = x.shape[1] // min(count // _BUCKET, _MOST_BUCKETS)
     shift = min(max(columns.bit_length() - 1, 0), 16)
@@ -54,7 +54,7 @@ def _fill(x: Csr, shift: int, cursors: NDArray, out: Csr, low_bits: NDArray | No
 def _sort_in_one_step(x: Csr, out: Csr) -> None:
     # Each part has a cursor for every column, so few entries to a column mean few parts.
     count, width = x.nnz, x.shape[1]
-    parts = max(1, min(settings.current().threads, count // pool.GRAIN, 2 * count // width))
+    parts = max(1, min(settings.current().threads, count // pool.GRAIN, count // (2 * width)))
     cursors = np.zeros((parts, width), out.indptr.dtype) if parts > 1 else out.indptr[None, 1:]
     _fill(x, 0, cursors, out, None)
     if parts > 1:  # The cursors of the last part have come to the end of each column.

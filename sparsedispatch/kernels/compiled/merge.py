@@ -1,4 +1,4 @@
-"""Merges of two sorted patterns. A large one has two passes: count what they share, then fill the result.
+"""Merges of two sorted patterns. The largest can first count what they share, to size the result.
 
 A part runs from one cut to the next. A cut is ``(row, slot in a, slot in b)`` and may fall inside a row, so
 one huge row, or the ids of a row_sparse, spread over threads like anything else. Subscripts are cast to

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ... import settings
 from ...storage import Csr, NDArray, allocate
 from .. import pool, tiers
 from .buffers import FLOATS, DType, prefetch_distance, tile_lanes
@@ -40,7 +39,6 @@ def _run(kernel: Callable[..., Any], batch: Csr, work: int, *buffers: NDArray) -
     parts = pool.part_count(work)
     if parts == 1:
         return bool(kernel(*operands, 0, batch.shape[0]) == 0)
-    parts -= parts % min(parts, settings.current().threads)  # An odd part would leave a thread idle.
     return not any(pool.run(kernel, [operands + rows for rows in pool.split_rows(batch.indptr, parts)]))
 
 

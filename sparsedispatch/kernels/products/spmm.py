@@ -144,7 +144,7 @@ def scatter_rows(a: Csc, x: NDArray, dtype: DType, guard: Guard) -> tuple[NDArra
         return gather(packed, x, dtype), ids
     if compiled and width == 1 and dtype in FLOATS and height <= 4 * stored:
         return _without_unreached(_scatter(a, x, dtype, -0.0), a.row_indices.dtype)
-    if work < tiers.LARGE:
+    if min(work, height * (width + 1)) < tiers.LARGE:  # All rows cost less than to renumber those in use.
         out = scatter(a, x, dtype)
         if width and np.count_nonzero(out if x.ndim == 1 else out[:, 0]) == height:
             ids = np.arange(height, dtype=a.row_indices.dtype)
