@@ -14,10 +14,22 @@ PROGRAM = """
 import sparsedispatch as sd
 from sparsedispatch.kernels.compiled import entries, transpose
 
-x = sd.random((3000, 5000), density=0.03, seed=5).astype("float32")
+x = sd.random((3000, 5000), density=0.04, seed=5).astype("float32")
 assert (x.T.tostype("csr").to_numpy() == x.to_numpy().T).all()
 for kernel in (entries.write, transpose.fill_buckets, transpose.sort_buckets):
     print(len(kernel.stats.cache_hits), len(kernel.stats.cache_misses))
+"""
+WARM_ONE_WIDTH = """
+from sparsedispatch.cli import warmup
+
+warmup._GROUPS["torch"]["layer of 16 columns"](warmup._Operands("float32"))
+"""
+LAYERS = """
+import sparsedispatch as sd
+from sparsedispatch.interop.torch import SparseLinear
+
+for width in (16, 24):
+    SparseLinear(50_000, width)(sd.random((500, 50_000), density=1e-3, seed=5)).sum().backward()
 """
 
 
@@ -27,6 +39,16 @@ def test_a_later_program_finds_its_kernels(tmp_path):
     assert "2/2" in done.stderr
     assert str(tmp_path) in done.stdout
     assert python("-c", PROGRAM, env=environment).stdout.splitlines() == ["1 0"] * 3
+
+
+def test_the_pytorch_layer_finds_its_kernels(tmp_path):
+    pytest.importorskip("torch")
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    python("-c", WARM_ONE_WIDTH, env=environment)
+    kept = set(tmp_path.rglob("*.nbc"))
+    assert sum(path.name.startswith("layer.") for path in kept) == 3
+    python("-c", LAYERS, env=environment)
+    assert set(tmp_path.rglob("*.nbc")) == kept
 
 
 def test_every_step_runs(monkeypatch, capsys):
