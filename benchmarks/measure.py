@@ -66,12 +66,14 @@ def _time(module: str, operation: str, operands: tuple, budget: float, trace: bo
     start = time.perf_counter()
     result = call()
     timing = Timing(first=time.perf_counter() - start)
-    if budget:
-        timing.result = library.export(result)
-        if is_stateful:  # Later steps write to the same table.
-            timing.result = timing.result.copy()
+    if budget and is_stateful:  # Later steps write to the same table.
+        timing.result = library.export(result).copy()
     del result
     timing.seconds = best(call, budget, 2 if timing.first > _LONG else 5) if budget else timing.first
+    if (
+        budget and not is_stateful
+    ):  # Only now, as the first calls may have run other code than the timed ones.
+        timing.result = library.export(call())
     if trace:
         tracemalloc.start()
         call()
