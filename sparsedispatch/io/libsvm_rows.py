@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from ..arrays import Array
+from ..kernels.rows import keep_rows, slice_rows
 from ..storage import Csr, Dense, NDArray, index_dtype
 
 
@@ -62,20 +63,13 @@ class _Matrix:
 def _take(x: Any, rows: NDArray) -> Any:
     if not isinstance(x, Csr):
         return None if x is None else x[rows]
-    starts = x.indptr[rows]
-    lengths = x.indptr[rows + 1] - starts
-    indptr = np.concatenate([[0], lengths.cumsum()])
-    places = (starts - indptr[:-1]).repeat(lengths) + np.arange(indptr[-1])
-    return Csr.of(x.data[places], x.indices[places], indptr, (len(rows), x.shape[1]))
+    return keep_rows(x, rows)
 
 
 def _slice(x: Any, start: int, stop: int) -> Any:
     if not isinstance(x, Csr):
         return None if x is None else x[start:stop].copy()
-    indptr = x.indptr[start : stop + 1]
-    places = slice(indptr[0], indptr[-1])
-    shape = len(indptr) - 1, x.shape[1]
-    return Csr.of(x.data[places].copy(), x.indices[places].copy(), indptr - indptr[0], shape)
+    return slice_rows(x, start, stop)
 
 
 def _reshaped(x: Csr, width: int | None, shift: int) -> Csr:

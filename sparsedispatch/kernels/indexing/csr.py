@@ -7,18 +7,12 @@ import numpy as np
 from ...storage import Csr, NDArray, index_dtype
 from .. import convert, gather, merge, pool, tiers
 from ..guard import Guard
+from ..rows import ramps, slice_rows
 from ..shapes.join import join_csr
 from . import ids
 
 _BYTE = np.dtype(np.uint8)
 _SHORT_ROW = 64  # up to this length, comparing all pairs is the quicker sort
-
-
-def _ramps(starts: NDArray, lengths: NDArray, ends: NDArray) -> NDArray:
-    """Return ``range(start, start + length)`` for each pair, joined. `ends` is the sum of lengths so far."""
-    slots: NDArray = (starts - ends + lengths).repeat(lengths)
-    slots += np.arange(len(slots))
-    return slots
 
 
 def _reserve(x: Csr, count: int, guard: Guard) -> None:
@@ -50,12 +44,7 @@ def _rows_compiled(x: Csr, which: NDArray, span: range, guard: Guard) -> Csr:
 
 
 def _row_range(x: Csr, span: range) -> Csr:
-    if len(span) == x.shape[0]:
-        return x.with_data(x.data)
-    indptr = x.indptr[span.start : span.stop + 1]
-    kept = slice(indptr[0], indptr[-1])
-    # Copies, or a batch would keep all of its source alive.
-    return Csr.of(x.data[kept].copy(), x.indices[kept].copy(), indptr - indptr[0], (len(span), x.shape[1]))
+    return x.with_data(x.data) if len(span) == x.shape[0] else slice_rows(x, span.start, span.stop)
 
 
 def _rows(x: Csr, which: NDArray, guard: Guard) -> Csr:
@@ -65,7 +54,7 @@ def _rows(x: Csr, which: NDArray, guard: Guard) -> Csr:
     indptr = np.zeros(len(which) + 1, np.int64)
     np.add.accumulate(lengths, dtype=np.int64, out=indptr[1:])
     _reserve(x, int(indptr[-1]), guard)
-    slots = _ramps(starts, lengths, indptr[1:])
+    slots = ramps(starts, lengths, indptr[1:])
     return Csr.of(x.data.take(slots), x.indices.take(slots), indptr, (len(which), x.shape[1]))
 
 
@@ -141,7 +130,7 @@ def _columns_compiled(x: Csr, which: NDArray, guard: Guard) -> Csr:
     pool.run(kernels.place_columns, [(*source, *target, *part) for part in parts])
     if longest and len(long := (lengths > longest).nonzero()[0]):
         lengths = lengths[long]
-        places = _ramps(indptr[long], lengths, lengths.cumsum())
+        places = ramps(indptr[long], lengths, lengths.cumsum())
         order = places[ids.runs(long.repeat(lengths), columns[places].astype(np.intp))[0]]
         columns[places], slots[places] = columns[order], slots[order]
     return Csr.of(gather.take_rows(x.data, slots), columns, indptr, shape)
@@ -159,6 +148,6 @@ def _columns(x: Csr, which: NDArray, guard: Guard) -> Csr:
     ends = np.zeros(len(run) + 1, np.int64)
     np.cumsum(lengths, out=ends[1:])
     _reserve(x, int(ends[-1]), guard)
-    places = order[_ramps(firsts[run], lengths, ends[1:])]
+    places = order[ramps(firsts[run], lengths, ends[1:])]
     x = Csr.of(x.data.repeat(lengths), places, ends[x.indptr], (x.shape[0], len(which)))
     return x if (which[1:] >= which[:-1]).all() else _sorted(x)

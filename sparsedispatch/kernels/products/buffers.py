@@ -11,7 +11,7 @@ from .. import tiers
 DType: TypeAlias = np.dtype[Any]
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 @functools.cache
@@ -50,7 +50,7 @@ def tile_lanes(width: int, dtype: DType, most_bytes: int) -> int:
 
 def prefetch_distance(lanes: int, dtype: DType) -> int:
     """Return how many entries early to fetch a tile, so that some dozens of cache lines are on their way."""
-    return 32 if lanes * dtype.itemsize <= _CACHE_LINE else 16
+    return 32 if lanes * dtype.itemsize <= CACHE_LINE else 16
 
 
 def viewing(values: NDArray, source: Storage) -> Dense:

@@ -12,10 +12,8 @@ import numpy as np
 
 from ...storage import Csr, NDArray, allocate
 from .. import pool, tiers
-from .buffers import FLOATS, DType, prefetch_distance, tile_lanes
+from .buffers import CACHE_LINE, FLOATS, DType, prefetch_distance, tile_lanes
 from .spmm import work_of
-
-_CACHE_LINE = 64
 
 
 def takes(batch: Csr, dense: NDArray) -> bool:
@@ -26,7 +24,7 @@ def takes(batch: Csr, dense: NDArray) -> bool:
 
 @functools.cache
 def _kernels(width: int, dtype: DType) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    lanes, line = tile_lanes(width, dtype, 256), _CACHE_LINE // dtype.itemsize
+    lanes, line = tile_lanes(width, dtype, 256), CACHE_LINE // dtype.itemsize
     # PyTorch starts a table on a cache line. Rows of whole lines then need no second fetch for their end.
     reach = lanes if width % line else lanes - line + 1
     kernels = tiers.compiled("layer")

@@ -10,7 +10,7 @@ from ..convert import coordinates, to_csr
 from ..finite import all_finite
 from ..gather import lookup, search
 from ..guard import Guard
-from . import spgemm
+from ..rows import expand
 from .buffers import (
     FLOATS,
     DType,
@@ -108,7 +108,7 @@ def _walk(a: Csr, ids: NDArray, b: Storage, rows: NDArray, columns: NDArray, dty
     chunk = _CHUNK if isinstance(b, Dense) else max(_CHUNK, b.nnz)
     cuts = before.searchsorted(np.arange(chunk, before[-1] if len(before) else 0, chunk)).tolist()
     for start, stop in pairwise([0, *cuts, len(entries)]):
-        lengths, terms = spgemm.expand(a.indptr, slots[entries[start:stop]])
+        lengths, terms = expand(a.indptr, slots[entries[start:stop]])
         targets = entries[start:stop].repeat(lengths)
         opposite = lookup(b, a.indices[terms], columns[targets])
         np.add.at(out, targets, np.multiply(a.data[terms], opposite, dtype=dtype))

@@ -13,19 +13,10 @@ from ..convert import to_csr
 from ..gather import search
 from ..guard import Guard
 from ..merge import select, sort_keys
+from ..rows import expand, keep_rows
 from .buffers import DType, cast
 
 _FLAG = np.dtype(np.int8)
-
-
-def expand(indptr: NDArray, rows: NDArray) -> tuple[NDArray, NDArray]:
-    """Return the length of each of these rows, and the slots of all their entries, row after row."""
-    starts = indptr[rows]
-    lengths = indptr[1:][rows] - starts
-    ends = lengths.cumsum(dtype=np.int64)
-    slots = (starts - ends + lengths).repeat(lengths)
-    slots += np.arange(len(slots))
-    return lengths, slots
 
 
 def keep_columns(x: Csr, ids: NDArray) -> Csr:
@@ -38,13 +29,6 @@ def keep_columns(x: Csr, ids: NDArray) -> Csr:
     else:
         slots, found = search(ids, x.indices)
     return select(Csr.of(x.data, slots, x.indptr, (x.shape[0], len(ids))), found)
-
-
-def keep_rows(x: Csr, ids: NDArray) -> Csr:
-    """Return ``x[ids]``."""
-    lengths, slots = expand(x.indptr, ids)
-    indptr = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
-    return Csr.of(x.data[slots], x.indices[slots], indptr, (len(ids), x.shape[1]))
 
 
 def _narrow(x: Csr) -> tuple[Csr, NDArray]:

@@ -11,6 +11,7 @@ from ...storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Storage
 from ..convert import reserve_rows, to_dense
 from ..gather import search
 from ..guard import Guard
+from ..rows import keep_rows
 from . import spgemm, spmm
 from .buffers import DType, contiguous
 
@@ -57,14 +58,14 @@ def _columns(a: Storage, b: Rows) -> Storage:
     if isinstance(a, Csr):
         return spgemm.keep_columns(a, b.indices)
     if isinstance(a, Csc):
-        return spgemm.keep_rows(a.T, b.indices).T
+        return keep_rows(a.T, b.indices).T
     return Dense(a.data[:, b.indices])
 
 
 def take_rows(x: Storage, ids: NDArray) -> Storage:
     """Return ``x[ids]`` for sorted, unique ids."""
     if isinstance(x, Csr):
-        return spgemm.keep_rows(x, ids)
+        return keep_rows(x, ids)
     if isinstance(x, Csc):
         return spgemm.keep_columns(x.T, ids).T
     if isinstance(x, Rows):
