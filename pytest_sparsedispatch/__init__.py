@@ -26,7 +26,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     marker = item.get_closest_marker("max_fallbacks")
     if marker is None:
         return (yield)
-    from sparsedispatch.planning.profiler import profiling
+    from sparsedispatch.tools.profiler import profiling
 
     with profiling() as profile:
         result = yield

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import pool, tiers
+from sparsedispatch.backends import pool, tiers
 
 # Seeded, so that a failure repeats. SPARSEDISPATCH_EXAMPLES=1000 searches further.
 hypothesis.settings.register_profile(
@@ -23,11 +23,11 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of reference cases and public data beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
-    return folder
+    """The folder of reference cases and public data that SPARSEDISPATCH_SHARED names."""
+    if not (folder := os.environ.get("SPARSEDISPATCH_SHARED")):
+        pytest.skip("SPARSEDISPATCH_SHARED names no folder of reference data")
+    assert Path(folder).is_dir(), f"SPARSEDISPATCH_SHARED is {folder}, which is no folder"
+    return Path(folder).resolve()
 
 
 @pytest.fixture(params=["small", "compiled"])

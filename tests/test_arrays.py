@@ -11,7 +11,7 @@ import scipy.sparse
 from hypothesis import given
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import finite
+from sparsedispatch.algorithms import finite
 
 from .support.checks import assert_equals
 from .support.operands import operands

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import finite
+from sparsedispatch.algorithms import finite
 
 from .cases import all_cases
 from .support.checks import assert_equals

@@ -8,7 +8,7 @@ import pytest
 from .support.programs import ROOT, python
 
 PROGRAM = """
-from sparsedispatch.kernels.compiled.jit import kernel
+from sparsedispatch.backends.numba.jit import kernel
 
 @kernel
 def double(x):
@@ -44,7 +44,7 @@ def test_a_change_to_a_callee_in_another_file_is_noticed(tmp_path):
         "from .steps import (\n    times,\n)" + PROGRAM.format(before="").replace("2 * x", "times(x)")
     )
     (package / "inner" / "steps.py").write_text(
-        "from sparsedispatch.kernels.compiled.jit import helper\nfrom .. import constants\n"
+        "from sparsedispatch.backends.numba.jit import helper\nfrom .. import constants\n"
         "@helper\ndef times(x):\n    return constants.FACTOR * x\n"
     )
     seen = []

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sparsedispatch import settings
-from sparsedispatch.kernels import convert, elementwise, finite, gather, merge, pool, scale, tiers, transpose
-from sparsedispatch.kernels.guard import EXPLICIT
+from sparsedispatch.algorithms import convert, elementwise, finite, gather, merge, scale
+from sparsedispatch.algorithms.guard import EXPLICIT
+from sparsedispatch.backends import pool, tiers, transpose
 from sparsedispatch.storage import Csr, Dense, Rows, index_dtype
 
 from .support.tracing import traced

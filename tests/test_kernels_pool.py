@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import pool
+from sparsedispatch.backends import pool
 
 
 def test_parts_run_at_once_and_keep_their_order():

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from sparsedispatch import cli
-from sparsedispatch.kernels import tiers
+from sparsedispatch.backends import tiers
 
 from .support.programs import python
 

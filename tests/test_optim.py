@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import finite, pool, tiers
+from sparsedispatch.algorithms import finite
+from sparsedispatch.backends import pool, tiers
 
 from .cases.optimizers import OPTIONS, STATE, state_shape, step
 from .support.checks import assert_canonical

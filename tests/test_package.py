@@ -7,7 +7,8 @@ from .support.programs import ROOT, python
 LAYERS = [
     {"errors", "machine"},
     {"settings", "storage"},
-    {"kernels"},
+    {"backends"},
+    {"algorithms"},
     {"core"},
     {"ops", "rules"},
     {"autograd"},
@@ -15,6 +16,7 @@ LAYERS = [
     {"planning"},
     {"optim", "io"},
     {"interop"},
+    {"tools"},
     {"cli"},
     {"__init__", "__main__"},
 ]

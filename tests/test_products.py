@@ -10,7 +10,7 @@ import scipy.io
 import scipy.sparse
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import finite
+from sparsedispatch.algorithms import finite
 
 from .support.checks import assert_canonical
 from .support.tracing import peak_bytes

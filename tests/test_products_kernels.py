@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from sparsedispatch import settings
-from sparsedispatch.kernels import convert, pool, products, tiers
-from sparsedispatch.kernels.guard import EXPLICIT
+from sparsedispatch.algorithms import convert, products
+from sparsedispatch.algorithms.guard import EXPLICIT
+from sparsedispatch.backends import pool, tiers
 from sparsedispatch.storage import Csc, Csr, Dense, Rows, index_dtype
 from sparsedispatch.storage.build import csr_from_buffers, csr_from_coordinates
 

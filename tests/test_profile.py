@@ -12,7 +12,7 @@ import pytest
 
 import sparsedispatch as sd
 from sparsedispatch.cli import main
-from sparsedispatch.planning import profiler
+from sparsedispatch.tools import profiler
 
 from .support.memory import array_memory
 from .support.programs import ROOT, python

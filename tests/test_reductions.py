@@ -90,7 +90,7 @@ def test_bits_stay_the_same_when_a_small_call_gets_hot(rng, monkeypatch):
     x = sd.array(rng.standard_normal((90, 50)) * (rng.random((90, 50)) < 0.5), stype="csr")
     found = []
     for hot in (math.inf, -1):
-        monkeypatch.setattr("sparsedispatch.kernels.tiers.HOT", hot)
+        monkeypatch.setattr("sparsedispatch.backends.tiers.HOT", hot)
         found.append([f(x, axis).to_numpy().tobytes() for f in (sd.sum, sd.max) for axis in (0, 1)])
     assert found[0] == found[1]
 
@@ -154,7 +154,7 @@ def test_rescaling_across_a_huge_axis_costs_what_it_stores():
 def test_columns_far_apart_are_reduced_where_they_are_stored(name, monkeypatch):
     dense = np.zeros((3, 200))
     dense[:, 7], dense[1, 150], dense[:2, 199] = [-1, -2, -3], 4, [-5, 6]
-    monkeypatch.setattr("sparsedispatch.kernels.reductions.groups.FEW_COLUMNS", 0)
+    monkeypatch.setattr("sparsedispatch.algorithms.reductions.groups.FEW_COLUMNS", 0)
     x = sd.array(dense, stype="csr")
     assert_equals(getattr(sd, name)(x, 0), getattr(np, name)(dense, 0), 4)
     assert_equals(getattr(sd, name)(x.T, 1), getattr(np, name)(dense, 0), 4)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import finite
+from sparsedispatch.algorithms import finite
 
 from .support.checks import assert_equals
 from .support.tracing import peak_bytes

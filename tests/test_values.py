@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import sparsedispatch as sd
-from sparsedispatch.kernels import convert
+from sparsedispatch.algorithms import convert
 
 from .cases import all_cases
 from .support.checks import assert_equals

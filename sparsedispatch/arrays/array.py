@@ -7,12 +7,12 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from .. import autograd, ops
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT
 from ..core import hooks
 from ..core.handle import Handle, to_storage
 from ..core.hooks import Planned
 from ..errors import format_bytes
-from ..kernels import convert
-from ..kernels.guard import EXPLICIT
 from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, tensors
 from .protocols import Protocols

@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import ops
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT
 from ..core import hooks
 from ..core.handle import Handle, to_storage
 from ..core.naming import named
-from ..kernels import convert
-from ..kernels.guard import EXPLICIT
 from ..storage import (
     Csr,
     Dense,

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..algorithms import convert
 from ..core import hooks
 from ..core.decision import ALL_DENSE
 from ..core.handle import Handle, to_storage, wrap
 from ..core.operator import Operator
 from ..core.outside import on_dense_copies
-from ..kernels import convert
 from ..storage import Dense, NDArray, Storage, foreign, read_only
 
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT
 from ..core import hooks
 from ..core.handle import wrap
 from ..core.naming import named
 from ..errors import require
-from ..kernels import convert
-from ..kernels.guard import EXPLICIT
 from ..storage import Csr, Dense, NDArray, Rows, Storage, build
 
 

@@ -8,11 +8,11 @@ import attrs
 import numpy as np
 
 from .. import ops
+from ..algorithms.finite import unbroadcast
 from ..core import hooks
 from ..core.callsite import call_site
 from ..core.handle import Handle, wrap
 from ..core.operator import Operator
-from ..kernels.finite import unbroadcast
 from ..storage import Storage, check_stype
 
 REQUESTS = ("write", "add", "null")

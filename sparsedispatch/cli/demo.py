@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import ops, settings
 from ..arrays import Array, array, random
+from ..backends import tiers
 from ..core.events import trace
 from ..io.files import arrays_in, load_any
-from ..kernels import tiers
 
 _COLUMNS = 32
 _REPEATS = 7

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..planning import report
-from ..planning.profiler import profiling
+from ..tools import report
+from ..tools.profiler import profiling
 
 
 @contextmanager

@@ -12,8 +12,7 @@ import numpy as np
 from .. import ops, settings
 from ..arrays import Array, array, random, row_sparse
 from ..autograd import record
-from ..kernels import tiers
-from ..kernels.products import layer
+from ..backends import tiers
 from ..optim import SGD, Adam
 
 _SIDE = 8192
@@ -53,16 +52,6 @@ def _at_width(width: int, x: _Operands) -> object:
     return x.thin @ x.dense(_SIDE, width), x.thin.T @ x.dense(_SIDE, width)
 
 
-def _layer(width: int, x: _Operands) -> None:
-    """The passes of `interop.torch.matmul`, which need no PyTorch. A tensor's memory is writable."""
-    batch: Any = x.thin._storage
-    for columns in (width, width + 1):  # Rows of whole cache lines have a kernel of their own.
-        values = np.ones((_SIDE, columns), x.dtype)
-        if layer.takes(batch, values):
-            layer.product(batch, values)
-            layer.terms(batch, values)
-
-
 def _batch_gradients(x: _Operands) -> object:
     """How a batch's columns are collected depends on how many of them it leaves empty."""
     batches = [x.sparse((256, 1 << 18), 2e-4, 6), x.sparse((256, 1 << 24), 2e-6, 7)]
@@ -97,7 +86,7 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
         "max": lambda x: (x.a.max(axis=0), x.a.max(axis=1)),
     },
     "selection": {"csr[rows]": lambda x: x.a[x.ids], "csr[:, columns]": lambda x: x.a[:, x.ids]},
-    "torch": {f"layer of {width} columns": functools.partial(_layer, width) for width in _WIDTHS},
+    "torch": {f"layer of {width} columns": functools.partial(_at_width, width) for width in _WIDTHS},
     "training": {"SGD": functools.partial(_train, SGD), "Adam": functools.partial(_train, Adam)},
 }
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import settings
-from ..kernels import convert
-from ..kernels.guard import EXPLICIT
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT
 from ..storage import Dense, Spec, Storage, build
 from . import hooks
 from .call import Call, is_watched

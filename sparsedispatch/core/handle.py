@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..kernels import convert
-from ..kernels.guard import EXPLICIT
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT
 from ..storage import Csr, Dense, Spec, Storage, build, check_dtype, foreign
 from .decision import Scalar
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from .. import settings
-from ..kernels import convert
+from ..algorithms import convert
 from ..storage import NDArray, Spec, Storage, read_only
 from . import hooks
 from .call import Call, is_watched

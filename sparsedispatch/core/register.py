@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import convert
+from ..algorithms import convert
 from ..storage import STYPES, Csc, Csr, Rows, Spec, Storage, aligned_copy, foreign, read_only
 from .call import Call
 from .decision import ALL_DENSE, Decision, Description, Layout, Mode, Rule

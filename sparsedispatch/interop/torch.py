@@ -7,14 +7,14 @@ import attrs
 import numpy as np
 
 from .. import ops, settings
+from ..algorithms import convert
+from ..algorithms.finite import scan
+from ..algorithms.guard import EXPLICIT
+from ..algorithms.products import layer
 from ..arrays import Array, asarray
 from ..arrays.tensors import as_tensor, from_torch
 from ..core.call import is_watched
 from ..errors import require
-from ..kernels import convert
-from ..kernels.finite import scan
-from ..kernels.guard import EXPLICIT
-from ..kernels.products import layer
 from ..storage import Csr, NDArray
 
 require("torch", "torch")

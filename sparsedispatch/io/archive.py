@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 
-from ..kernels.guard import EXPLICIT
+from ..algorithms.guard import EXPLICIT
 from ..storage import NDArray
 from .source import Source
 

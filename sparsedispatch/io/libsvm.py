@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import settings
-from ..kernels import pool, tiers
+from ..backends import pool, tiers
 from ..storage import Csr, NDArray, check_dtype
 from . import sniff, text
 from .libsvm_parse import Piece, parse

@@ -153,7 +153,7 @@ def _cast_limits(dtype: np.dtype[Any]) -> tuple[int, bool, float, float]:
 
 def _scan_compiled(text: bytes, multilabel: bool, dtype: np.dtype[Any]) -> _Buffers | None:
     """Do as `_scan`, but say whether the rows are sorted, and return None for anything unusual."""
-    from ..kernels.compiled import libsvm
+    from ..backends.numba import libsvm
 
     characters = np.frombuffer(text, np.uint8)
     lines, colons, commas = libsvm.count(characters)

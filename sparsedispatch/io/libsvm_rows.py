@@ -5,8 +5,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ..algorithms.rows import keep_rows, slice_rows
 from ..arrays import Array
-from ..kernels.rows import keep_rows, slice_rows
 from ..storage import Csr, Dense, NDArray, index_dtype
 
 

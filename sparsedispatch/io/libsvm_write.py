@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT
 from ..arrays import asarray
-from ..kernels import convert, pool
-from ..kernels.guard import EXPLICIT
+from ..backends import pool
 from ..storage import Csr, Dense, NDArray, Storage
 from .sink import open_sink
 from .source import File

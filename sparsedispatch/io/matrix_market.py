@@ -14,7 +14,7 @@ from typing import IO, Any
 import attrs
 import numpy as np
 
-from ..kernels import convert
+from ..algorithms import convert
 from ..storage import Dense, NDArray, Rows, Storage
 from . import assemble, text
 from .source import Source

@@ -9,5 +9,5 @@ from .indexing import *  # noqa: F403
 from .products import *  # noqa: F403
 from .reductions import *  # noqa: F403
 from .shapes import *  # noqa: F403
-from .stored import *  # noqa: F403
+from .storage import *  # noqa: F403
 from .where import *  # noqa: F403

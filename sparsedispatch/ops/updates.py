@@ -15,6 +15,10 @@ import attrs
 import numpy as np
 
 from .. import settings
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT, Guard
+from ..algorithms.updates import step
+from ..backends import formulas
 from ..core import dispatch
 from ..core.call import Call
 from ..core.decision import Layout
@@ -23,9 +27,6 @@ from ..core.naming import with_context
 from ..core.operator import Bound, Operator, declare
 from ..core.resolve import resolve
 from ..core.rules import same_storage
-from ..kernels import convert
-from ..kernels.guard import EXPLICIT, Guard
-from ..kernels.updates import formulas, step
 from ..storage import Csc, Dense, NDArray, Spec, Storage
 
 COMMON = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None, "lazy": True}

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..algorithms import where as kernels
 from ..core.call import Call
 from ..core.decision import (
     ALL_DENSE,
@@ -21,10 +22,9 @@ from ..core.decision import (
     shape_of,
 )
 from ..core.operator import Bound, Operator, declare
-from ..kernels import where as kernels
 from ..storage import Dense, Shape, Spec, Storage, check_dtype
 from .elementwise.rule import sparse_outcome, stored_when_broadcast
-from .stored import sparse_mask
+from .storage import sparse_mask
 
 __all__ = ["where"]
 

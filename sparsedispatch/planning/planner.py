@@ -15,7 +15,7 @@ from ..core.decision import Description, Mode, Scalar
 from ..core.handle import Handle, wrap
 from ..core.resolve import Resolved
 from ..storage import Spec, Storage
-from . import bounds, outside
+from . import bounds, probing
 from .ledger import Block, Held, Ledger, planned, value_bytes
 from .sharing import overwrites, sharing
 from .steps import Plan, Step
@@ -123,13 +123,13 @@ class _Planner:
         return planned(out, result)
 
     def outside(self, resolved: Resolved, operands: Sequence[Storage]) -> Any:
-        found = outside.results(resolved.op.name, [x.spec for x in operands], resolved.op.dense)
+        found = probing.results(resolved.op.name, [x.spec for x in operands], resolved.op.dense)
         if found is None:
             return None
         kind, specs = found[0], [bounds.bounded(spec, 0) for spec in found[1]]
         held = [self.ledger.held_by(x) for x in operands]
         blocks = [self.ledger.allocate(spec) for spec in specs]
-        if operands[0].stype == "dense" and resolved.op.name in outside.MAYBE_VIEWS:
+        if operands[0].stype == "dense" and resolved.op.name in probing.MAYBE_VIEWS:
             blocks[0].may_view, blocks[0].is_view = held[0].may_view.union(held[0].value_blocks), True
         arrays = [wrap(planned(*pair)) for pair in zip(specs, blocks, strict=True)]
         call = Call(resolved, operands, {}, settings.current())

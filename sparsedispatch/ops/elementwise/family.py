@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ...algorithms import convert, elementwise, finite, gather
 from ...core.call import Call
 from ...core.decision import is_sparse
 from ...core.operator import Bound, Gradient, Operator, PerOperand
-from ...kernels import convert, elementwise, finite, gather
 from ...storage import Csc, Csr, Dense, Rows, Sparse, Spec, Storage, check_dtype
 from . import rule
 

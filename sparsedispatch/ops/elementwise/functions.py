@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ...algorithms import convert
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
 from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
-from ...kernels import convert
 from ...storage import Csr, Rows, Spec, Storage, check_dtype
 from .family import at_stored, operator, pass_through
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ...algorithms.guard import EXPLICIT
+from ...algorithms.indexing import entries, keyed
+from ...algorithms.indexing.keys import Along, Key, Pick, Subscript, Take, check_ids, is_mask
+from ...algorithms.indexing.selection import Selection
+from ...algorithms.indexing.values import check_fits
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
 from ...core.operator import Bound, Operator, PerOperand, declare
 from ...core.rules import all_dense
-from ...kernels.guard import EXPLICIT
-from ...kernels.indexing import entries, keyed
-from ...kernels.indexing.keys import Along, Key, Pick, Subscript, Take, check_ids, is_mask
-from ...kernels.indexing.selection import Selection
-from ...kernels.indexing.values import check_fits
 from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype
-from ..stored import inherited
+from ..storage import inherited
 from .subscripts import Split, check_mode, decide, split
 
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...algorithms.indexing.ids import MODES
+from ...algorithms.indexing.keyed import has_sparse_ids
+from ...algorithms.indexing.keys import ARRAY, Key, Subscript
 from ...core.decision import Decision, Mode
 from ...core.handle import Handle
-from ...kernels.indexing.ids import MODES
-from ...kernels.indexing.keyed import has_sparse_ids
-from ...kernels.indexing.keys import ARRAY, Key, Subscript
 from ...storage import Spec, foreign
 
 _NOT_AN_INDEX = (

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ...algorithms.guard import EXPLICIT
+from ...algorithms.indexing import keyed
+from ...algorithms.indexing.keys import Key, Subscript, Take
+from ...algorithms.indexing.values import check_fits
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout
 from ...core.operator import Bound, Operator, PerOperand, declare, lookup
 from ...core.rules import all_dense
-from ...kernels.guard import EXPLICIT
-from ...kernels.indexing import keyed
-from ...kernels.indexing.keys import Key, Subscript, Take
-from ...kernels.indexing.values import check_fits
 from ...storage import Dense, NDArray, Spec, Storage
 from .reading import check_rows, depends_on_data, getitem, written
 from .subscripts import Split, decide, split

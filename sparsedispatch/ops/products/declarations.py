@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ...algorithms import products
+from ...algorithms.elementwise import on_intersection
 from ...core.call import Call
 from ...core.operator import Bound, Gradient, Operator, declare
-from ...kernels import products
-from ...kernels.elementwise import on_intersection
 from ...storage import Storage
-from ..stored import as_many
+from ..storage import as_many
 from . import gradients, rule
 
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from ...algorithms.products import dot_shape, product_shape, product_stype
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
 from ...core.rules import all_dense
-from ...kernels.products import dot_shape, product_shape, product_stype
 from ...storage import Spec
 from ..elementwise.rule import stored_when_broadcast
-from ..stored import values_shape
+from ..storage import values_shape
 
 
 def describe_matmul(a: Spec, b: Spec) -> Layout:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ...algorithms import products
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode, broadcast_shapes
 from ...core.operator import Gradient, Operator, declare
 from ...core.rules import all_dense
-from ...kernels import products
 from ...storage import Spec
 from . import gradients
 from .declarations import two_factors

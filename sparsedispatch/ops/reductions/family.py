@@ -6,11 +6,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ...algorithms.reductions import groups
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode, broadcast_shapes
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import all_dense, dense_result
-from ...kernels.reductions import groups
 from ...storage import Dense, NDArray, Sparse, Spec, check_dtype
 from . import gradients
 from .axes import Axis, group_length, kept_shape, reduced, result_shape

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ...algorithms.reductions import groups, rescale
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import same_storage
-from ...kernels.reductions import groups, rescale
 from ...storage import NDArray, Sparse, Spec
-from ..stored import as_many, inherited
+from ..storage import as_many, inherited
 from . import gradients
 from .arguments import check_ord
 from .axes import Axis, check_axis, reduced

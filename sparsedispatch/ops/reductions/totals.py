@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...algorithms.reductions import statistics
 from ...core.operator import Operator
-from ...kernels.reductions import statistics
 from ...storage import NDArray
 from . import arguments, gradients
 from .axes import Axis, group_length, reduced

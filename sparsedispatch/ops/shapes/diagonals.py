@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ...algorithms.guard import EXPLICIT
+from ...algorithms.shapes import diagonals
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import dense_result
-from ...kernels.guard import EXPLICIT
-from ...kernels.shapes import diagonals
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape, check_stype
 from ..elementwise.rule import sparse_outcome
-from ..stored import as_many, sparse_mask
+from ..storage import as_many, sparse_mask
 
 
 def _diagonal_arguments(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Bound:

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ...algorithms import convert
+from ...algorithms.shapes import join, rearrange
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
 from ...core.handle import PYTHON_SCALARS, to_storage
 from ...core.operator import Bound, Operator, PerOperand, declare
-from ...kernels import convert
-from ...kernels.shapes import join, rearrange
 from ...storage import Dense, Shape, Sparse, Spec, Storage, check_dtype
 from ..elementwise.rule import sparse_outcome
 from .rearrange import reshape_gradient, stored_when_reshaped

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ...algorithms.shapes import rearrange
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
-from ...kernels.shapes import rearrange
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome, stored_when_broadcast
-from ..stored import inherited, pass_through
+from ..storage import inherited, pass_through
 
 
 def _integers(value: Any) -> tuple[int, ...]:

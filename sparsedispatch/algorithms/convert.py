@@ -1,0 +1,198 @@
+"""Conversions among the storage types."""
+
+import itertools
+import math
+
+import numpy as np
+
+from ..backends import pool, tiers
+from ..backends.transpose import transposed
+from ..backends.views import as_bits, bits_dtype, flatten, tiles
+from ..storage import Csc, Csr, Dense, NDArray, Rows, Sparse, Storage, index_dtype
+from .gather import take_rows
+from .guard import Guard
+
+# Elements of a dense array that are handled at once: their temporaries stay in the cache.
+_TILE = 1 << 19
+
+
+def reserve_indptr(rows: int, guard: Guard) -> None:
+    """Announce the offsets of a csr with this many rows."""
+    guard.reserve((rows + 1) * index_dtype(rows).itemsize, f"an indptr for {rows} rows")
+
+
+def coordinates(x: Csr | Csc) -> tuple[NDArray, NDArray]:
+    """Return the row and the column of each value in ``x.data``."""
+    return (x.row_ids(), x.indices) if isinstance(x, Csr) else (x.row_indices, x.T.row_ids())
+
+
+def transpose(x: Csr, guard: Guard) -> Csr:
+    """Build the transpose of `x`."""
+    reserve_indptr(x.shape[1], guard)
+    return transposed(x)
+
+
+def _scatter_rows(out: NDArray, x: Rows, start: int, stop: int) -> None:
+    out[x.indices[start:stop]] = x.data[start:stop]
+
+
+def scatter(out: NDArray, x: Sparse) -> None:
+    """Write the stored values of `x` to their places in `out`, an array of its shape."""
+    if isinstance(x, Rows):
+        pool.over_range(_scatter_rows, len(x.indices), x.nnz // 2, out, x)
+        return
+    if isinstance(x, Csc):
+        out, x = out.T, x.T
+    count = x.nnz
+    if count and out.flags.writeable and tiers.use_compiled(count, bits_dtype(out), hot="scatter"):
+        flat = flatten(as_bits(out))
+        if flat is not None and out.shape == x.shape:
+            data = as_bits(x.data.astype(out.dtype, copy=False))
+            # A write to a fresh page costs far more than the entry, so the area counts as work too.
+            work = count + out.size // 16
+            pool.over_range(tiers.compiled("entries").write, count, work, x.indptr, x.indices, data, *flat)
+            return
+    out[x.row_ids(), x.indices] = x.data
+
+
+def to_dense(x: Storage) -> NDArray:
+    """Return every element of `x`. The caller has announced the allocation."""
+    if not isinstance(x, Sparse):
+        return x.data
+    out = np.zeros(x.shape, x.dtype)
+    scatter(out, x)
+    return out
+
+
+def _non_zero(values: NDArray) -> NDArray:
+    """Return a mask, which NumPy counts and searches many times faster than numbers."""
+    return values if values.dtype.kind == "b" else values != 0
+
+
+def _find(tile: NDArray, mask: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the row-major position and the value of each element of a tile that `mask` marks."""
+    found = mask.ravel().nonzero()[0]
+    if tile.flags.c_contiguous:  # take would copy any other tile first.
+        return found, tile.take(found)
+    rows = found // tile.shape[1]
+    return found, tile[rows, found - rows * tile.shape[1]]
+
+
+def _survey(tile: NDArray) -> tuple[int, tuple[NDArray, NDArray] | None]:
+    """Count a tile's non-zeros. If they are few, keep them, which spares reading it a second time."""
+    mask = _non_zero(tile)
+    count = int(np.count_nonzero(mask))
+    return count, _find(tile, mask) if count * (8 + tile.itemsize) <= tile.nbytes // 4 else None
+
+
+def _store_tile(
+    dense: NDArray, where: tuple[slice, ...], kept: tuple[NDArray, NDArray] | None, start: int, out: Csr
+) -> None:
+    """Store the non-zeros of one tile from slot `start` on, with the offsets of the rows that it ends."""
+    tile = dense[where]
+    height, width = tile.shape
+    found, values = kept or _find(tile, _non_zero(tile))
+    stop = start + len(found)
+    out.data[start:stop] = values
+    if len(where) == 1 or where[1].stop == dense.shape[1]:
+        out.indptr[1:][where[0]] = found.searchsorted(np.arange(width, width * height + 1, width)) + start
+    if len(where) == 1:
+        found -= found // width * width  # NumPy vectorises this division, but not the remainder.
+    else:
+        found += where[1].start
+    out.indices[start:stop] = found
+
+
+def _compress(dense: NDArray) -> Csr:
+    """Build a csr tile by tile, so that nothing but the result is large."""
+    shape = dense.shape
+    if not dense.size:
+        return Csr.empty(shape, dense.dtype)
+    if dense.size <= _TILE:
+        found, values = _find(dense, _non_zero(dense))
+        indptr = found.searchsorted(np.arange(0, dense.size + 1, shape[1]))
+        return Csr.of(values, found - found // shape[1] * shape[1], indptr, shape)
+    places = list(tiles(shape, _TILE))
+    counts, kept = zip(*pool.run(_survey, [(dense[where],) for where in places]), strict=True)
+    *starts, count = itertools.accumulate(counts, initial=0)
+    index = index_dtype(*shape, count)
+    out = Csr(np.empty(count, dense.dtype), np.empty(count, index), np.zeros(shape[0] + 1, index), shape)
+    parts = [(dense, *part, out) for part in zip(places, kept, starts, strict=True)]
+    if count > pool.GRAIN * len(places) // 8:
+        pool.run(_store_tile, parts)
+    else:  # So short that threads would only queue for the interpreter.
+        for part in parts:
+            _store_tile(*part)
+    return out
+
+
+def to_csr(x: Storage, guard: Guard) -> Csr:
+    """Return a 2-D `x` as a built csr. Dense zeros are dropped, and stored zeros kept."""
+    if isinstance(x, Csr):
+        return x
+    if isinstance(x, Csc):
+        return transpose(x.T, guard)
+    reserve_indptr(x.shape[0], guard)
+    if isinstance(x, Rows):
+        width = x.shape[1]
+        indptr = np.zeros(x.shape[0] + 1, index_dtype(*x.shape, x.nnz))
+        indptr[1:][x.indices] = width
+        np.cumsum(indptr, dtype=indptr.dtype, out=indptr)
+        columns = np.tile(np.arange(width if x.nnz else 0, dtype=indptr.dtype), len(x.indices))
+        return Csr(x.data.reshape(-1), columns, indptr, x.shape)
+    return _compress(x.data)
+
+
+def _without_empty_rows(x: Csr | Csc) -> tuple[NDArray, Csr | Csc]:
+    """Return the rows that store anything, and the matrix of those rows alone."""
+    if isinstance(x, Csr):
+        ids = (x.indptr[1:] != x.indptr[:-1]).nonzero()[0]
+        return ids, Csr(x.data, x.indices, np.append(x.indptr[ids], x.indptr[-1]), (len(ids), x.shape[1]))
+    if x.shape[0] > 4 * x.nnz:
+        ids, slots = np.unique(x.row_indices, return_inverse=True)
+    else:
+        used = np.zeros(x.shape[0], bool)
+        used[x.row_indices] = True
+        ids, slots = used.nonzero()[0], (used.cumsum(dtype=x.row_indices.dtype) - 1)[x.row_indices]
+    slots = slots.astype(x.row_indices.dtype, copy=False)
+    return ids, Csc(x.data, slots, x.column_offsets, (len(ids), x.shape[1]))
+
+
+def _any_in_rows(tile: NDArray) -> NDArray:
+    found: NDArray = np.logical_or.reduce(_non_zero(tile), axis=tuple(range(1, tile.ndim)))
+    return found
+
+
+def to_rows(x: Storage, guard: Guard) -> Rows:
+    """Return `x` as row_sparse: the dense rows that hold a non-zero, or the csr rows that store anything."""
+    if isinstance(x, Rows):
+        return x
+    if isinstance(x, Csr | Csc):
+        ids, block = _without_empty_rows(x)
+        reserve_rows(len(ids), x.shape, x.dtype.itemsize, guard)
+        return Rows.of(to_dense(block), ids, x.shape)
+    if not x.data.size:
+        return Rows.empty(x.shape, x.dtype)
+    places = list(tiles(x.shape, _TILE))
+    used = np.zeros(x.shape[0], bool)
+    for at, found in zip(places, pool.run(_any_in_rows, [(x.data[at],) for at in places]), strict=True):
+        used[at[0]] |= found
+    ids = used.nonzero()[0]
+    return Rows.of(take_rows(x.data, ids), ids, x.shape)
+
+
+def reserve_rows(count: int, shape: tuple[int, ...], itemsize: int, guard: Guard) -> None:
+    """Announce `count` stored rows of a row_sparse of this shape."""
+    guard.reserve(count * math.prod(shape[1:]) * itemsize, f"{count} dense rows")
+
+
+def to_stype(x: Storage, stype: str, guard: Guard) -> Storage:
+    """Return `x` in a storage type that can hold its shape. The result may be `x`, or view its values."""
+    if stype == "csr":
+        return to_csr(x, guard)
+    if stype == "row_sparse":
+        return to_rows(x, guard)
+    if isinstance(x, Dense):
+        return x
+    guard.reserve(x.size * x.dtype.itemsize, "a dense result")
+    return Dense(to_dense(x))

@@ -1,0 +1,121 @@
+"""Reading one array at given positions, or at those that another stores."""
+
+import numpy as np
+
+from ..backends import pool, tiers
+from ..backends.views import as_bits, bits_dtype, flatten_operand, reading_work
+from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
+from .merge import same_pattern, sort_keys, take_or_zero
+
+
+def search(haystack: NDArray, needles: NDArray) -> tuple[NDArray, NDArray]:
+    """Return where each needle is in a sorted array, and whether it is there at all."""
+    if not len(haystack):
+        return np.zeros(needles.shape, np.intp), np.zeros(needles.shape, bool)
+    # In the haystack's type, or searchsorted would convert all of it. A needle that wraps is not found.
+    slots = np.minimum(haystack.searchsorted(needles.astype(haystack.dtype, copy=False)), len(haystack) - 1)
+    return slots, haystack[slots] == needles
+
+
+def _slots(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
+    """Return the slot in ``x.data`` of each position, or -1."""
+    count = len(rows)
+    if not (x.nnz and count):
+        return np.full(count, -1, np.intp)
+    if tiers.use_compiled(count, hot="locate"):
+        slots = np.empty(count, x.indices.dtype)
+        positions = (np.require(ids, slots.dtype, ("C", "W")) for ids in (rows, columns))
+        kernel = tiers.compiled("entries").locate
+        pool.over_range(kernel, count, 8 * count, x.indptr, x.indices, *positions, slots)
+        return slots
+    if x.nnz + x.shape[0] <= 4096 + 8 * count:
+        slots, found = search(*sort_keys(x.shape, (x.row_ids(), x.indices), (rows, columns.astype(np.int64))))
+        return np.where(found, slots, -1)
+    # One bisection for all positions at once, each within its own row.
+    slots = x.indptr[rows].astype(np.intp)
+    lengths = x.indptr[1:][rows] - slots
+    stored = lengths > 0
+    slots *= stored
+    for _ in range(int(lengths.max() - 1).bit_length()):
+        halves = lengths >> 1
+        slots += halves * (x.indices[slots + halves] <= columns)
+        lengths -= halves
+    return np.where(stored & (x.indices[slots] == columns), slots, -1)
+
+
+def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the slot in ``x.data`` of each position, and whether it is stored. Both inputs are 1-D.
+
+    A position that is not stored gets slot 0.
+    """
+    slots = _slots(x, rows, columns)
+    return np.maximum(slots, 0, dtype=np.intp), slots >= 0
+
+
+def lookup(x: Storage, rows: NDArray, columns: NDArray) -> NDArray:
+    """Return ``x[rows, columns]`` of a 2-D `x`, for 1-D positions that are in range."""
+    if isinstance(x, Csc):
+        return lookup(x.T, columns, rows)
+    if isinstance(x, Csr):
+        return take_or_zero(x.data, _slots(x, rows, columns))
+    if isinstance(x, Rows):
+        slots, found = search(x.indices, rows)
+        slots = np.where(found, slots * x.shape[1] + columns.astype(np.intp, copy=False), -1)
+        return take_or_zero(x.data.reshape(-1), slots)
+    out: NDArray = x.data[rows, columns]
+    return out
+
+
+def _dense_at_entries(dense: NDArray, pattern: Csr) -> NDArray | None:
+    count = pattern.nnz
+    if not (count and tiers.use_compiled(count, bits_dtype(dense), hot="read")):
+        return None
+    flat = flatten_operand(as_bits(dense), count)
+    if flat is None:
+        return None
+    out = np.empty(count, dense.dtype)
+    kernel, work = tiers.compiled("entries").read, reading_work(count, *flat[1:])
+    pool.over_range(kernel, count, work, pattern.indptr, pattern.indices, *flat, as_bits(out))
+    return out
+
+
+def at_entries(x: Storage, pattern: Csr) -> NDArray:
+    """Return the value of a 2-D `x`, broadcast to the pattern's shape, at each stored entry."""
+    if isinstance(x, Csr) and x.shape == pattern.shape and same_pattern(x, pattern):
+        return x.data
+    if isinstance(x, Dense):
+        if (out := _dense_at_entries(x.data, pattern)) is not None:
+            return out
+        if x.shape == (1, 1):
+            return x.data.repeat(pattern.nnz)
+        if x.shape[0] == 1:
+            row: NDArray = x.data[0]
+            # take is the quicker, but first copies a row that has gaps or is broadcast.
+            return row.take(pattern.indices) if row.flags.c_contiguous else row[pattern.indices]
+        if x.shape[1] == 1:
+            return x.data[:, 0].repeat(pattern.indptr[1:] - pattern.indptr[:-1])
+    rows = pattern.row_ids() if x.shape[0] != 1 else np.zeros_like(pattern.indices)
+    return lookup(x, rows, pattern.indices if x.shape[1] != 1 else np.zeros_like(rows))
+
+
+def _take_part(values: NDArray, ids: NDArray, out: NDArray, start: int, stop: int) -> None:
+    values.take(ids[start:stop], axis=0, out=out[start:stop], mode="wrap")  # "raise" fills a buffer first
+
+
+def take_rows(values: NDArray, ids: NDArray) -> NDArray:
+    """Return ``values[ids]``, C-contiguous, for 1-D ids that are in range."""
+    if not (values.flags.c_contiguous and values.size):
+        return np.ascontiguousarray(values[ids])
+    out = np.empty((len(ids), *values.shape[1:]), values.dtype)
+    pool.over_range(_take_part, len(ids), out.size // 2, values, ids, out)
+    return out
+
+
+def at_rows(x: Dense | Rows, ids: NDArray) -> NDArray:
+    """Return ``x[ids]`` for 1-D ids that are in range. An `x` of one row gives that row once."""
+    if isinstance(x, Dense):
+        return x.data if x.shape[0] == 1 else take_rows(x.data, ids)
+    if x.indices is ids:
+        return x.data
+    slots, found = search(x.indices, np.zeros(1, np.intp) if x.shape[0] == 1 else ids)
+    return take_or_zero(x.data, np.where(found, slots, -1))

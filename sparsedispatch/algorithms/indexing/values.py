@@ -1,0 +1,95 @@
+"""Fitting a value of any storage to the selection that it is written to."""
+
+import math
+
+import numpy as np
+
+from ...backends.views import unbroadcast
+from ...storage import Dense, NDArray, Rows, Shape, Storage
+from .. import gather
+from ..guard import Guard
+from . import dense, entries, ids
+from .selection import Selection
+
+
+def check_fits(value: Shape, shape: Shape) -> None:
+    """Refuse a value that does not broadcast to the selection, leading axes of length one aside."""
+    padded = (1,) * (len(value) - len(shape)) + shape
+    if any(own not in (1, length) for own, length in zip(value[::-1], padded[::-1], strict=False)):
+        raise ValueError(f"could not broadcast the value from shape {value} into shape {shape}")
+
+
+def lifted(values: NDArray, ndim: int) -> NDArray:
+    """Return the distinct values, with the selection's number of axes."""
+    values = unbroadcast(values)
+    return values.reshape(((1,) * ndim + values.shape)[values.ndim :])
+
+
+def cast(value: Storage, dtype: np.dtype[np.generic]) -> Storage:
+    if value.dtype == dtype:
+        return value
+    return value.with_data(
+        (unbroadcast(value.data) if isinstance(value, Dense) else value.data).astype(dtype)
+    )
+
+
+def is_uniform(value: Storage, selection: Selection) -> bool:
+    """Tell whether every id gets the same values, so that it does not matter which of a repeat wins."""
+    if not isinstance(value, Dense):
+        return False
+    shape = lifted(value.data, len(selection.shape)).shape
+    return math.prod(shape[selection.at : selection.at + len(selection.block)]) == 1
+
+
+def as_points(
+    selection: Selection, value: Storage, skipped: NDArray, guard: Guard
+) -> tuple[Selection, NDArray]:
+    """Return the source position and the value of each entry, but for `skipped` places of the block."""
+    where, values = entries.broadcast(value, selection.shape, guard)
+    at, block = selection.at, selection.block
+    places = ids.ravel(where[at : at + len(block)], block) if block else np.zeros(len(values), np.intp)
+    if len(skipped):
+        kept = ~gather.search(skipped, places)[1]
+        where, values, places = [axis[kept] for axis in where], values[kept], places[kept]
+    coordinates = list(selection.subset(places).axes)
+    for axis, span in enumerate(selection.axes):
+        if isinstance(span, range):
+            own = selection.result_axis(axis)
+            coordinates[axis] = span.start + span.step * (
+                np.zeros_like(places) if own is None else where[own]
+            )
+    if not coordinates:  # The target is 0-d.
+        return Selection((), (None,), 0, ()) if len(values) else Selection((), (), 0, (0,)), values
+    return Selection.points(coordinates), values
+
+
+def as_dense(
+    selection: Selection, value: Storage, skipped: NDArray, guard: Guard
+) -> tuple[Selection, NDArray]:
+    """Return the part of the selection that `value` stores anything for, and dense values for it."""
+    if isinstance(value, Dense):
+        values = lifted(value.data, len(selection.shape))
+        if not len(skipped):
+            return selection, values
+        places = np.delete(np.arange(math.prod(selection.block)), skipped)
+        at, stop = selection.at, selection.at + len(selection.block)
+        values = np.broadcast_to(values, (*values.shape[:at], *selection.block, *values.shape[stop:]))
+        where = Selection.along(values.shape, at, ids.unravel(places, selection.block), places.shape)
+        return selection.subset(places), dense.read(values, where)
+    if (
+        isinstance(value, Rows)
+        and value.ndim == len(selection.shape)
+        and value.shape[0] == selection.shape[0]
+    ):
+        places, values = value.indices.astype(np.intp), value.data
+        if selection.at == 0 and len(selection.block) == 1:
+            if len(skipped):
+                kept = ~gather.search(skipped, places)[1]
+                places, values = places[kept], values[kept]
+            return selection.subset(places), values
+        if not selection.indexed and selection.result_axis(0) == 0:
+            span, *rest = selection.axes
+            return Selection(
+                [span.start + span.step * places, *rest], selection.dims[1:], 0, places.shape
+            ), values
+    return as_points(selection, value, skipped, guard)

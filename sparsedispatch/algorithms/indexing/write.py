@@ -1,0 +1,207 @@
+"""Setting, or adding to, the selected part of any storage.
+
+Sparse storage first grows its pattern, and is then written as dense values are. Whatever can refuse a
+write comes before the first change.
+"""
+
+import math
+
+import numpy as np
+
+from ...backends import tiers
+from ...backends.views import unbroadcast
+from ...storage import Csr, Dense, NDArray, Rows, Shape, Sparse, Storage
+from .. import convert, finite, gather, merge
+from ..guard import EXPLICIT, Guard
+from . import csr, dense, entries, ids, rows
+from .growth import covered
+from .selection import Selection
+from .values import as_dense, as_points, cast, check_fits, is_uniform, lifted
+
+
+def _put(data: NDArray, selection: Selection, values: NDArray, add: bool) -> None:
+    if not selection.is_empty:
+        (dense.add if add else dense.assign)(data, selection, values)
+
+
+def _put_rows(x: Rows, selection: Selection, values: NDArray, add: bool) -> None:
+    """Write to those of the selected rows that `x` stores: all of them, unless `values` is 0-d."""
+    if selection.is_empty:
+        return
+    if isinstance(span := selection.axes[0], range):
+        slots, places = rows.in_span(x, span)
+        part = x.data[slots]
+        if len(places):
+            _put(part, selection.with_first(range(len(places))), values, add)
+        if not isinstance(slots, slice):
+            x.data[slots] = part
+    elif values.ndim:
+        _put(
+            x.data, selection.with_first(gather.search(x.indices, np.asarray(span, np.intp))[0]), values, add
+        )
+    else:
+        _put(x.data, rows.in_block(x, selection)[0], values, add)
+
+
+def _touched(x: Rows, selection: Selection, guard: Guard) -> NDArray:
+    if selection.is_empty:
+        return np.empty(0, np.intp)
+    if not isinstance(span := selection.axes[0], range):
+        return ids.distinct(span)
+    convert.reserve_rows(len(span), x.shape, x.dtype.itemsize, guard)
+    return ids.listed(span if span.step > 0 else span[::-1])
+
+
+def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr | None:
+    """Set or add a matrix that has a row for each id, without listing coordinates. None for other writes."""
+    shape, span = selection.shape, selection.axes[0]
+    if len(shape) != 2 or selection.result_axis(1) != 1 or selection.axes[1] != range(x.shape[1]):
+        return None
+    own = lifted(value.data, 2).shape if isinstance(value, Dense) else value.shape
+    if own != shape or value.shape != shape or value.dtype != x.dtype:
+        return None
+    named = ids.listed(span) if isinstance(span, range) else selection.flat(0)
+    lost = selection.overwritten()
+    if add and len(lost):
+        return None
+    new, columns = convert.to_csr(value, guard), range(shape[1])
+    if len(lost):
+        kept = np.delete(np.arange(len(named)), lost)
+        new, named = csr.select(new, kept, columns, guard), named[kept]
+    if add:
+        old, new = merge.align(csr.select(x, named, columns, guard), new, union=True)
+        new = old.with_data(old.data + new.data)
+    return csr.with_rows(x, named, new, guard)
+
+
+def _write_csr(x: Csr, selection: Selection, points: Selection, values: NDArray, add: bool) -> Csr:
+    kept = x if add else merge.select(x, ~covered(x, selection))
+    if not len(values):
+        return kept.with_data(kept.data.copy()) if kept is x else kept
+    where = points.axes
+    order, is_first = ids.runs(*where)
+    firsts = order[is_first]
+    new = Csr.from_sorted(np.ones(len(firsts), bool), where[0][firsts], where[1][firsts], x.shape)
+    result, marks = merge.align(kept, new, union=True)
+    slots = marks.data.nonzero()[0][is_first.cumsum() - 1]
+    _put(result.data, Selection.points([slots]), values[order], add)
+    return result
+
+
+def _row_count(selection: Selection) -> int:
+    """Bound the rows that a selection meets."""
+    span = selection.axes[0]
+    return len(span) if isinstance(span, range) else span.size
+
+
+def _write_few_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr:
+    """Rebuild just the rows that are written to. The others are only copied."""
+    if isinstance(span := selection.axes[0], range):
+        named, inner = ids.listed(span), selection.with_first(range(len(span)))
+    else:
+        named = ids.distinct(span)
+        inner = selection.with_first(np.asarray(named.searchsorted(span)))
+    part = write(csr.select(x, named, range(x.shape[1]), guard), inner, value, guard, add=add)
+    return csr.with_rows(x, named, convert.to_csr(part, guard), guard)
+
+
+def _apart(array: NDArray, x: Storage) -> NDArray:
+    """Return ids or values that a write to `x` does not change."""
+    return array.copy() if np.may_share_memory(array, x.data) else array
+
+
+def write(
+    x: Storage,
+    selection: Selection,
+    value: Storage,
+    guard: Guard,
+    *,
+    add: bool = False,
+    in_place: bool = False,
+) -> Storage:
+    """Return `x` with `value` in the selected part, or added to it. Of repeated ids the last one is set.
+
+    With `in_place`, the result is `x` itself whenever its pattern can stay.
+    """
+    check_fits(value.shape, selection.shape)
+    if isinstance(x, Csr) or x.transposed:
+        x = convert.to_csr(x, guard)
+    if selection.is_empty:
+        return x if in_place else x.with_data(np.array(x.data, order="C"))
+    value = value if add else cast(value, x.dtype)
+    if isinstance(x, Csr) and not in_place:
+        if (result := _write_whole_rows(x, selection, value, add, guard)) is not None:
+            return result
+        if x.nnz >= tiers.LARGE and 4 * _row_count(selection) < x.shape[0]:
+            return _write_few_rows(x, selection, value, add, guard)
+    skipped = np.empty(0, np.intp) if add or is_uniform(value, selection) else selection.overwritten()
+    if isinstance(x, Csr):
+        distinct = Dense(lifted(value.data, len(selection.shape))) if isinstance(value, Dense) else value
+        part, values = as_points(selection, distinct, skipped, guard)
+        if in_place and len(values) == math.prod(selection.shape) - len(skipped):
+            slots, found = gather.locate(x, *part.axes)
+            if found.all():
+                return _write_values(x, x, None, Selection.points([slots]), values, add, in_place)
+        return _write_csr(x, selection, part, values, add)
+
+    # Zeros need no rows of their own, however many they are written to.
+    if isinstance(x, Rows) and isinstance(value, Dense) and not add and not unbroadcast(value.data).any():
+        value = Rows.empty(value.shape or (1,), x.dtype)
+    part, values = as_dense(selection, value, skipped, guard)
+    cleared = selection if isinstance(value, Sparse) and not add else None
+    target = rows.grown(x, _touched(x, part, guard), guard) if isinstance(x, Rows) else x
+    return _write_values(x, target, cleared, part, values, add, in_place)
+
+
+def _sums(x: Storage, part: Selection) -> NDArray:
+    """Return the stored values that were added to: finite terms may have overflowed."""
+    if isinstance(x, Rows):
+        return x.data[gather.search(x.indices, _touched(x, part, EXPLICIT))[0]]
+    return dense.read(x.data, part)
+
+
+def _write_values(
+    x: Storage, target: Storage, cleared: Selection | None, part: Selection, values: NDArray, add: bool,
+    in_place: bool,
+) -> Storage:  # fmt: skip
+    """Zero `cleared` and write `part` in `target`, which is `x` or a grown copy of it."""
+    was_finite = None
+    if target is x and in_place:
+        part = part.with_arrays([_apart(part.axes[axis], x) for axis in part.indexed], part.block)
+        values = _apart(values, x)
+        x.make_writable()
+        was_finite, x.memory.finite = x.memory.finite, None
+    elif target is x:
+        target = x.with_data(np.array(x.data, order="C"))
+    for selection, written in ((cleared, np.zeros((), x.dtype)), (part, values)):
+        if selection is not None and isinstance(target, Rows):
+            _put_rows(target, selection, written, add)
+        elif selection is not None:
+            _put(target.data, selection, written, add)
+    if target is x and was_finite is not None:
+        x.memory.finite = was_finite
+        x.wrote(finite.scan(_sums(x, part) if add else values))
+    return target
+
+
+def write_masked(x: Storage, mask: NDArray, value: Dense, in_place: bool) -> Storage:
+    """Return a dense `x` with `value` where a mask of its shape is true."""
+    count = int(np.count_nonzero(mask))
+    check_fits(value.shape, (count,))
+    mask, values = (_apart(array, x) for array in (mask, cast(value, x.dtype).data))
+    target = x if in_place else x.with_data(np.array(x.data, order="C"))
+    if count:
+        target.make_writable()[mask] = values
+        target.wrote(None if target.memory.finite is None else finite.scan(values))
+    return target
+
+
+def scatter(shape: Shape, selection: Selection, value: Storage, stype: str, guard: Guard) -> Storage:
+    """Return zeros with `value` added to the selected part."""
+    if stype == "row_sparse" and value.shape == selection.shape and selection.takes_rows(shape):
+        if isinstance(value, Rows) and len(selection.block) == 1:
+            selection, value = selection.subset(value.indices), Dense(value.data)
+        if isinstance(value, Dense) and value.size:
+            return dense.sum_rows(value.data.reshape(-1, *shape[1:]), selection.flat(0), shape)
+    zeros = entries.empty(shape, value.dtype, stype, guard)
+    return write(zeros, selection, value, guard, add=True, in_place=True)

@@ -1,0 +1,237 @@
+"""Stored values, grouped by the result element that they go to.
+
+A reduction is written once over `Groups`. It hands `total` and `fold` arrays of the shape of ``values``, and
+gets back one number for each group.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...backends.views import unbroadcast
+from ...storage import Csc, Csr, NDArray, Rows, Shape, Sparse
+from .. import convert
+from ..guard import Guard
+from . import folds
+from .folds import DType
+
+# So many columns may each have a group, however little is stored.
+FEW_COLUMNS = 1 << 16
+
+
+class Groups:
+    """Each group stands for `length` elements, and those that it does not store are zero."""
+
+    __slots__ = ("length", "targets", "values")
+
+    values: NDArray
+    length: int
+    # Indexes the groups in the result with its axes kept. None if there is one for each result element.
+    targets: Any
+
+    def counts(self) -> Any:
+        """Return how many elements each group stores, or one integer if all store as many."""
+        raise NotImplementedError
+
+    def absent(self) -> Any:
+        """Return how many elements each group does not store."""
+        return self.length - self.counts()
+
+    def total(self, values: NDArray, dtype: DType) -> NDArray:
+        """Sum the values, cast to `dtype`. A sum of floats may come back in a wider type."""
+        raise NotImplementedError
+
+    def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
+        """Reduce by a ufunc for which one zero is as good as many. Without `zeros`, only what is stored."""
+        raise NotImplementedError
+
+    def spread(self, numbers: NDArray) -> NDArray:
+        """Return each value's group's number, in a shape that broadcasts to that of ``values``."""
+        raise NotImplementedError
+
+
+class Ordered(Groups):
+    """Groups that know where each value is among the `length` elements."""
+
+    __slots__ = ()
+
+    def leading(self) -> NDArray:
+        """Mark the values that come before every absent element of their group."""
+        raise NotImplementedError
+
+    def first(self, marks: NDArray) -> NDArray:
+        """Return the position of each group's first marked value, or `length`. Any, if it stores nothing."""
+        raise NotImplementedError
+
+    def product(self, values: NDArray, start: Any) -> NDArray:
+        """Multiply `start` by the values in order, and then by zero if an element is absent."""
+        raise NotImplementedError
+
+
+class Block(Ordered):
+    """A dense block, reduced over some axes. It holds the rows `ids` of an array of `shape`, or all of them.
+
+    A reduced axis that only repeats its values has length one in the block, which then counts several times.
+    """
+
+    __slots__ = ("axes", "ids", "repeats", "shape")
+
+    def __init__(
+        self, values: NDArray, axes: Shape, shape: Shape, ids: NDArray | None = None, repeats: int = 1
+    ) -> None:
+        self.values, self.axes, self.shape, self.ids, self.repeats = values, axes, shape, ids, repeats
+        self.length = math.prod([shape[axis] for axis in axes])
+        self.targets = None if 0 in axes else ids
+
+    def counts(self) -> int:
+        return self.repeats * math.prod([self.values.shape[axis] for axis in self.axes])
+
+    def total(self, values: NDArray, dtype: DType) -> NDArray:
+        values, wide = folds.summands(values, dtype)
+        if values.dtype.kind == "b" and wide.kind == "i" and len(self.axes) == values.ndim:
+            sums: NDArray = np.array(np.count_nonzero(values), ndmin=values.ndim).astype(wide)
+        else:
+            sums = np.add.reduce(values, self.axes, wide, keepdims=True)
+        return sums if self.repeats == 1 else sums * np.array(self.repeats).astype(wide)
+
+    def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
+        start: Any = {} if values.size else {"initial": 0}
+        found: NDArray = ufunc.reduce(values, self.axes, values.dtype, keepdims=True, **start)
+        return ufunc(found, values.dtype.type(0)) if zeros and self.absent() else found
+
+    def spread(self, numbers: NDArray) -> NDArray:
+        return numbers
+
+    def leading(self) -> NDArray:
+        if self.ids is None or 0 not in self.axes:
+            return np.ones((), bool)
+        marks: NDArray = self.ids == np.arange(len(self.ids))
+        return marks.reshape((-1,) + (1,) * (self.values.ndim - 1))
+
+    def first(self, marks: NDArray) -> NDArray:
+        if len(self.axes) == 1:
+            places = [marks.argmax(self.axes[0], keepdims=True)]
+        else:
+            places = list(np.unravel_index(marks.argmax(), marks.shape))
+        if self.ids is not None and 0 in self.axes:
+            places[0] = self.ids[places[0]]
+        position = np.zeros((), np.intp)
+        for axis, place in zip(self.axes, places, strict=True):
+            position = position * self.shape[axis] + place
+        return np.where(marks.any(self.axes, keepdims=True), position, self.length)
+
+    def product(self, values: NDArray, start: Any) -> NDArray:
+        found: NDArray = np.multiply.reduce(values, self.axes, values.dtype, keepdims=True, initial=start)
+        return found * values.dtype.type(0) if self.absent() else found
+
+
+class Runs(Ordered):
+    """The rows of a csr: each group is a run of values."""
+
+    __slots__ = ("indptr", "positions")
+
+    def __init__(self, x: Csr, targets: Any = None) -> None:
+        self.values, self.positions, self.indptr = x.data, x.indices, x.indptr
+        self.length, self.targets = x.shape[1], targets
+
+    def counts(self) -> NDArray:
+        return self.indptr[1:] - self.indptr[:-1]
+
+    def total(self, values: NDArray, dtype: DType) -> NDArray:
+        return folds.sum_runs(self.indptr, *folds.summands(values, dtype))
+
+    def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
+        return folds.fold_runs(ufunc, self.indptr, values, self.length if zeros else 0)
+
+    def spread(self, numbers: NDArray) -> NDArray:
+        return numbers.repeat(self.counts())
+
+    def leading(self) -> NDArray:
+        slots = np.arange(len(self.values), dtype=self.indptr.dtype)
+        marks: NDArray = self.positions == slots - self.spread(self.indptr[:-1])
+        return marks
+
+    def first(self, marks: NDArray) -> NDArray:
+        return self.fold(np.minimum, np.where(marks, self.positions, self.length), zeros=False)
+
+    def product(self, values: NDArray, start: Any) -> NDArray:
+        used, values = self.counts() > 0, values.copy()
+        values[self.indptr[:-1][used]] *= start  # Even 1 + 0j matters: it gives inf a nan part.
+        return np.where(used, self.fold(np.multiply, values), start * values.dtype.type(0))
+
+
+class Labels(Groups):
+    """The columns of a csr: each value carries the number of its group."""
+
+    __slots__ = ("count", "first_row", "labels")
+
+    def __init__(self, x: Csr, targets: Any = None) -> None:
+        self.values, self.labels, self.first_row = x.data, x.indices, int(x.indptr[min(x.shape[0], 1)])
+        self.length, self.count = x.shape
+        self.targets = targets
+
+    def counts(self) -> NDArray:
+        return folds.count_labels(self.labels, self.count)
+
+    def total(self, values: NDArray, dtype: DType) -> NDArray:
+        return folds.sum_labels(self.labels, self.count, *folds.summands(values, dtype))
+
+    def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
+        # The first row, zeros included, is the start. So only its columns can still lack a zero, and the
+        # entries of all columns are counted only if that would change one.
+        seeds = self.first_row if zeros else len(values)
+        found = np.zeros(self.count, values.dtype)
+        found[self.labels[:seeds]] = values[:seeds]
+        rest = slice(seeds if zeros else 0, None)
+        ufunc.at(found, self.labels[rest], values[rest])
+        if zeros and ((with_zero := ufunc(found, values.dtype.type(0))) != found).any():
+            return np.where(self.absent(), with_zero, found)
+        return found
+
+    def spread(self, numbers: NDArray) -> NDArray:
+        return numbers.take(self.labels)
+
+
+def of_dense(values: NDArray, axes: Shape) -> Block:
+    """Group a dense array, a broadcast view at the cost of what it holds. The groups broadcast too."""
+    distinct = unbroadcast(values) if values.size else values
+    repeats = math.prod([values.shape[axis] for axis in axes if distinct.shape[axis] == 1])
+    return Block(distinct, axes, values.shape, repeats=repeats)
+
+
+def _as_one_run(x: Csr | Csc) -> Runs:
+    rows, columns = convert.coordinates(x)
+    order = rows.argsort(kind="stable") if isinstance(x, Csc) else slice(None)
+    # Rows that would overflow a position lie past an absent element, and nothing more is asked of them.
+    positions = np.minimum(rows[order], (2**63 - 1) // x.shape[1] - 1, dtype=np.int64) * x.shape[1]
+    positions += columns[order]
+    return Runs(Csr(x.data[order], positions, np.array([0, x.nnz]), (1, min(x.size, 2**63 - 1))))
+
+
+def of_sparse(x: Sparse, axes: Shape, guard: Guard, ordered: bool = False) -> Groups:
+    """Group what `x` stores. The groups keep the order of ``x.data``, or are `Ordered` if that is asked."""
+    if isinstance(x, Rows):
+        return Block(x.data, axes, x.shape, x.indices)
+    if len(axes) == 2:
+        return _as_one_run(x) if ordered else Block(x.data, (0,), (x.size,))
+    if not axes:
+        singles = Block(x.data, (), x.data.shape)
+        singles.targets = convert.coordinates(x)
+        return singles
+    lines = x.T if isinstance(x, Csc) else x
+    if axes[0] != x.transposed:
+        return Runs(lines)
+    targets = None
+    if lines.shape[1] > 4 * x.nnz + FEW_COLUMNS:  # Nothing but the result may be as long as such an axis.
+        used, labels = np.unique(lines.indices, return_inverse=True)
+        lines = Csr.of(x.data, labels, lines.indptr, (lines.shape[0], len(used)))
+        targets = (used, 0) if x.transposed else (0, used)
+    return Runs(convert.transpose(lines, guard), targets) if ordered else Labels(lines, targets)
+
+
+def place(groups: Groups, numbers: NDArray, shape: Shape, rest: NDArray) -> NDArray:
+    """Return a result of `shape` with the groups' numbers at their targets, and `rest` elsewhere."""
+    out = np.full(shape, rest, numbers.dtype) if rest.any() else np.zeros(shape, numbers.dtype)
+    out[groups.targets] = numbers
+    return out

@@ -1,0 +1,90 @@
+"""Concatenating sparse storage. The parts have the result's dtype."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...backends import pool, tiers
+from ...backends.views import as_bits, bits_dtype
+from ...storage import Csr, NDArray, Rows, Shape, index_dtype
+from .. import convert
+from ..guard import Guard
+
+
+def _copy_part(pieces: Sequence[NDArray], out: NDArray, start: int, stop: int) -> None:
+    """Write ``out[start:stop]`` of the pieces laid end to end."""
+    first = 0
+    for piece in pieces:
+        low, high = max(start, first), min(stop, first + len(piece))
+        if low < high:
+            out[low:high] = piece[low - first : high - first]
+        first += len(piece)
+
+
+def _end_to_end(pieces: Sequence[NDArray], dtype: np.dtype[np.generic]) -> NDArray:
+    size = sum(piece.size for piece in pieces)
+    if size < 8 * pool.GRAIN:
+        return np.concatenate(pieces, dtype=dtype)
+    out = np.empty((sum(map(len, pieces)), *pieces[0].shape[1:]), dtype)
+    pool.over_range(_copy_part, len(out), size // 4, pieces, out)
+    return out
+
+
+def _csr_below(parts: Sequence[Csr], shape: Shape, index: np.dtype[np.generic]) -> Csr:
+    indptr = np.zeros(shape[0] + 1, index)
+    row = stored = 0
+    for part in parts:
+        np.add(part.indptr[1:], stored, out=indptr[row + 1 : row + 1 + part.shape[0]], dtype=index)
+        row, stored = row + part.shape[0], stored + part.nnz
+    data = _end_to_end([part.data for part in parts], parts[0].dtype)
+    return Csr(data, _end_to_end([part.indices for part in parts], index), indptr, shape)
+
+
+def _csr_beside(parts: Sequence[Csr], shape: Shape, index: np.dtype[np.generic]) -> Csr:
+    indptr = np.zeros(shape[0] + 1, index)
+    for part in parts:
+        indptr += part.indptr
+    count = int(indptr[-1])
+    data, indices, cursors = np.empty(count, parts[0].dtype), np.empty(count, index), indptr[:-1].copy()
+    is_compiled = tiers.use_compiled(count, bits_dtype(data), hot="beside")
+    shift = 0
+    for part in parts:
+        offsets, columns = part.indptr.astype(index, copy=False), part.indices.astype(index, copy=False)
+        if is_compiled:
+            arguments = (offsets, columns, as_bits(part.data), shift, cursors, indices, as_bits(data))
+            spans = pool.split_rows(offsets, pool.part_count(part.nnz))
+            pool.run(tiers.compiled("join").append_to_rows, [(*arguments, *span) for span in spans])
+        else:
+            lengths = offsets[1:] - offsets[:-1]
+            slots = (cursors - offsets[:-1]).repeat(lengths) + np.arange(part.nnz)
+            data[slots], indices[slots] = part.data, columns + shift
+            cursors += lengths
+        shift += part.shape[1]
+    return Csr(data, indices, indptr, shape)
+
+
+def join_csr(parts: Sequence[Csr], axis: int, shape: Shape, guard: Guard) -> Csr:
+    """Concatenate csr matrices. The indices widen if the result needs it."""
+    convert.reserve_indptr(shape[0], guard)
+    index = index_dtype(*shape, sum(part.nnz for part in parts))
+    return (_csr_beside if axis else _csr_below)(parts, shape, index)
+
+
+def join_rows(parts: Sequence[Rows], axis: int, shape: Shape, guard: Guard) -> Rows:
+    """Concatenate row_sparse arrays. Along a later axis, the result has the rows that any of them has."""
+    index, dtype, start = index_dtype(shape[0]), parts[0].dtype, 0
+    if axis == 0:
+        moved = []
+        for part in parts:
+            moved.append(np.add(part.indices, start, dtype=index))
+            start += part.shape[0]
+        return Rows(_end_to_end([part.data for part in parts], dtype), np.concatenate(moved), shape)
+    ids = np.sort(np.concatenate([part.indices for part in parts]), kind="stable")
+    ids = ids[np.diff(ids, prepend=-1) > 0]
+    convert.reserve_rows(len(ids), shape, dtype.itemsize, guard)
+    block = np.zeros((len(ids), *shape[1:]), dtype)
+    for part in parts:
+        span = block[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))]
+        span[ids.searchsorted(part.indices)] = part.data
+        start += part.shape[axis]
+    return Rows(block, ids, shape)

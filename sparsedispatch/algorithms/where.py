@@ -1,0 +1,188 @@
+"""Choosing between two arrays by a condition, over any mix of storage.
+
+A sparse branch adds to the result what it stores where it is chosen. The other branch is never part of any
+arithmetic there, so its nan cannot leak.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..backends import pool
+from ..backends.views import unbroadcast
+from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Storage
+from . import broadcast, convert, gather, merge
+from .guard import Guard
+from .shapes import positions, rearrange
+
+_BLOCK = 1 << 18  # elements of a dense result that are patched at once
+_LONG_ROW = 1 << 12  # from this length a row is patched through views, with no temporary
+
+
+def _truth(cond: Storage) -> Storage:
+    """Give a sparse condition bool values. A dense one may be vast, and is converted where it is read."""
+    return cond if isinstance(cond, Dense) else cond.with_data(cond.data.astype(bool, copy=False))
+
+
+def _as_matrix(x: Storage, guard: Guard) -> Storage:
+    """Give `x` two axes, and leave its storage as it is where it has them."""
+    if x.ndim == 2:
+        return x
+    return broadcast.lift_dense(x, 2) if isinstance(x, Dense) else broadcast.lift_csr(x, guard)
+
+
+def _spread_count(x: Storage, shape: Shape) -> int:
+    return x.nnz * broadcast.repeats(x.shape, shape)
+
+
+def _true_entries(cond: Storage, shape: Shape, guard: Guard) -> Csr:
+    built = convert.to_csr(cond, guard)
+    return broadcast.broadcast_csr(
+        built if built.data.all() else merge.select(built, built.data), shape, guard
+    )
+
+
+def _chosen_entries(cond: Storage, x: Storage, when: bool, shape: Shape, guard: Guard) -> Csr:
+    """Return what `x` stores where the condition is `when`. A dense `x` stores everything."""
+    cond, x = _as_matrix(cond, guard), _as_matrix(x, guard)
+    # Walk the condition where that spares repeating a branch over all the positions that do not choose it.
+    follows_cond = when and isinstance(cond, Sparse) and x.shape != shape
+    if isinstance(x, Dense) or (follows_cond and _spread_count(cond, shape) < _spread_count(x, shape)):
+        pattern = _true_entries(cond, shape, guard)
+        if isinstance(x, Sparse):
+            is_stored = gather.at_entries(x.with_data(np.ones(x.data.shape, bool)), pattern)
+            pattern = merge.select(pattern, is_stored)
+        return pattern.with_data(np.ascontiguousarray(gather.at_entries(x, pattern)))
+    entries = broadcast.broadcast_csr(convert.to_csr(x, guard), shape, guard)
+    holds = gather.at_entries(cond, entries).astype(bool, copy=False)
+    return merge.select(entries, holds if when else ~holds)
+
+
+def _as_rows(x: Storage, ndim: int, guard: Guard) -> Dense | Rows:
+    return broadcast.lift_dense(x, ndim) if isinstance(x, Dense) else broadcast.lift_rows(x, ndim, guard)
+
+
+def _condition_at_rows(cond: Storage, ids: NDArray, ndim: int, guard: Guard) -> NDArray:
+    if isinstance(cond, Csr | Csc) and ndim == 2 and cond.shape[0] != 1:  # Its other rows may be most of it.
+        width = cond.shape[1]
+        columns = np.tile(np.arange(width if len(ids) else 0), len(ids))
+        return gather.lookup(cond, ids.repeat(width), columns).reshape(len(ids), width)
+    return gather.at_rows(_as_rows(cond, ndim, guard), ids).astype(bool, copy=False)
+
+
+def _chosen_rows(cond: Storage, x: Storage, when: bool, shape: Shape, guard: Guard) -> Rows:
+    """Return the rows of `x` that are chosen anywhere, with zeros where they are not."""
+    ndim, others = len(shape), tuple(range(1, len(shape)))
+    rows = _as_rows(x, ndim, guard)
+    if isinstance(rows, Rows) and (rows.shape[0] == shape[0] or not rows.nnz):
+        ids = rows.indices
+    elif when and isinstance(cond, Sparse):
+        lifted = broadcast.lift_rows(cond, ndim, guard)
+        true_rows = merge.select(lifted, np.logical_or.reduce(lifted.data, others))
+        ids = broadcast.broadcast_row_ids(true_rows, shape, guard).indices
+    else:
+        assert isinstance(rows, Rows)
+        ids = broadcast.broadcast_row_ids(rows, shape, guard).indices
+    if not len(ids):
+        return Rows.empty(shape, x.dtype)
+    convert.reserve_rows(len(ids), shape, x.dtype.itemsize, guard)
+    holds = _condition_at_rows(cond, ids, ndim, guard)
+    chosen = np.broadcast_to(holds if when else ~holds, (len(ids), *holds.shape[1:]))
+    values = np.broadcast_to(gather.at_rows(rows, ids), (len(ids), *shape[1:]))
+    if not (kept := chosen.any(others)).all():
+        ids, chosen, values = ids[kept], chosen[kept], values[kept]
+    return Rows.of(np.where(chosen, values, np.zeros((), x.dtype)), ids, shape)
+
+
+def _cast(x: Csr | Rows, dtype: np.dtype[np.generic]) -> Csr | Rows:
+    return x.with_data(x.data.astype(dtype, copy=False))
+
+
+def into_sparse(
+    cond: Storage,
+    x: Storage | None,
+    y: Storage | None,
+    shape: Shape,
+    dtype: np.dtype[np.generic],
+    stype: str,
+    guard: Guard,
+) -> Csr | Rows:
+    """Return the entries that the chosen branch stores. None is zero; a dense `x` needs a sparse `cond`."""
+    branches = [(branch, when) for branch, when in ((x, True), (y, False)) if branch is not None]
+    if 0 in shape or not branches:
+        return positions.empty(shape, dtype, stype, guard)
+    patterns = [cond if isinstance(branch, Dense) else branch for branch, _ in branches]
+    by_entry = len(shape) == 2 and (stype == "csr" or any(p.stype == "csr" for p in patterns))
+    choose, cond = _chosen_entries if by_entry else _chosen_rows, _truth(cond)
+    parts: list[Any] = [_cast(choose(cond, branch, when, shape, guard), dtype) for branch, when in branches]
+    # Wherever one part is not zero the other is, so their sum is exact.
+    result: Csr | Rows = parts[0] if len(parts) == 1 else _sum(*parts)
+    return result
+
+
+def _sum(a: merge.Pattern, b: merge.Pattern) -> merge.Pattern:
+    if (fused := merge.fused(np.add, a, b)) is not None:
+        return fused
+    a, b = merge.align(a, b, union=True)
+    return a.with_data(a.data + b.data)
+
+
+def _fill(out: NDArray, values: NDArray, start: int, stop: int) -> None:
+    out[start:stop] = values[start:stop]
+
+
+def _patch_rows(out: NDArray, cond: Rows, x: NDArray) -> None:
+    """Copy `x`, of the shape of `out`, to where a condition with as many axes is true."""
+    width = math.prod(out.shape[1:])
+    if cond.shape[0] != len(out):
+        if cond.nnz:
+            np.copyto(out, x, where=cond.data)
+    elif width >= _LONG_ROW:
+        for row, holds in zip(cond.indices.tolist(), cond.data, strict=True):
+            np.copyto(out[row], x[row], where=bool(holds.item()) if holds.size == 1 else holds)
+    else:
+        step = _BLOCK // width
+        for start in range(0, len(cond.indices), step):
+            ids = cond.indices[start : start + step]
+            out[ids] = np.where(cond.data[start : start + step], x[ids], out[ids])
+
+
+def _between_dense(
+    cond: Storage, x: NDArray, y: NDArray, shape: Shape, dtype: np.dtype[np.generic], guard: Guard
+) -> NDArray:
+    if isinstance(cond, Dense):
+        out = np.where(*map(unbroadcast, (cond.data, x, y))).astype(dtype, copy=False)
+        return out if out.shape == shape else np.broadcast_to(out, shape).copy()
+    out = np.empty(shape, dtype)
+    pool.over_range(_fill, len(out), out.nbytes // 16, out, np.broadcast_to(y, shape))
+    if cond.stype == "csr" and cond.shape == shape:
+        convert.scatter(out, _chosen_entries(cond, Dense(x), True, shape, guard))
+    else:
+        _patch_rows(out, broadcast.lift_rows(cond, len(shape), guard), np.broadcast_to(x, shape))
+    return out
+
+
+def into_dense(
+    cond: Storage, x: Storage, y: Storage, shape: Shape, dtype: np.dtype[np.generic], guard: Guard
+) -> Dense:
+    """Return every element: the choice with zeros for sparse branches, and then their chosen entries."""
+    if 0 in shape:
+        return Dense(np.empty(shape, dtype))
+    cond, zero = _truth(cond), np.zeros((), dtype)
+    first, second = (branch.data if isinstance(branch, Dense) else zero for branch in (x, y))
+    out = _between_dense(cond, first, second, shape, dtype, guard)
+    for branch, when in ((x, True), (y, False)):
+        if branch.stype == "csr" and len(shape) == 2:
+            convert.scatter(out, _chosen_entries(cond, branch, when, shape, guard))
+        elif isinstance(branch, Sparse):
+            rows = _chosen_rows(cond, branch, when, shape, guard)
+            out[rows.indices] += rows.data
+    return Dense(out)
+
+
+def along(cond: Storage, shape: Shape, guard: Guard) -> Storage:
+    """Give a 1-D condition the trailing axes of length one that `shape` has."""
+    if isinstance(cond, Sparse):
+        return rearrange.reshape(cond, shape, "C", "row_sparse", guard)
+    return Dense(cond.data.reshape(shape))

@@ -1,0 +1,30 @@
+"""Numba kernels. A module here loads the compiler, so it is imported at its first use, as an attribute.
+
+A cached kernel is compiled again when its file changes, or any module that it imports by a relative name.
+The cache misses for a closure over another kernel, so what a kernel calls is a `helper` or is `inline`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import columns as columns
+    from . import entries as entries
+    from . import finite as finite
+    from . import folds as folds
+    from . import indexing as indexing
+    from . import join as join
+    from . import layer as layer
+    from . import libsvm as libsvm
+    from . import merge as merge
+    from . import sddmm as sddmm
+    from . import spgemm as spgemm
+    from . import spmm as spmm
+    from . import transpose as transpose
+    from . import updates as updates
+else:
+
+    def __getattr__(name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return importlib.import_module(f"{__name__}.{name}")
