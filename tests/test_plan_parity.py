@@ -1,5 +1,6 @@
 """A plan of every operator against a real trace, forward and backward, on generated calls."""
 
+import inspect
 import warnings
 
 import attrs
@@ -103,7 +104,9 @@ def test_plan_foresees_the_trace(name):
     op, compared = BUILT_IN[name], []
 
     # The element-wise operators are many, and share one rule and one bound.
-    @hypothesis.settings(max_examples=EXAMPLES // 4 if isinstance(op.rule, ElementwiseRule) else EXAMPLES)
+    @hypothesis.settings(
+        max_examples=EXAMPLES // 4 if isinstance(inspect.unwrap(op.rule), ElementwiseRule) else EXAMPLES
+    )
     @hypothesis.given(all_cases()[name])
     def check(case):
         operands = [finite(operand) for operand in case.operands]

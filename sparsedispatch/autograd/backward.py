@@ -73,7 +73,7 @@ def _formula(node: Node, position: int, stored_only: bool) -> Any:
         return functools.partial(op.grads.formula, position)
     if position >= len(op.grads):
         raise RuntimeError(f"backward: {_where(node)} declares no gradient for operand {position + 1}")
-    return (op.stored_grads[position] if stored_only and op.stored_grads else None) or op.grads[position]
+    return (op.masked_grads[position] if stored_only and op.masked_grads else None) or op.grads[position]
 
 
 def _operands(node: Node, intact: Collection[tuple[Storage, int]]) -> list[Any]:

@@ -103,12 +103,12 @@ def _record(
     inputs = [_snapshot(x) for x in operands]
     stored_only = False
     # A result that was cast from dense has lost its zeros, so its pattern says nothing of the gradient.
-    if result.stype != "dense" and op.stored_only is not None and not from_dense:
+    if result.stype != "dense" and op.pattern_suffices is not None and not from_dense:
         flags = [
             source.stored_only if source is not None and x.dtype.kind in "fc" else None
             for source, x in zip(sources, inputs, strict=True)
         ]
-        stored_only = op.stored_only(flags, result, *inputs, **params)
+        stored_only = op.pattern_suffices(flags, result, *inputs, **params)
     watches = [_watch(position, x) for position, x in enumerate(operands) if isinstance(x, Handle)]
     for position, storage, owner, _ in watches:
         if owner is not operands[position]:

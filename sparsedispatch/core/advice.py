@@ -127,7 +127,7 @@ def _with_data(call: Resolved, lead: int) -> str:
 
 
 def _by_registering(call: Resolved) -> Iterator[str]:
-    if isinstance(call.op.kernel, Mapping) and call.op.stored is None and call.op.scalars:
+    if isinstance(call.op.kernel, Mapping) and call.op.nnz_bound is None and call.op.scalars:
         stypes = tuple(map(stype_of, call.inputs))
         if stypes not in call.op.kernel:
             yield f"Give sd.register a storage rule and a kernel for {stypes}."

@@ -131,7 +131,9 @@ class Call:
         if mode is Mode.Fallback:
             way_out = advice.way_out(resolved)
         elif self.densified_bytes:
-            reason, way_out = resolved.op.fill_in or (_FILL_IN_REASON, advice.FILL_IN)
+            reason, way_out = (
+                resolved.op.fill_in[:2] if resolved.op.fill_in else (_FILL_IN_REASON, advice.FILL_IN)
+            )
         elif self.settings.sparse_size and self.is_too_large(self.gradient_bytes):
             reason, way_out = "the gradient of a sparse array is that of its dense equal", advice.STORED_ONLY
         inputs = tuple(map(spec_of, self.operands))

@@ -38,6 +38,16 @@ Rule: TypeAlias = Callable[..., Decision]
 ALL_DENSE = Decision(Mode.FCompute, "dense", "all operands are dense")
 
 
+@attrs.frozen
+class Choice:
+    """Stands for an operator's kernel or dense function: ``choose(out, *descriptions, **params)`` returns it.
+
+    It runs when a call is resolved, so a call whose decision is cached tests no types.
+    """
+
+    choose: Callable[..., Callable[..., Any]]
+
+
 class Layout(NamedTuple):
     """What is known of a result before it is computed."""
 

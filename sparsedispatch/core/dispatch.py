@@ -19,6 +19,7 @@ from .naming import with_context
 from .resolve import Resolved, resolve
 
 if TYPE_CHECKING:
+    from .handle import Array
     from .operator import Operator
 
 _CACHE_SIZE = 4096
@@ -30,8 +31,9 @@ def apply(
     operands: Sequence[Any],
     params: Mapping[str, Any],
     stype: str | None = None,
-    into: Sequence[Handle] = (),
-) -> Any:
+    into: Sequence[Any] = (),
+    computed: list[Any] | None = None,
+) -> "Array":
     """Call `op`, and return an Array.
 
     With `into`, the result is written to its first Array, which keeps its storage type and dtype and is
@@ -76,8 +78,8 @@ def apply(
     if planner is not None:
         result = planner.step(resolved, values, params, ())
     else:
-        result = _run(Call(resolved, values, params, now))
-    array = Handle._result_type._wrap(result)
+        result = _run(Call(resolved, values, params, now), computed=computed)
+    array: Array = Handle._result_type._wrap(result)
     if recorder is not None:
         array._node = recorder(op, _handles(operands, values), params, result, resolved.from_dense)
     return array
@@ -113,7 +115,9 @@ def _handles(operands: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _run(call: Call, target: Storage | None = None, in_place: bool = False) -> Storage:
+def _run(
+    call: Call, target: Storage | None = None, in_place: bool = False, computed: list[Any] | None = None
+) -> Storage:
     """Compute a call's result. It gets the dtype of `target`, and may be `target` itself if `in_place`."""
     resolved, values = call.resolved, call.operands
     op, mode = resolved.op, resolved.decision.mode
@@ -130,12 +134,16 @@ def _run(call: Call, target: Storage | None = None, in_place: bool = False) -> S
             call.reserve(resolved.dense_result_bytes, "a dense result")
         elif call.settings.sparse_size:
             call.reserve(call.gradient_bytes, "the dense gradient of a sparse array")
-        if mode is Mode.FComputeEx and resolved.kernel is not None:
-            result = resolved.kernel(call, *values, **call.params)
+        if computed:
+            found: Any = tuple(computed)
+        elif mode is Mode.FComputeEx:
+            found = resolved.kernel(call, *values, **call.params)
         else:
             arrays = [convert.to_dense(v) if isinstance(v, Storage) else v for v in values]
-            computed = op.dense(*arrays, **call.params)
-            result = computed if isinstance(computed, Storage) else Dense(build.as_values(computed))
+            found = resolved.kernel(*arrays, **call.params)
+        if computed is not None and isinstance(found, tuple):
+            computed[:], found = found, found[call.params["part"]]
+        result = found if isinstance(found, Storage) else Dense(build.as_values(found))
         if result.stype != resolved.decision.stype or result.transposed:
             result = _conform(call, result)
         if target is not None:
@@ -196,9 +204,9 @@ def _write(
     operands: Sequence[Any],
     values: list[Any],
     params: Mapping[str, Any],
-    into: Sequence[Handle],
+    into: Sequence["Array"],
     recorder: hooks.Recorder | None,
-) -> Handle:
+) -> "Array":
     """Run a call whose result goes into an existing Array. A refused call leaves it as it was."""
     target = into[0]
     if resolved.out is not None and not resolved.upper_bound:

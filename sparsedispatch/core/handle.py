@@ -1,6 +1,6 @@
 """The part of an Array that the lower layers know, and the conversion of operands to storage."""
 
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
 from ..storage import Csr, Dense, Spec, Storage, build, check_dtype, foreign
 from .decision import Scalar
+
+if TYPE_CHECKING:
+    from ..arrays.array import Array as Array
 
 PYTHON_SCALARS = frozenset((bool, int, float, complex))
 
@@ -36,6 +39,12 @@ class Handle:
 def wrap(storage: Storage) -> Any:
     """Return an Array on a storage that no other Array holds."""
     return Handle._result_type._wrap(storage)
+
+
+def as_array(value: Any) -> "Array":
+    """Return an Array as it is, and anything else that stands for an array as one."""
+    array: Array = value if isinstance(value, Handle) else wrap(to_storage(value))  # type: ignore[assignment]
+    return array
 
 
 def to_storage(value: Any) -> Storage:

@@ -12,7 +12,7 @@ from .decision import Decision, Description, can_hold, is_sparse
 from .dispatch import describe
 from .handle import to_operand, to_storage
 from .naming import with_context
-from .operator import Bound, Operator, lookup
+from .operator import Bound, MultiOperator, Operator, lookup
 from .resolve import Resolved, resolve
 
 _SHAPE = (4, 4)
@@ -101,7 +101,9 @@ def explain(
             raise with_context(error, op.name) from None
         own = params.pop("stype", None)
         try:
-            return resolve(op, inputs, {**params, "part": 0} if op.parts else params, stype or own)
+            return resolve(
+                op, inputs, {**params, "part": 0} if isinstance(op, MultiOperator) else params, stype or own
+            )
         except (IndexError, TypeError, ValueError) as error:
             errors.append(error)
     raise errors[0]

@@ -9,14 +9,13 @@ import numpy as np
 from ..algorithms import convert
 from ..storage import STYPES, Csc, Csr, Rows, Spec, Storage, aligned_copy, foreign, read_only
 from .call import Call
-from .decision import ALL_DENSE, Decision, Description, Layout, Mode, Rule
+from .decision import Decision, Description, Layout, Mode, Rule
 from .handle import to_storage
-from .operator import Bound, Gradient, Operator, declare
-from .rules import all_dense
+from .operator import Bound, Gradient, Operator, also_dense, declare
 
 
 def _no_kernel(*operands: Description, **params: Any) -> Decision:
-    return ALL_DENSE if all_dense(*operands) else Decision(Mode.Fallback, "dense", "it has no storage rule")
+    return Decision(Mode.Fallback, "dense", "it has no storage rule")
 
 
 def _export(call: Call, value: Any) -> Any:
@@ -119,7 +118,7 @@ def register(
             bind=_binder(function, len(next(iter(kernels))) if kernels else None),
             dense=_adapt_dense(function),
             describe=result and _adapt_result(result),
-            rule=storage or _no_kernel,
+            rule=also_dense(storage) if storage else _no_kernel,
             kernel={key: _adapt_kernel(kernel) for key, kernel in kernels.items()},
             grads=None if grads is None else tuple(grads),
             scalars=True,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from ..storage import Spec, Storage, check_stype
-from .decision import Decision, Description, Mode, Rule, call_text, can_hold, stype_of
+from ..storage import Spec, check_stype
+from .decision import Choice, Decision, Description, Mode, Rule, call_text, can_hold, stype_of
 from .naming import with_context
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Resolved:
     params: Mapping[str, Any]
     requested: str | None
     decision: Decision
-    kernel: Callable[..., Storage] | None
+    kernel: Callable[..., Any]  # the sparse kernel for FComputeEx, and otherwise the dense function
     out: Spec | None  # None for a user's operator that does not describe its result
     upper_bound: bool  # the result's shape depends on data, and is at most that of `out`
     densified_bytes: int  # what a Fallback makes dense
@@ -55,7 +55,7 @@ def ask(
 
 def _find_kernel(
     op: "Operator", inputs: tuple[Description, ...]
-) -> tuple[Callable[..., Storage] | None, str]:
+) -> tuple[Callable[..., Any] | Choice | None, str]:
     """Return the sparse kernel for these operands, or the reason why there is none."""
     for operand in inputs:
         if isinstance(operand, Spec) and operand.device != "cpu":
@@ -115,6 +115,10 @@ def _resolve(
         if out and all(out.size > spec.size for spec in specs):  # Broadcasting made the result the cost.
             densified = max(densified, dense_result)
     decision = Decision(mode, stype, reason)
+    if kernel is None or mode is not Mode.FComputeEx:
+        kernel = op.dense
+    if isinstance(kernel, Choice):
+        kernel = kernel.choose(out, *inputs, **params)
     return Resolved(
         op, inputs, params, requested, decision, kernel, out, upper_bound, densified, dense_result, from_dense
     )

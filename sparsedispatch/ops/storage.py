@@ -9,9 +9,10 @@ import numpy as np
 from ..algorithms import broadcast, convert, gather, merge
 from ..algorithms.guard import EXPLICIT
 from ..core.call import Call
-from ..core.decision import ALL_DENSE, Decision, Layout, Mode, broadcast_shapes
-from ..core.operator import Bound, Operator, declare
-from ..core.rules import all_dense, dense_result, same_storage
+from ..core.decision import Decision, Layout, Mode, broadcast_shapes
+from ..core.operator import Bound, Operator, also_dense, declare
+from ..core.rules import dense_result, same_storage
+from ..core.sharing import MAY_VIEW, Sharing, view_if_alike
 from ..storage import Csc, Dense, Rows, Spec, Storage, aligned_copy, check_dtype, check_stype
 from .elementwise.family import pass_through as pass_through
 from .elementwise.rule import stored_when_broadcast
@@ -64,11 +65,12 @@ cast_storage = declare(
         bind=_cast_arguments,
         dense=np.asarray,
         describe=lambda x: Layout(x.shape, x.dtype, explicit=True),
-        rule=_cast_rule,
+        rule=also_dense(_cast_rule),
         kernel=lambda call, x: convert.to_stype(x, call.out.stype, EXPLICIT),
-        stored=as_many,
+        shares=view_if_alike,
+        nnz_bound=as_many,
         grads=(pass_through,),
-        stored_only=inherited,
+        pattern_suffices=inherited,
         example=lambda x: ((x, "csr"), {}),
     )
 )
@@ -108,9 +110,10 @@ astype = declare(
         describe=_describe_astype,
         rule=same_storage("zero is zero in every dtype"),
         kernel=lambda call, x, **params: x.with_data(x.data.astype(**params)),
-        stored=as_many,
+        shares=Sharing(pattern=0, may_view=0),
+        nnz_bound=as_many,
         grads=(pass_through,),
-        stored_only=inherited,
+        pattern_suffices=inherited,
         example=lambda x: ((x, "float32"), {}),
     )
 )
@@ -124,9 +127,10 @@ copy = declare(
         describe=unchanged,
         rule=same_storage(),
         kernel=lambda call, x: x.with_data(aligned_copy(x.data)),
-        stored=as_many,
+        shares=Sharing(pattern=0),
+        nnz_bound=as_many,
         grads=(pass_through,),
-        stored_only=inherited,
+        pattern_suffices=inherited,
     )
 )
 
@@ -138,7 +142,8 @@ stop_gradient = declare(
         describe=unchanged,
         rule=same_storage(),
         kernel=lambda call, x: x,
-        stored=as_many,
+        shares=view_if_alike,
+        nnz_bound=as_many,
         grads=(None,),
     )
 )
@@ -159,7 +164,8 @@ eliminate_zeros = declare(
         describe=lambda x: Layout(x.shape, x.dtype),
         rule=same_storage(),
         kernel=_eliminate_zeros,
-        stored=as_many,
+        shares=MAY_VIEW,
+        nnz_bound=as_many,
         grads=(pass_through,),
     )
 )
@@ -186,6 +192,7 @@ stored_values = declare(
         describe=lambda x: Layout(values_shape(x), x.dtype, upper_bound=x.stype != "dense"),
         rule=dense_result("the stored values are read as they are"),
         kernel=lambda call, x: Dense(_upright(x, call).data),
+        shares=lambda out, x: Sharing(values=0) if out.stype == "dense" and not x.transposed else MAY_VIEW,
         grads=(lambda grad, out, x: with_data(x, grad.tostype("dense")),),
     )
 )
@@ -231,9 +238,10 @@ with_data: Operator = declare(
         describe=_describe_with_data,
         rule=same_storage("the pattern is kept"),
         kernel=_with_data,
-        stored=lambda out, x, values: as_many(out, x) if x.stype == "dense" else values.size,
+        shares=Sharing(pattern=0, may_view=1),
+        nnz_bound=lambda out, x, values: as_many(out, x) if x.stype == "dense" else values.size,
         grads=(None, _values_gradient),
-        stored_only=always,
+        pattern_suffices=always,
         example=lambda x: ((x, Spec(values_shape(x), x.dtype)), {}),
     )
 )
@@ -250,8 +258,6 @@ def _describe_mask(x: Spec, mask: Spec) -> Layout:
 
 
 def _mask_rule(x: Spec, mask: Spec) -> Decision:
-    if all_dense(x, mask):
-        return ALL_DENSE
     if mask.stype == "dense":
         return Decision(Mode.Fallback, "dense", "a dense mask stores every position")
     return Decision(Mode.FComputeEx, mask.stype, "x is read where the mask stores something")
@@ -280,8 +286,9 @@ sparse_mask: Operator = declare(
         describe=_describe_mask,
         rule=_mask_rule,
         kernel=_mask,
-        stored=lambda out, x, mask: as_many(out, mask),
+        shares=Sharing(pattern=1),
+        nnz_bound=lambda out, x, mask: as_many(out, mask),
         grads=(lambda grad, out, x, mask: grad if mask.stype == "dense" else sparse_mask(grad, mask), None),
-        stored_only=always,
+        pattern_suffices=always,
     )
 )

@@ -24,7 +24,7 @@ from ..core.call import Call
 from ..core.decision import Layout
 from ..core.handle import Handle
 from ..core.naming import with_context
-from ..core.operator import Bound, Operator, declare
+from ..core.operator import Bound, FillIn, Operator, declare
 from ..core.resolve import resolve
 from ..core.rules import same_storage
 from ..storage import Csc, Dense, NDArray, Spec, Storage
@@ -76,7 +76,7 @@ def _stored(out: Spec, *operands: Spec, **options: Any) -> int:
     )
 
 
-_FILL_IN = (
+_FILL_IN = FillIn(
     "a dense gradient, or a nan in a row, brings positions that the weight does not store",
     "Use attach_grad(stored_only=True) to keep the weight's pattern, or store the weight dense.",
 )
@@ -118,9 +118,8 @@ class Update:
             rule=same_storage("the weight keeps its storage, and gains what the gradient stores"),
             kernel=self._on_copies,
             update=self._in_place,
-            stored=_stored,
-            fill_in=_FILL_IN,
-            filled=self._filled,
+            nnz_bound=_stored,
+            fill_in=_FILL_IN._replace(bound=self._filled),
             example=lambda weight, grad: (
                 (weight, *(self.state_spec(weight) for _ in self.state), grad, *self._scalars(0.1, 1)),
                 {},

@@ -12,7 +12,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..algorithms import where as kernels
 from ..core.call import Call
 from ..core.decision import (
-    ALL_DENSE,
     Decision,
     Description,
     Layout,
@@ -84,8 +83,6 @@ def _rule(
 ) -> Decision:
     specs = [operand for operand in (cond, x, y) if isinstance(operand, Spec)]
     kinds = {spec.stype for spec in specs}
-    if kinds <= {"dense"}:
-        return ALL_DENSE
     shape = _shape(cond, x, y, axis)
     if stype != "dense" and _has_pattern(cond, x, y):
         natural = stype or ("csr" if "csr" in kinds else "row_sparse")
@@ -149,7 +146,9 @@ def _stored_gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any,
     return _gradient(when, grad, out, cond, x, y, **params)
 
 
-def _stored_only(flags: Sequence[bool | None], out: Any, cond: Any, x: Any, y: Any, **params: Any) -> bool:
+def _pattern_suffices(
+    flags: Sequence[bool | None], out: Any, cond: Any, x: Any, y: Any, **params: Any
+) -> bool:
     """The result stores all that a branch stores where it is chosen, and a dense branch stores everything."""
     wants_more = (flag is False and is_sparse(b) for flag, b in zip(flags[1:], (x, y), strict=True))
     return _has_pattern(cond, x, y) and not any(wants_more)
@@ -164,14 +163,14 @@ where = declare(
         describe=_describe,
         rule=_rule,
         kernel=_kernel,
-        stored=_stored,
+        nnz_bound=_stored,
         grads=(None, functools.partial(_gradient, True), functools.partial(_gradient, False)),
-        stored_grads=(
+        masked_grads=(
             None,
             functools.partial(_stored_gradient, True),
             functools.partial(_stored_gradient, False),
         ),
-        stored_only=_stored_only,
+        pattern_suffices=_pattern_suffices,
         scalars=True,
     )
 )

@@ -44,10 +44,11 @@ def _try_out(resolved: Resolved, params: Mapping[str, Any]) -> Layout:
         np.ones([min(length, 2) for length in x.shape], x.dtype) if isinstance(x, Spec) else x
         for x in resolved.inputs
     ]
+    dense: Any = resolved.op.dense
     cause = None
     try:
         with np.errstate(all="ignore"):
-            found = resolved.op.dense(*samples, **params)
+            found = dense(*samples, **params)
         if found.shape == broadcast_shapes(*map(shape_of, samples)):
             return Layout(broadcast_shapes(*map(shape_of, resolved.inputs)), found.dtype)
     except Exception as error:
@@ -76,8 +77,8 @@ def outcome(resolved: Resolved, inputs: tuple[Description, ...], params: Mapping
     natural = stored_as("dense" if ruled.mode is Mode.Fallback else ruled.stype)
     stored = natural.size
     if natural.stype != "dense":
-        if op.stored is not None:
-            stored = op.stored(natural, *inputs, **params)
+        if op.nnz_bound is not None:
+            stored = op.nnz_bound(natural, *inputs, **params)
         elif op.describe is None and decision.mode is not Mode.FCompute:
             stored = elementwise.stored((), natural, *inputs)
     natural, returned = bounded(natural, stored), stored_as(decision.stype)

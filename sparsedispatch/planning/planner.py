@@ -14,10 +14,10 @@ from ..core.call import Call
 from ..core.decision import Description, Mode, Scalar
 from ..core.handle import Handle, wrap
 from ..core.resolve import Resolved
+from ..core.sharing import Sharing, is_alike
 from ..storage import Spec, Storage
 from . import bounds, probing
 from .ledger import Block, Held, Ledger, planned, value_bytes
-from .sharing import overwrites, sharing
 from .steps import Plan, Step
 
 
@@ -27,6 +27,21 @@ def _is_past_limit(call: Call, outcome: bounds.Outcome) -> bool:
     if outcome.explicit or call.resolved.decision.mode is Mode.FCompute:
         return call.is_too_large(call.gradient_bytes)
     return call.is_too_large(max(outcome.computed.nbytes, outcome.returned.nbytes))
+
+
+def _sharing(resolved: Resolved, inputs: Sequence[Description], out: Spec) -> Sharing:
+    """Return what the operator declares that `out` shares, less what this call cannot."""
+    op, first = resolved.op, inputs[0]
+    if resolved.decision.mode is Mode.Fallback:
+        return Sharing(in_place=False)
+    shared = op.shares(out, *inputs, **resolved.params) if callable(op.shares) else op.shares
+    if shared.values is None and shared.pattern is not None:
+        source = inputs[shared.pattern]
+        if out.stype == "dense" or not (isinstance(source, Spec) and is_alike(source, out)):
+            shared = shared._replace(pattern=None)
+    if not isinstance(first, Spec):
+        return Sharing(pattern=shared.pattern, in_place=False)
+    return shared._replace(in_place=shared.in_place and op.update is not None and first.stype == "dense")
 
 
 def _is_unshared(storage: Storage, held: Held) -> bool:
@@ -102,11 +117,12 @@ class _Planner:
             scratch += value_bytes(out)
             out = attrs.evolve(out, dtype=written[0].dtype)
 
+        shared = _sharing(resolved, inputs, out)
         held = {id(x): self.ledger.held_by(x) for x in (*operands, *written) if isinstance(x, Storage)}
-        if in_place and overwrites(resolved) and _is_unshared(written[0], held[id(written[0])]):
+        if in_place and shared.in_place and _is_unshared(written[0], held[id(written[0])]):
             result, scratch = Held(held[id(written[0])].value_blocks, []), 0
         else:
-            result = self._blocks(resolved, inputs, out, operands, held)
+            result = self._blocks(shared, out, operands, held)
             # An optimizer's sparse state is rebuilt on the new weight's pattern.
             for state in (x.spec for x in written[1:] if x.stype != "dense"):
                 grown = bounds.bounded(state, out.stored * state.size // max(out.size, 1))
@@ -115,15 +131,15 @@ class _Planner:
 
         call = Call(resolved, operands, params, settings.current())
         call.densified_bytes = resolved.densified_bytes
-        if resolved.op.filled and not is_fallback:
-            call.densified_bytes = resolved.op.filled(*inputs, **params)
+        if resolved.op.fill_in and resolved.op.fill_in.bound and not is_fallback:
+            call.densified_bytes = resolved.op.fill_in.bound(*inputs, **params)
         site = self._note(call, out, _is_past_limit(call, outcome), scratch)
         if resolved.upper_bound:
             self.last_bound = f"{resolved.op.name} at {site} was planned as {out}, which is an upper bound"
         return planned(out, result)
 
     def outside(self, resolved: Resolved, operands: Sequence[Storage]) -> Any:
-        found = probing.results(resolved.op.name, [x.spec for x in operands], resolved.op.dense)
+        found = probing.results(resolved.op.name, [x.spec for x in operands], resolved.kernel)
         if found is None:
             return None
         kind, specs = found[0], [bounds.bounded(spec, 0) for spec in found[1]]
@@ -146,8 +162,7 @@ class _Planner:
 
     def _blocks(
         self,
-        resolved: Resolved,
-        inputs: Sequence[Description],
+        shared: Sharing,
         out: Spec,
         operands: Sequence[Any],
         held: Mapping[int, Held],
@@ -155,10 +170,10 @@ class _Planner:
         """Return the blocks of a result: those that it shares, and new ones for the rest."""
         viewed, pattern, maybe = (
             None if position is None else held[id(operands[position])]
-            for position in sharing(resolved, inputs, out)
+            for position in (shared.values, shared.pattern, shared.may_view)
         )
         size = value_bytes(out)
-        if maybe and resolved.op.name != "with_data" and _is_cut_out(size, operands[0], maybe):
+        if maybe and shared.may_view == 0 and _is_cut_out(size, operands[0], maybe):
             maybe = None
         values = viewed.value_blocks if viewed else [Block(self.ledger, size)]
         indices = pattern.pattern_blocks if pattern else [Block(self.ledger, out.nbytes - size)]

@@ -10,7 +10,8 @@ from ... import ops
 from ...algorithms import convert, elementwise, finite, gather
 from ...core.call import Call
 from ...core.decision import is_sparse
-from ...core.operator import Bound, Gradient, Operator, PerOperand
+from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
+from ...core.sharing import Sharing
 from ...storage import Csc, Csr, Dense, Rows, Sparse, Spec, Storage, check_dtype
 from . import rule
 
@@ -74,6 +75,13 @@ def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: 
     return True
 
 
+def _sharing(may_view: int | None, out: Spec, *operands: Any, **params: Any) -> Sharing:
+    """A result has the pattern of its only sparse operand. `_update` takes no broadcast sparse one."""
+    sparse = [position for position, x in enumerate(operands) if is_sparse(x)]
+    in_place = not params and all(operands[position].shape == out.shape for position in sparse)
+    return Sharing(pattern=sparse[0] if len(sparse) == 1 else None, may_view=may_view, in_place=in_place)
+
+
 def pass_through(grad: Any, *values: Any, **params: Any) -> Any:
     """The gradient of an operator that changes no value."""
     return grad
@@ -96,7 +104,7 @@ def at_stored(formula: Gradient) -> Gradient:
     return gradient
 
 
-def _stored_only(
+def _pattern_suffices(
     scaled: tuple[int, ...], flags: Sequence[bool | None], out: Any, *inputs: Any, **params: Any
 ) -> bool:
     """Operands that want stored positions alone pass that on, and a dense factor needs no others."""
@@ -114,12 +122,14 @@ def operator(
     summary: str,
     scaled: tuple[int, ...] = (),
     linear: bool = False,
+    may_view: int | None = None,
     **fields: Any,
 ) -> Operator:
     """Build an element-wise operator. The gradients of a `linear` one do not read the operands."""
     if not linear and isinstance(grads, Sequence):
         grads = tuple(formula and at_stored(formula) for formula in grads)
-    return Operator(
+    kind = MultiOperator if "parts" in fields else Operator
+    return kind(
         name=name,
         summary=summary,
         bind=bind,
@@ -128,9 +138,10 @@ def operator(
         rule=rule.ElementwiseRule(name, function, scaled),
         kernel=functools.partial(kernel, function, scaled),
         update=functools.partial(_update, function) if function in _SAFE_IN_PLACE else None,
-        stored=functools.partial(rule.stored, scaled),
+        nnz_bound=functools.partial(rule.stored, scaled),
+        shares=functools.partial(_sharing, may_view),
         grads=grads,
-        stored_only=functools.partial(_stored_only, scaled),
+        pattern_suffices=functools.partial(_pattern_suffices, scaled),
         scalars=True,
         **fields,
     )

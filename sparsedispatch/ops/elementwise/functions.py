@@ -10,8 +10,15 @@ import numpy as np
 from ... import ops
 from ...algorithms import convert
 from ...core.call import Call
-from ...core.decision import ALL_DENSE, Decision, Layout, Mode
-from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
+from ...core.decision import Decision, Layout, Mode
+from ...core.operator import (
+    Bound,
+    Gradient,
+    Operator,
+    PerOperand,
+    declare,
+    one_operand,
+)
 from ...storage import Csr, Rows, Spec, Storage, check_dtype
 from .family import at_stored, operator, pass_through
 
@@ -89,7 +96,15 @@ gammaln = _unary(
 )
 fix = _unary("fix", lambda x: np.trunc(x), None, "`x`, rounded towards zero.")
 real = declare(
-    operator("real", np.real, bind=one_operand, grads=(pass_through,), linear=True, summary="The real part.")
+    operator(
+        "real",
+        np.real,
+        bind=one_operand,
+        grads=(pass_through,),
+        linear=True,
+        may_view=0,
+        summary="The real part.",
+    )
 )
 # NumPy's imaginary part of a real array is read-only, and kernels are compiled for writable ones.
 imag = _unary("imag", lambda x: np.array(np.imag(x)), None, "The imaginary part.")
@@ -198,8 +213,6 @@ def _describe_like(x: Spec, dtype: np.dtype[Any] | None) -> Layout:
 
 
 def _zeros_rule(x: Spec, stype: str | None, **params: Any) -> Decision:
-    if x.stype == "dense":
-        return ALL_DENSE
     if stype == "dense":
         return Decision(Mode.Fallback, "dense", "a dense result was asked for")
     return Decision(Mode.FComputeEx, stype or x.stype, "zeros store nothing")
@@ -222,7 +235,7 @@ zeros_like = declare(
         describe=_describe_like,
         rule=_zeros_rule,
         kernel=_zeros,
-        stored=lambda out, x, **params: 0,
+        nnz_bound=lambda out, x, **params: 0,
         grads=(None,),
     )
 )
@@ -234,9 +247,7 @@ ones_like = declare(
         bind=_like_arguments,
         dense=np.ones_like,
         describe=_describe_like,
-        rule=lambda x, dtype: (
-            ALL_DENSE if x.stype == "dense" else Decision(Mode.Fallback, "dense", "absent entries become 1")
-        ),
+        rule=lambda x, dtype: Decision(Mode.Fallback, "dense", "absent entries become 1"),
         grads=(None,),
     )
 )

@@ -9,7 +9,6 @@ import numpy as np
 
 from ... import settings
 from ...core.decision import (
-    ALL_DENSE,
     Decision,
     Description,
     Layout,
@@ -77,8 +76,6 @@ class ElementwiseRule:
     def __call__(self, *operands: Description, stype: str | None = None, **params: Any) -> Decision:
         specs = [x for x in operands if isinstance(x, Spec)]
         kinds = {x.stype for x in specs}
-        if kinds <= {"dense"}:
-            return ALL_DENSE
         if self.scaled and len(kinds) == 2 and ("dense" in kinds or len(self.scaled) == 2):
             return self._scaling(specs[0], specs[1], stype)
         if "dense" in kinds:

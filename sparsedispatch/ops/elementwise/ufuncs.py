@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...core.operator import Gradient, Operator, declare
+from ...core.operator import Gradient, MultiOperator, Operator, declare
 from .family import from_ufunc, pass_through
 
 __all__ = [
@@ -121,6 +121,12 @@ def _ufunc(
     return declare(from_ufunc(ufunc, grads or (None,) * ufunc.nin, **options), *aliases)
 
 
+def _two_results(ufunc: np.ufunc, *grads: Gradient | None) -> MultiOperator:
+    op = _ufunc(ufunc, *grads)
+    assert isinstance(op, MultiOperator)
+    return op
+
+
 def _negated(grad: Any, *values: Any, **params: Any) -> Any:
     return -grad
 
@@ -166,7 +172,7 @@ divide = true_divide = _ufunc(
 floor_divide = _ufunc(np.floor_divide)
 remainder = mod = _ufunc(np.remainder, pass_through, _remainder_divisor, aliases=("mod",))
 fmod = _ufunc(np.fmod, pass_through, _remainder_divisor)
-divmod = _ufunc(
+divmod = _two_results(
     np.divmod,
     lambda grad, out, x, y, part: grad if part else None,
     lambda grad, out, x, y, part: _remainder_divisor(grad, out, x, y) if part else None,
@@ -247,10 +253,10 @@ copysign = _ufunc(np.copysign, lambda grad, out, x, y: grad * (ops.sign(x) * ops
 heaviside = _ufunc(np.heaviside, None, lambda grad, out, x, y: grad * (x == 0))
 nextafter = _ufunc(np.nextafter, pass_through, None, linear=True)
 ldexp = _ufunc(np.ldexp, lambda grad, out, x, n: grad * ops.exp2(n * 1.0), None)
-frexp: Operator = _ufunc(
+frexp: MultiOperator = _two_results(
     np.frexp, lambda grad, out, x, part: None if part else grad / ops.exp2(ops.frexp(x)[1] * 1.0)
 )
-modf = _ufunc(np.modf, lambda grad, out, x, part: None if part else grad)
+modf = _two_results(np.modf, lambda grad, out, x, part: None if part else grad)
 
 # Tests, comparisons and logic
 isfinite = _ufunc(np.isfinite)

@@ -14,8 +14,9 @@ from ...algorithms.indexing.selection import Selection
 from ...algorithms.indexing.values import check_fits
 from ...core.call import Call
 from ...core.decision import ALL_DENSE, Decision, Layout, Mode
-from ...core.operator import Bound, Operator, PerOperand, declare
+from ...core.operator import Bound, MultiOperator, Operator, PerOperand, also_dense, declare
 from ...core.rules import all_dense
+from ...core.sharing import MAY_VIEW, Sharing
 from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype
 from ..storage import inherited
 from .subscripts import Split, check_mode, decide, split
@@ -37,8 +38,6 @@ def _describe(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Layout:
 
 
 def _rule(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Decision:
-    if all_dense(x, *indices):
-        return ALL_DENSE
     frame = key.frame(x.shape, *indices)
     pairs = isinstance(key, Subscript) and len(frame.indexed) > 1 and frame.indexed[0] == 0
     if x.stype == "dense" or not frame.shape or pairs or isinstance(key, Pick | Along):
@@ -59,6 +58,11 @@ def _stored(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) ->
         return out.size
     width = math.prod(out.shape[1:]) if out.stype == "row_sparse" else 1
     return min(out.size, x.stored * repeats * width)
+
+
+def _sharing(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> Sharing:
+    """Slices may give a view. Indexing by an array copies, unless that array is 0-d."""
+    return MAY_VIEW if isinstance(key, Subscript) and not any(index.ndim for index in indices) else Sharing()
 
 
 def _gradient_storage(grad: Any, x: Any, frame: Selection, key: Key) -> str:
@@ -112,9 +116,10 @@ def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callab
             describe=_describe,
             rule=_rule,
             kernel=_read,
-            stored=_stored,
+            nnz_bound=_stored,
+            shares=_sharing,
             grads=PerOperand(_gradient),
-            stored_only=_keeps_entries,
+            pattern_suffices=_keeps_entries,
             example=example,
         )
     )
@@ -216,9 +221,9 @@ scatter_add = declare(
         bind=_scatter_arguments,
         dense=lambda *arrays, **params: _scatter(EXPLICIT, *map(Dense, arrays), **params),
         describe=_describe_scatter,
-        rule=_scatter_rule,
+        rule=also_dense(_scatter_rule),
         kernel=_scatter,
-        stored=written,
+        nnz_bound=written,
         grads=PerOperand(
             lambda position, grad, out, values, *indices, key, **_: (
                 None if position else getitem(grad, Split(key, indices))
@@ -252,11 +257,15 @@ retain: Operator = declare(
         bind=_retain_arguments,
         dense=lambda x, rows: keyed.retain(Dense(x), Dense(rows), EXPLICIT),
         describe=_describe_retain,
-        rule=lambda x, rows: Decision(Mode.FComputeEx, "row_sparse", "only the named rows are stored"),
+        rule=also_dense(
+            lambda x, rows: Decision(Mode.FComputeEx, "row_sparse", "only the named rows are stored")
+        ),
         kernel=lambda call, x, rows: keyed.retain(x, rows, call),
-        stored=lambda out, x, rows: min(rows.stored + 1, rows.size, stored_rows(x)) * math.prod(x.shape[1:]),
+        nnz_bound=lambda out, x, rows: (
+            min(rows.stored + 1, rows.size, stored_rows(x)) * math.prod(x.shape[1:])
+        ),
         grads=(lambda grad, out, x, rows: retain(grad, rows), None),
-        stored_only=inherited,
+        pattern_suffices=inherited,
         example=lambda x: ((x, _ids(2)), {}),
     )
 )
@@ -269,13 +278,13 @@ def _describe_nonzero(x: Spec, part: int) -> Layout:
 
 
 nonzero = declare(
-    Operator(
+    MultiOperator(
         name="nonzero",
         summary="The coordinates of the non-zero elements in row-major order, as one Array for each axis.",
-        dense=lambda x, part: x.nonzero()[part].copy(),
+        dense=lambda x, part: tuple(map(np.ascontiguousarray, x.nonzero())),
         describe=_describe_nonzero,
         rule=lambda x, part: Decision(Mode.FComputeEx, "dense", "only stored entries can be non-zero"),
-        kernel=lambda call, x, part: Dense(np.array(entries.non_zeros(x)[0][part])),
+        kernel=lambda call, x, part: tuple(Dense(np.array(axis)) for axis in entries.non_zeros(x)[0]),
         parts=lambda x: max(len(x.shape) if hasattr(x, "shape") else np.ndim(x), 1),
         grads=(None,),
     )

@@ -11,9 +11,8 @@ from ...algorithms.indexing import keyed
 from ...algorithms.indexing.keys import Key, Subscript, Take
 from ...algorithms.indexing.values import check_fits
 from ...core.call import Call
-from ...core.decision import ALL_DENSE, Decision, Layout
-from ...core.operator import Bound, Operator, PerOperand, declare, lookup
-from ...core.rules import all_dense
+from ...core.decision import Decision, Layout
+from ...core.operator import Bound, FillIn, Operator, PerOperand, declare, lookup
 from ...storage import Dense, NDArray, Spec, Storage
 from .reading import check_rows, depends_on_data, getitem, written
 from .subscripts import Split, decide, split
@@ -41,8 +40,6 @@ def _describe_rows(old: Spec, index: Spec, new: Spec, key: Key) -> Layout:
 
 
 def _rule(x: Spec, *others: Spec, key: Key) -> Decision:
-    if all_dense(x, *others):
-        return ALL_DENSE
     return decide(key, others[:-1], x.stype, "the result keeps the first operand's storage")
 
 
@@ -95,8 +92,8 @@ def _writer(
             rule=_rule,
             kernel=functools.partial(_write, add=add),
             update=functools.partial(_update, add=add),
-            stored=_stored,
-            fill_in=(
+            nnz_bound=_stored,
+            fill_in=FillIn(
                 "the value is repeated over positions that were not stored",
                 'Write to fewer positions, or call .tostype("dense") first.',
             ),

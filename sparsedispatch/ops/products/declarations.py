@@ -9,6 +9,7 @@ from ...algorithms import products
 from ...algorithms.elementwise import on_intersection
 from ...core.call import Call
 from ...core.operator import Bound, Gradient, Operator, declare
+from ...core.sharing import Sharing
 from ...storage import Storage
 from ..storage import as_many
 from . import gradients, rule
@@ -17,7 +18,7 @@ from . import gradients, rule
 def _gradients(left: Gradient, right: Gradient, *others: None) -> dict[str, Any]:
     return {
         "grads": (left, right, *others),
-        "stored_grads": (partial(left, stored=True), partial(right, stored=True), *others),
+        "masked_grads": (partial(left, stored=True), partial(right, stored=True), *others),
     }
 
 
@@ -38,7 +39,7 @@ matmul = declare(
         describe=rule.describe_matmul,
         rule=rule.decide_matmul,
         kernel=_matmul,
-        stored=rule.stored_in_matmul,
+        nnz_bound=rule.stored_in_matmul,
         **_gradients(gradients.of_left, gradients.of_right),
     )
 )
@@ -67,7 +68,7 @@ dot = declare(
         describe=rule.describe_dot,
         rule=rule.decide_dot,
         kernel=_dot,
-        stored=rule.stored_in_dot,
+        nnz_bound=rule.stored_in_dot,
         **_gradients(gradients.of_dot_left, gradients.of_dot_right),
     )
 )
@@ -86,8 +87,9 @@ sampled_matmul = declare(
         describe=rule.describe_sampled,
         rule=rule.decide_sampled,
         kernel=lambda call, a, b, mask: products.sampled_matmul(a, b, mask, call),
-        stored=lambda out, a, b, mask: as_many(out, mask),
-        stored_only=lambda flags, out, a, b, mask: bool(mask.stype != "dense"),
+        nnz_bound=lambda out, a, b, mask: as_many(out, mask),
+        shares=Sharing(pattern=2),
+        pattern_suffices=lambda flags, out, a, b, mask: bool(mask.stype != "dense"),
         **_gradients(gradients.of_sampled_left, gradients.of_sampled_right, None),
     )
 )

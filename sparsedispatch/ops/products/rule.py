@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from ...algorithms.products import dot_shape, product_shape, product_stype
-from ...core.decision import ALL_DENSE, Decision, Layout, Mode
-from ...core.rules import all_dense
+from ...core.decision import Decision, Layout, Mode
 from ...storage import Spec
 from ..elementwise.rule import stored_when_broadcast
 from ..storage import values_shape
@@ -30,8 +29,6 @@ def describe_sampled(a: Spec, b: Spec, mask: Spec) -> Layout:
 
 
 def decide_matmul(a: Spec, b: Spec) -> Decision:
-    if all_dense(a, b):
-        return ALL_DENSE
     stype = product_stype(a, b)
     reason = {
         "csr": "only entries that both factors lead to are stored",
@@ -42,14 +39,12 @@ def decide_matmul(a: Spec, b: Spec) -> Decision:
 
 
 def decide_dot(a: Spec, b: Spec) -> Decision:
-    if all_dense(a, b) or (a.ndim and b.ndim):
+    if a.ndim and b.ndim:
         return decide_matmul(a, b)
     return Decision(Mode.FComputeEx, (a if a.ndim else b).stype, "a 0-d factor scales the stored entries")
 
 
 def decide_sampled(a: Spec, b: Spec, mask: Spec) -> Decision:
-    if all_dense(a, b, mask):
-        return ALL_DENSE
     return Decision(Mode.FComputeEx, mask.stype, "the product is computed where the mask stores something")
 
 

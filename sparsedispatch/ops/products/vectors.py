@@ -7,9 +7,8 @@ import numpy as np
 
 from ... import ops
 from ...algorithms import products
-from ...core.decision import ALL_DENSE, Decision, Layout, Mode, broadcast_shapes
+from ...core.decision import Decision, Layout, Mode, broadcast_shapes
 from ...core.operator import Gradient, Operator, declare
-from ...core.rules import all_dense
 from ...storage import Spec
 from . import gradients
 from .declarations import two_factors
@@ -33,8 +32,6 @@ def _declare(
     grads: tuple[Gradient, Gradient],
 ) -> Operator:
     def rule(a: Spec, b: Spec) -> Decision:
-        if all_dense(a, b):
-            return ALL_DENSE
         by_rows = axes == (1, 1) and a.ndim == 2 and a.shape == b.shape
         if a.ndim == axes[0] or b.ndim == axes[1] or by_rows:
             return Decision(Mode.FComputeEx, "dense", "the dense product is summed from the stored entries")

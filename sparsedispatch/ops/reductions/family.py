@@ -10,7 +10,7 @@ from ...algorithms.reductions import groups
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode, broadcast_shapes
 from ...core.operator import Bound, Operator, declare
-from ...core.rules import all_dense, dense_result
+from ...core.rules import dense_result
 from ...storage import Dense, NDArray, Sparse, Spec, check_dtype
 from . import gradients
 from .axes import Axis, group_length, kept_shape, reduced, result_shape
@@ -117,9 +117,9 @@ def _has_kernel(dtype: np.dtype[Any], params: dict[str, Any]) -> bool:
 
 
 def _rule(x: Spec, *others: Spec, **params: Any) -> Decision:
-    if others and not all_dense(x, *others):
+    if others:
         return Decision(Mode.Fallback, "dense", f"no sparse kernel takes {params['others'][0]}=")
-    if x.stype == "dense" or _has_kernel(x.dtype, params):
+    if _has_kernel(x.dtype, params):
         return _FROM_STORED(x)
     return Decision(Mode.Fallback, "dense", f"no kernel takes the mean of {x.dtype} in {params['dtype']}")
 
@@ -144,6 +144,6 @@ def reduction(
         rule=_rule,
         kernel=recipe.kernel,
         grads=(formula and gradients.of_reduction(formula, stored=False),),
-        stored_grads=(formula and gradients.of_reduction(formula, stored=True),),
+        masked_grads=(formula and gradients.of_reduction(formula, stored=True),),
     )
     return declare(op, *aliases)

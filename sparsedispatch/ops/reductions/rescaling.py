@@ -79,10 +79,10 @@ normalize = declare(
         describe=_describe,
         rule=_KEEPS_PATTERN,
         kernel=_normalize,
-        stored=as_many,
+        nnz_bound=as_many,
         grads=(partial(_normalize_gradient, False),),
-        stored_grads=(partial(_normalize_gradient, True),),
-        stored_only=inherited,
+        masked_grads=(partial(_normalize_gradient, True),),
+        pattern_suffices=inherited,
     )
 )
 
@@ -98,7 +98,7 @@ def _describe_softmax(x: Spec, axis: Axis, stored_only: bool) -> Layout:
 
 
 def _softmax_rule(x: Spec, axis: Axis, stored_only: bool) -> Decision:
-    if stored_only or x.stype == "dense":
+    if stored_only:
         return _KEEPS_PATTERN(x)
     reason = "exp(0) is 1, so absent entries get a share too"
     return Decision(Mode.Fallback, "dense", reason)
@@ -144,9 +144,9 @@ def _declare_softmax(name: str, what: str, log: bool) -> Operator:
             describe=_describe_softmax,
             rule=_softmax_rule,
             kernel=partial(_softmax, log),
-            stored=lambda out, x, axis, stored_only: as_many(out, x) if stored_only else out.size,
+            nnz_bound=lambda out, x, axis, stored_only: as_many(out, x) if stored_only else out.size,
             grads=(partial(_softmax_gradient, log),),
-            stored_only=_keeps_to_pattern,
+            pattern_suffices=_keeps_to_pattern,
         )
     )
 

@@ -11,9 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...algorithms.guard import EXPLICIT
 from ...algorithms.shapes import diagonals
 from ...core.call import Call
-from ...core.decision import ALL_DENSE, Decision, Layout, Mode
-from ...core.operator import Bound, Operator, declare
+from ...core.decision import Decision, Layout, Mode
+from ...core.operator import Bound, Operator, also_dense, declare
 from ...core.rules import dense_result
+from ...core.sharing import MAY_VIEW
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape, check_stype
 from ..elementwise.rule import sparse_outcome
 from ..storage import as_many, sparse_mask
@@ -62,6 +63,7 @@ diagonal = declare(
         describe=lambda a, line: Layout(_diagonal_shape(a.shape, line), a.dtype),
         rule=dense_result("the diagonal is looked up among the stored entries"),
         kernel=_diagonal,
+        shares=MAY_VIEW,
         grads=(_diagonal_gradient,),
     )
 )
@@ -93,11 +95,13 @@ _from_diagonal = Operator(
     bind=_from_diagonal_arguments,
     dense=_from_dense_diagonal,
     describe=lambda values, shape, **params: Layout(shape, values.dtype),
-    rule=lambda values, storage, **params: Decision(Mode.FComputeEx, storage, "only the diagonal is written"),
+    rule=also_dense(
+        lambda values, storage, **params: Decision(Mode.FComputeEx, storage, "only the diagonal is written")
+    ),
     kernel=lambda call, values, shape, line, storage: diagonals.on_diagonal(
         values, line, shape, storage, call
     ),
-    stored=_stored_from_diagonal,
+    nnz_bound=_stored_from_diagonal,
 )
 
 
@@ -112,14 +116,12 @@ def _describe_triangle(m: Spec, k: int) -> Layout:
 
 
 def _triangle_rule(m: Spec, k: int, stype: str | None = None) -> Decision:
-    if m.stype == "dense":
-        return ALL_DENSE
     if m.ndim == 1:
         return Decision(Mode.Fallback, "dense", "a 1-D array is repeated in every row of a square matrix")
     return sparse_outcome(m.stype, stype, m.shape, "entries outside the triangle are dropped")
 
 
-def _triangle_stored_only(flags: Sequence[bool | None], out: Any, m: Any, k: int) -> bool:
+def _triangle_pattern_suffices(flags: Sequence[bool | None], out: Any, m: Any, k: int) -> bool:
     return bool(flags[0] and m.ndim > 1)
 
 
@@ -139,10 +141,10 @@ def _triangle(function: Callable[..., NDArray], summary: str) -> Operator:
         describe=_describe_triangle,
         rule=_triangle_rule,
         kernel=lambda call, m, k: diagonals.triangle(m, k, function is np.tril, call),
-        stored=as_many,
+        nnz_bound=as_many,
         grads=(lambda grad, out, m, k: op(grad, k),),
-        stored_grads=(stored_gradient,),
-        stored_only=_triangle_stored_only,
+        masked_grads=(stored_gradient,),
+        pattern_suffices=_triangle_pattern_suffices,
     )
     return declare(op)
 

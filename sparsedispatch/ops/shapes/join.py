@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...algorithms import convert
 from ...algorithms.shapes import join, rearrange
 from ...core.call import Call
-from ...core.decision import ALL_DENSE, Decision, Layout, Mode
+from ...core.decision import Decision, Layout, Mode
 from ...core.handle import PYTHON_SCALARS, to_storage
 from ...core.operator import Bound, Operator, PerOperand, declare
 from ...storage import Dense, Shape, Sparse, Spec, Storage, check_dtype
@@ -69,8 +69,6 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
 
     def rule(*arrays: Spec, stype: str | None = None, **params: Any) -> Decision:
         kinds = {x.stype for x in arrays}
-        if kinds == {"dense"}:
-            return ALL_DENSE
         if "dense" in kinds and stype is None:
             return Decision(Mode.Fallback, "dense", "one of the arrays is dense")
         shape = _joined_shape(*arranged(arrays, params))
@@ -109,9 +107,9 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
             describe=describe,
             rule=rule,
             kernel=kernel,
-            stored=stored,
+            nnz_bound=stored,
             grads=PerOperand(gradient),
-            stored_only=lambda flags, *values, **params: False not in flags,
+            pattern_suffices=lambda flags, *values, **params: False not in flags,
             example=lambda a, b: (([a, b],), {}),
             **fields,
         )

@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...algorithms.shapes import rearrange
 from ...core.call import Call
-from ...core.decision import ALL_DENSE, Decision, Layout, Mode
+from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
+from ...core.sharing import MAY_VIEW, VIEW, Sharing, view_if_dense
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome, stored_when_broadcast
 from ..storage import inherited, pass_through
@@ -41,8 +42,6 @@ def _describe_transpose(a: Spec, axes: tuple[int, ...] | None = None) -> Layout:
 
 
 def _transpose_rule(a: Spec, axes: tuple[int, ...] | None = None, stype: str | None = None) -> Decision:
-    if a.stype == "dense":
-        return ALL_DENSE
     if _permutation(a.ndim, axes)[0] == 0:
         return sparse_outcome(a.stype, stype, a.shape, "the rows stay rows")
     if a.ndim == 2:
@@ -65,6 +64,11 @@ def _stored_by_transpose(out: Spec, a: Spec, axes: tuple[int, ...] | None = None
     return a.stored if out.stype in ("csr", a.stype) else a.stored * math.prod(out.shape[1:])
 
 
+def _transpose_sharing(out: Spec, a: Spec, axes: tuple[int, ...] | None = None) -> Sharing:
+    is_lazy = a.stype == out.stype == "csr" and a.transposed != out.transposed and axes in (None, (1, 0))
+    return VIEW if is_lazy else view_if_dense(out, a)
+
+
 transpose = declare(
     Operator(
         name="transpose",
@@ -74,9 +78,10 @@ transpose = declare(
         describe=_describe_transpose,
         rule=_transpose_rule,
         kernel=lambda call, a, axes=None: rearrange.transpose(a, _permutation(a.ndim, axes), call),
-        stored=_stored_by_transpose,
+        nnz_bound=_stored_by_transpose,
+        shares=_transpose_sharing,
         grads=(_transpose_gradient,),
-        stored_only=inherited,
+        pattern_suffices=inherited,
     )
 )
 
@@ -104,8 +109,6 @@ def _reshaping(name: str, new_shape: Callable[..., Shape], **fields: Any) -> Ope
     """Declare an operator that reshapes to ``new_shape(shape, **params)``."""
 
     def rule(a: Spec, stype: str | None = None, **params: Any) -> Decision:
-        if a.stype == "dense":
-            return ALL_DENSE
         if not (shape := new_shape(a.shape, **params)):
             return Decision(Mode.FComputeEx, "dense", "the only element is read")
         natural = a.stype if len(shape) == 2 else "row_sparse"
@@ -121,9 +124,9 @@ def _reshaping(name: str, new_shape: Callable[..., Shape], **fields: Any) -> Ope
             describe=lambda a, **params: Layout(new_shape(a.shape, **params), a.dtype),
             rule=rule,
             kernel=kernel,
-            stored=stored_when_reshaped,
+            nnz_bound=stored_when_reshaped,
             grads=(lambda grad, out, a, order="C", **params: reshape_gradient(grad, a, order),),
-            stored_only=inherited,
+            pattern_suffices=inherited,
             **fields,
         )
     )
@@ -169,6 +172,7 @@ reshape = _reshaping(
     summary="The elements of `a` in another shape. A csr becomes row_sparse unless the shape is 2-D.",
     bind=_reshape_arguments,
     dense=_reshape_dense,
+    shares=MAY_VIEW,
     example=lambda a: ((a, (2, 8)), {}),
 )
 
@@ -189,6 +193,7 @@ expand_dims = _reshaping(
     summary="`a` with new axes of length one.",
     bind=_expand_arguments,
     dense=np.expand_dims,
+    shares=view_if_dense,
     example=lambda a: ((a, 1), {}),
 )
 
@@ -214,6 +219,7 @@ squeeze = _reshaping(
     summary="`a` without axes of length one.",
     bind=_squeeze_arguments,
     dense=lambda a, axis=None: a.reshape(_squeezed(a.shape, axis)),
+    shares=view_if_dense,
 )
 
 
@@ -229,8 +235,6 @@ def _describe_broadcast(array: Spec, shape: Shape) -> Layout:
 
 
 def _broadcast_rule(array: Spec, shape: Shape, stype: str | None = None) -> Decision:
-    if array.stype == "dense":
-        return ALL_DENSE
     return sparse_outcome(stype or array.stype, stype, shape, "stored entries are repeated")
 
 
@@ -243,9 +247,10 @@ broadcast_to = declare(
         describe=_describe_broadcast,
         rule=_broadcast_rule,
         kernel=lambda call, array, shape: rearrange.broadcast_to(array, shape, call.out.stype, call),
-        stored=lambda out, array, shape: stored_when_broadcast(array, out),
+        nnz_bound=lambda out, array, shape: stored_when_broadcast(array, out),
+        shares=view_if_dense,
         grads=(pass_through,),
-        stored_only=inherited,
+        pattern_suffices=inherited,
         example=lambda array: ((array, (4, 4)), {}),
     )
 )
