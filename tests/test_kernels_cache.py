@@ -1,7 +1,7 @@
 """A Numba cache that is damaged, out of date or cannot be written costs time and nothing else."""
 
 import os
-import shutil
+import re
 
 import pytest
 
@@ -70,18 +70,74 @@ def zero_the_code(data):
     return data[:start] + bytes(512) + data[start + 512 :]
 
 
-@pytest.mark.parametrize(
-    ("suffix", "damage"), [("nbi", lambda data: b"cnowhere\nnothing\n."), ("nbc", zero_the_code)]
-)
-def test_damage_is_a_miss_and_is_mended(tmp_path, suffix, damage):
+@pytest.mark.parametrize("damage", [lambda data: b"cnowhere\nnothing\n.", lambda data: b"", zero_the_code])
+def test_damage_is_a_miss_and_is_mended(tmp_path, damage):
     assert run(tmp_path) == "42 miss"
-    [file] = (tmp_path / "cache").rglob(f"*.{suffix}")
+    [file] = (tmp_path / "cache").rglob("*.nbc")
     file.write_bytes(damage(file.read_bytes()))
     assert [run(tmp_path), run(tmp_path)] == ["42 miss", "42 hit"]
 
 
-def test_code_saved_for_other_types_is_not_run(tmp_path):
-    assert run(tmp_path, "double(0.5)") == "42 miss"
-    for_floats, for_integers = sorted((tmp_path / "cache").rglob("*.nbc"))
-    shutil.copy(for_floats, for_integers)
-    assert run(tmp_path).split()[0] == "42"
+CLOSURES = """
+import sys
+from sparsedispatch.backends.numba.jit import kernel
+
+def times(factor):
+    @kernel
+    def scaled(x):
+        return factor * x
+    return scaled
+
+for factor, x in zip(sys.argv[1::2], sys.argv[2::2]):
+    scaled = times(int(factor))
+    print(scaled(eval(x)), "hit" if scaled.stats.cache_hits else "miss")
+"""
+
+
+def test_code_for_other_types_or_constants_is_never_run(tmp_path):
+    """Each is compiled by a process of its own, so that Numba would give them all one symbol."""
+    (program := tmp_path / "program.py").write_text(CLOSURES)
+    calls = [("2", "7"), ("3", "7"), ("2", "0.25")]
+    assert [output(tmp_path, program, *call) for call in calls] == ["14 miss", "21 miss", "0.5 miss"]
+    assert output(tmp_path, program, *sum(calls, ())).splitlines() == ["14 hit", "21 hit", "0.5 hit"]
+    files = sorted((tmp_path / "cache").rglob("*.nbc"))
+    contents = [file.read_bytes() for file in files]
+    for file, content in zip(files, contents[1:] + contents[:1], strict=True):
+        file.write_bytes(content)
+    assert output(tmp_path, program, *sum(calls, ())).splitlines() == ["14 miss", "21 miss", "0.5 miss"]
+
+
+def test_a_full_disk_leaves_no_file(tmp_path):
+    pytest.importorskip("resource")
+    assert (
+        run(tmp_path, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512))") == "42 miss"
+    )
+    assert [path for path in (tmp_path / "cache").rglob("*") if path.is_file()] == []
+
+
+def test_numbas_internals_are_where_we_use_them():
+    """If this fails, Numba has moved something, and backends/numba/internals.py must follow."""
+    from numba.core import caching, dispatcher
+
+    from sparsedispatch.backends.numba import internals
+
+    def double(x):
+        return 2 * x
+
+    class Kept(dict):
+        load, save = dict.get, dict.__setitem__
+
+    kept = Kept()
+    first, second = (internals.cached(double, lambda folder: kept) for _ in range(2))
+    assert (first(21), len(kept), len(first.stats.cache_misses)) == (42, 1, 1)
+    assert (second(21), len(second.stats.cache_hits)) == (42, 1)
+    assert {"_load_overload", "_save_overload", "_index_key"} <= set(dir(caching.FunctionCache))
+    assert hasattr(dispatcher.Dispatcher, "_compile_for_args")
+
+
+def test_one_module_alone_imports_numbas_internals():
+    private = re.compile(r"^\s*(from|import) numba\.(core|np|cpython)\b", re.MULTILINE)
+    users = [
+        path.name for path in (ROOT / "sparsedispatch").rglob("*.py") if private.search(path.read_text())
+    ]
+    assert users == ["internals.py"]

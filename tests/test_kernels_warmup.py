@@ -12,7 +12,7 @@ from .support.programs import python
 
 PROGRAM = """
 import sparsedispatch as sd
-from sparsedispatch.kernels.compiled import entries, transpose
+from sparsedispatch.backends.numba import entries, transpose
 
 x = sd.random((3000, 5000), density=0.04, seed=5).astype("float32")
 assert (x.T.tostype("csr").to_numpy() == x.to_numpy().T).all()

@@ -5,7 +5,7 @@ import ast
 from .support.programs import ROOT, python
 
 LAYERS = [
-    {"errors", "machine"},
+    {"errors", "interrupts", "machine"},
     {"settings", "storage"},
     {"backends"},
     {"algorithms"},

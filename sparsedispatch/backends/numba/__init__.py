@@ -4,8 +4,9 @@ A cached kernel is compiled again when its file changes, or any module that it i
 The cache misses for a closure over another kernel, so what a kernel calls is a `helper` or is `inline`.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from ...interrupts import import_whole
 
 if TYPE_CHECKING:
     from . import columns as columns
@@ -27,4 +28,4 @@ else:
     def __getattr__(name):
         if name.startswith("_"):
             raise AttributeError(name)
-        return importlib.import_module(f"{__name__}.{name}")
+        return import_whole(f"{__name__}.{name}")
