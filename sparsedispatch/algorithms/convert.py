@@ -2,15 +2,18 @@
 
 import itertools
 import math
+from typing import TypeVar, cast
 
 import numpy as np
 
 from ..backends import pool, tiers
+from ..backends.gather import take_rows
 from ..backends.transpose import transposed
 from ..backends.views import as_bits, bits_dtype, flatten, tiles
-from ..storage import Csc, Csr, Dense, NDArray, Rows, Sparse, Storage, index_dtype
-from .gather import take_rows
+from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Storage, index_dtype
 from .guard import Guard
+
+Matrix = TypeVar("Matrix", bound=Csr | Csc)
 
 # Elements of a dense array that are handled at once: their temporaries stay in the cache.
 _TILE = 1 << 19
@@ -19,6 +22,11 @@ _TILE = 1 << 19
 def reserve_indptr(rows: int, guard: Guard) -> None:
     """Announce the offsets of a csr with this many rows."""
     guard.reserve((rows + 1) * index_dtype(rows).itemsize, f"an indptr for {rows} rows")
+
+
+def reserve_dense(shape: Shape, itemsize: int, guard: Guard) -> None:
+    """Announce a dense result."""
+    guard.reserve(math.prod(shape) * itemsize, "a dense result")
 
 
 def coordinates(x: Csr | Csc) -> tuple[NDArray, NDArray]:
@@ -36,13 +44,14 @@ def _scatter_rows(out: NDArray, x: Rows, start: int, stop: int) -> None:
     out[x.indices[start:stop]] = x.data[start:stop]
 
 
-def scatter(out: NDArray, x: Sparse) -> None:
-    """Write the stored values of `x` to their places in `out`, an array of its shape."""
+def scatter(out: NDArray, x: Storage) -> None:
+    """Write the stored values of a sparse `x` to their places in `out`, an array of its shape."""
     if isinstance(x, Rows):
         pool.over_range(_scatter_rows, len(x.indices), x.nnz // 2, out, x)
         return
     if isinstance(x, Csc):
         out, x = out.T, x.T
+    assert isinstance(x, Csr)
     count = x.nnz
     if count and out.flags.writeable and tiers.use_compiled(count, bits_dtype(out), hot="scatter"):
         flat = flatten(as_bits(out))
@@ -57,10 +66,10 @@ def scatter(out: NDArray, x: Sparse) -> None:
 
 def to_dense(x: Storage) -> NDArray:
     """Return every element of `x`. The caller has announced the allocation."""
-    if not isinstance(x, Sparse):
+    if isinstance(x, Dense):
         return x.data
-    out = np.zeros(x.shape, x.dtype)
-    scatter(out, x)
+    out = np.zeros(x.shape, x.dtype) if x.fill is None else np.full(x.shape, x.fill, x.dtype)
+    scatter(out, x.entries)
     return out
 
 
@@ -143,11 +152,12 @@ def to_csr(x: Storage, guard: Guard) -> Csr:
     return _compress(x.data)
 
 
-def _without_empty_rows(x: Csr | Csc) -> tuple[NDArray, Csr | Csc]:
-    """Return the rows that store anything, and the matrix of those rows alone."""
+def drop_empty_rows(x: Matrix) -> tuple[NDArray, Matrix]:
+    """Return the rows that store anything, and the matrix of those rows alone, `aliasing` `x`."""
     if isinstance(x, Csr):
         ids = (x.indptr[1:] != x.indptr[:-1]).nonzero()[0]
-        return ids, Csr(x.data, x.indices, np.append(x.indptr[ids], x.indptr[-1]), (len(ids), x.shape[1]))
+        indptr = np.append(x.indptr[ids], x.indptr[-1])
+        return ids, cast(Matrix, Csr(x.data, x.indices, indptr, (len(ids), x.shape[1])).aliasing(x))
     if x.shape[0] > 4 * x.nnz:
         ids, slots = np.unique(x.row_indices, return_inverse=True)
     else:
@@ -155,7 +165,7 @@ def _without_empty_rows(x: Csr | Csc) -> tuple[NDArray, Csr | Csc]:
         used[x.row_indices] = True
         ids, slots = used.nonzero()[0], (used.cumsum(dtype=x.row_indices.dtype) - 1)[x.row_indices]
     slots = slots.astype(x.row_indices.dtype, copy=False)
-    return ids, Csc(x.data, slots, x.column_offsets, (len(ids), x.shape[1]))
+    return ids, cast(Matrix, Csc(x.data, slots, x.column_offsets, (len(ids), x.shape[1])).aliasing(x))
 
 
 def _any_in_rows(tile: NDArray) -> NDArray:
@@ -168,7 +178,7 @@ def to_rows(x: Storage, guard: Guard) -> Rows:
     if isinstance(x, Rows):
         return x
     if isinstance(x, Csr | Csc):
-        ids, block = _without_empty_rows(x)
+        ids, block = drop_empty_rows(x)
         reserve_rows(len(ids), x.shape, x.dtype.itemsize, guard)
         return Rows.of(to_dense(block), ids, x.shape)
     if not x.data.size:
@@ -188,11 +198,9 @@ def reserve_rows(count: int, shape: tuple[int, ...], itemsize: int, guard: Guard
 
 def to_stype(x: Storage, stype: str, guard: Guard) -> Storage:
     """Return `x` in a storage type that can hold its shape. The result may be `x`, or view its values."""
-    if stype == "csr":
-        return to_csr(x, guard)
-    if stype == "row_sparse":
-        return to_rows(x, guard)
-    if isinstance(x, Dense):
+    if x.fill is None and stype != "dense":
+        return to_csr(x, guard) if stype == "csr" else to_rows(x, guard)
+    if isinstance(x, Dense) or x.stype == stype:
         return x
-    guard.reserve(x.size * x.dtype.itemsize, "a dense result")
-    return Dense(to_dense(x))
+    reserve_dense(x.shape, x.dtype.itemsize, guard)
+    return to_stype(Dense(to_dense(x)), stype, guard)

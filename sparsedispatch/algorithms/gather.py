@@ -3,44 +3,11 @@
 import numpy as np
 
 from ..backends import pool, tiers
+from ..backends.gather import find_slots, take_or_zero
+from ..backends.gather import take_rows as take_rows
 from ..backends.views import as_bits, bits_dtype, flatten_operand, reading_work
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
-from .merge import same_pattern, sort_keys, take_or_zero
-
-
-def search(haystack: NDArray, needles: NDArray) -> tuple[NDArray, NDArray]:
-    """Return where each needle is in a sorted array, and whether it is there at all."""
-    if not len(haystack):
-        return np.zeros(needles.shape, np.intp), np.zeros(needles.shape, bool)
-    # In the haystack's type, or searchsorted would convert all of it. A needle that wraps is not found.
-    slots = np.minimum(haystack.searchsorted(needles.astype(haystack.dtype, copy=False)), len(haystack) - 1)
-    return slots, haystack[slots] == needles
-
-
-def _slots(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
-    """Return the slot in ``x.data`` of each position, or -1."""
-    count = len(rows)
-    if not (x.nnz and count):
-        return np.full(count, -1, np.intp)
-    if tiers.use_compiled(count, hot="locate"):
-        slots = np.empty(count, x.indices.dtype)
-        positions = (np.require(ids, slots.dtype, ("C", "W")) for ids in (rows, columns))
-        kernel = tiers.compiled("entries").locate
-        pool.over_range(kernel, count, 8 * count, x.indptr, x.indices, *positions, slots)
-        return slots
-    if x.nnz + x.shape[0] <= 4096 + 8 * count:
-        slots, found = search(*sort_keys(x.shape, (x.row_ids(), x.indices), (rows, columns.astype(np.int64))))
-        return np.where(found, slots, -1)
-    # One bisection for all positions at once, each within its own row.
-    slots = x.indptr[rows].astype(np.intp)
-    lengths = x.indptr[1:][rows] - slots
-    stored = lengths > 0
-    slots *= stored
-    for _ in range(int(lengths.max() - 1).bit_length()):
-        halves = lengths >> 1
-        slots += halves * (x.indices[slots + halves] <= columns)
-        lengths -= halves
-    return np.where(stored & (x.indices[slots] == columns), slots, -1)
+from ..storage.coo import search as search
 
 
 def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
@@ -48,7 +15,7 @@ def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
 
     A position that is not stored gets slot 0.
     """
-    slots = _slots(x, rows, columns)
+    slots = find_slots(x, rows, columns)
     return np.maximum(slots, 0, dtype=np.intp), slots >= 0
 
 
@@ -57,7 +24,7 @@ def lookup(x: Storage, rows: NDArray, columns: NDArray) -> NDArray:
     if isinstance(x, Csc):
         return lookup(x.T, columns, rows)
     if isinstance(x, Csr):
-        return take_or_zero(x.data, _slots(x, rows, columns))
+        return take_or_zero(x.data, find_slots(x, rows, columns))
     if isinstance(x, Rows):
         slots, found = search(x.indices, rows)
         slots = np.where(found, slots * x.shape[1] + columns.astype(np.intp, copy=False), -1)
@@ -81,7 +48,12 @@ def _dense_at_entries(dense: NDArray, pattern: Csr) -> NDArray | None:
 
 def at_entries(x: Storage, pattern: Csr) -> NDArray:
     """Return the value of a 2-D `x`, broadcast to the pattern's shape, at each stored entry."""
-    if isinstance(x, Csr) and x.shape == pattern.shape and same_pattern(x, pattern):
+    if (
+        isinstance(x, Csr)
+        and x.shape == pattern.shape
+        and x.indices is pattern.indices
+        and x.indptr is pattern.indptr
+    ):
         return x.data
     if isinstance(x, Dense):
         if (out := _dense_at_entries(x.data, pattern)) is not None:
@@ -96,19 +68,6 @@ def at_entries(x: Storage, pattern: Csr) -> NDArray:
             return x.data[:, 0].repeat(pattern.indptr[1:] - pattern.indptr[:-1])
     rows = pattern.row_ids() if x.shape[0] != 1 else np.zeros_like(pattern.indices)
     return lookup(x, rows, pattern.indices if x.shape[1] != 1 else np.zeros_like(rows))
-
-
-def _take_part(values: NDArray, ids: NDArray, out: NDArray, start: int, stop: int) -> None:
-    values.take(ids[start:stop], axis=0, out=out[start:stop], mode="wrap")  # "raise" fills a buffer first
-
-
-def take_rows(values: NDArray, ids: NDArray) -> NDArray:
-    """Return ``values[ids]``, C-contiguous, for 1-D ids that are in range."""
-    if not (values.flags.c_contiguous and values.size):
-        return np.ascontiguousarray(values[ids])
-    out = np.empty((len(ids), *values.shape[1:]), values.dtype)
-    pool.over_range(_take_part, len(ids), out.size // 2, values, ids, out)
-    return out
 
 
 def at_rows(x: Dense | Rows, ids: NDArray) -> NDArray:

@@ -7,19 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithms import build
 from ..core.handle import wrap
-from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Storage, build, read_only
+from ..storage import NDArray, Shape, Storage, read_only
 
 
 def reduce(storage: Storage) -> tuple[Any, ...]:
     """Return what ``__reduce_ex__`` does. Gradients and the tape are left behind."""
-    stored = storage.T if isinstance(storage, Csc) else storage
-    buffers = [stored.data]
-    if isinstance(stored, Csr | Rows):
-        buffers.append(stored.indices)
-    if isinstance(stored, Csr):
-        buffers.append(stored.indptr)
-    return restore, (stored.stype, stored.shape, storage.transposed, *map(read_only, buffers))
+    shape = storage.shape[::-1] if storage.transposed else storage.shape
+    return restore, (storage.stype, shape, storage.transposed, *map(read_only, storage.buffers().values()))
 
 
 def _is_private(values: NDArray) -> bool:
@@ -32,14 +28,8 @@ def _is_private(values: NDArray) -> bool:
     return owner is None or isinstance(owner, bytes)
 
 
-def restore(stype: str, shape: Shape, transposed: bool, data: NDArray, *indices: NDArray) -> Any:
+def restore(stype: str, shape: Shape, transposed: bool, *buffers: NDArray) -> Any:
     """Rebuild an Array, with the checks of a constructor. Out-of-band values are borrowed."""
-    storage: Storage
-    if stype == "csr":
-        matrix = build.csr_from_buffers(data, indices[0], indices[1], shape)
-        storage = matrix.T if transposed else matrix
-    elif stype == "row_sparse":
-        storage = build.rows_from_buffers(data, indices[0], shape)
-    else:
-        storage = Dense(build.as_values(data)).borrow()
-    return wrap(build.owned(storage) if _is_private(data) else storage)
+    named = dict(zip(build.buffer_names(stype), buffers, strict=True))
+    storage = build.from_buffers(stype, named, shape[::-1] if transposed else shape, transposed)
+    return wrap(storage.owned() if _is_private(named["data"]) else storage)

@@ -20,6 +20,11 @@ def bits_dtype(values: NDArray) -> np.dtype[np.generic]:
     return _BITS.get(values.itemsize, values.dtype)
 
 
+def as_bytes(values: NDArray) -> NDArray:
+    """View C-contiguous values as bytes along one axis."""
+    return values.reshape(-1).view(np.uint8)
+
+
 def as_matrix(values: NDArray) -> NDArray:
     """View C-contiguous values with all axes after the first as one."""
     return values.reshape(len(values), math.prod(values.shape[1:]))

@@ -6,11 +6,13 @@ compiles again for read-only arrays; `read_only` guards what is handed out.
 """
 
 import math
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeAlias
 from weakref import ref
 
 import numpy as np
 
+from .coo import Coo
 from .spec import NDArray, Shape, Spec, index_dtype
 
 
@@ -41,22 +43,29 @@ def aligned_copy(values: NDArray) -> NDArray:
 class Memory:
     """What is known about one allocation of values, which several storages may view."""
 
-    __slots__ = ("borrowed", "finite", "holders", "values")
+    __slots__ = ("borrowed", "finite", "holders", "values", "was_finite")
 
     def __init__(self, values: NDArray) -> None:
         self.values = values
         self.borrowed = False  # someone else may write to it, so nothing can be remembered
         self.finite: bool | None = None  # None until it has been scanned
+        self.was_finite: bool | None = None  # before the write that is under way
         # Who views it, once it is shared. A plain set, as each change to it is one step for other threads.
         self.holders: set[ref[Storage]] = set()
 
 
 class Storage:
-    """Stored values in ``data``, and the shape of the array that they belong to."""
+    """Stored values in ``data``, and the shape of the array that they belong to.
+
+    A storage type is a subclass. It names its buffers, in the order of its constructor's arguments, and
+    lists its entries in `to_coo`. One whose absent entries are not zeros overrides `fill` and `entries`.
+    """
 
     __slots__ = ("__weakref__", "data", "memory", "shape")
     stype: ClassVar[str]
     transposed: ClassVar[bool] = False
+    # The name of each buffer in files and pickles, and the attribute that holds it.
+    layout: ClassVar[dict[str, str]] = {"data": "data"}
 
     data: NDArray
     memory: Memory
@@ -80,19 +89,66 @@ class Storage:
 
     @property
     def nbytes(self) -> int:
-        return self.data.nbytes
+        return sum(buffer.nbytes for buffer in self.buffers().values())
 
     @property
     def spec(self) -> Spec:
         return Spec(self.shape, self.dtype, self.stype, self.nnz, transposed=self.transposed)
 
+    @property
+    def fill(self) -> NDArray | None:
+        """What absent entries equal, as an array that broadcasts to the shape. None stands for zero."""
+        return None
+
+    @property
+    def entries(self) -> "Storage":
+        """The stored entries alone, in a storage whose `fill` is None."""
+        return self
+
+    def buffers(self) -> dict[str, NDArray]:
+        """Return every buffer by its name. Those of a lazy transpose are the CSC ones."""
+        return {name: getattr(self, attribute) for name, attribute in self.layout.items()}
+
+    @classmethod
+    def from_buffers(cls, buffers: Mapping[str, NDArray], shape: Shape) -> Self:
+        """Undo `buffers`, without a check. `algorithms.build.from_buffers` takes those from outside."""
+        storage = object.__new__(cls)
+        for name, attribute in cls.layout.items():
+            setattr(storage, attribute, buffers[name])
+        storage.shape, storage.memory = shape, Memory(storage.data)
+        return storage
+
+    def to_coo(self) -> Coo:
+        """Return every stored element, zeros included, in the order of ``data``."""
+        if not self.nnz:
+            return Coo([np.empty(0, np.intp)] * self.ndim, self.data.reshape(-1), self.shape)
+        coords = np.indices(self.data.shape).reshape(self.ndim, self.nnz)
+        return Coo(list(coords), self.data.reshape(-1), self.shape)
+
     def with_data(self, data: NDArray) -> Self:
         """Return this pattern over other values, of the shape of ``self.data``."""
-        raise NotImplementedError
+        return self.from_buffers({**self.buffers(), "data": data}, self.shape)
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether the values are someone else's, who may write to them at any time."""
+        return self.memory.borrowed
 
     def borrow(self) -> Self:
         """Mark the values as someone else's."""
         self.memory.borrowed = True
+        return self
+
+    def owned(self) -> Self:
+        """Return this storage, or a copy if its values are borrowed."""
+        return self.with_data(aligned_copy(self.data)) if self.memory.borrowed else self
+
+    def aliasing(self, source: "Storage") -> Self:
+        """Record that the values are those of `source`, without copy-on-write: a write to it shows here.
+
+        This suits a rearrangement that lives for one call. What is known of the values carries over.
+        """
+        self.memory = source.memory
         return self
 
     def share(self, source: "Storage") -> Self:
@@ -120,13 +176,38 @@ class Storage:
         return self.with_data(self.data).share(self)
 
     def alias(self) -> Self:
-        """Return an equal storage that costs this memory's writer no copy, and so sees the write."""
-        alias = self.with_data(self.data)
-        alias.memory = self.memory
-        return alias
+        """Return an equal storage `aliasing` this one."""
+        return self.with_data(self.data).aliasing(self)
+
+    @property
+    def known_finite(self) -> bool | None:
+        """Whether the memory is free of nan and inf, or None if that is not known."""
+        return self.memory.finite
+
+    def mark_finite(self) -> Self:
+        """Record that these new values are free of nan and inf."""
+        self.memory.finite = True
+        return self
+
+    def is_finite(self, scan: Callable[[NDArray], bool]) -> bool:
+        """Tell whether the values are free of nan and inf. Owned memory is given to `scan` only once."""
+        memory = self.memory
+        if memory.finite:
+            return True
+        if memory.borrowed or self.data.size != memory.values.size:
+            return scan(self.data)
+        if memory.finite is None:
+            memory.finite = scan(memory.values)
+        return memory.finite
+
+    def grow_to(self, grown: Self) -> None:
+        """Take over the buffers of `grown`, which holds the same values and more stored zeros."""
+        grown.memory.finite, grown.memory.was_finite = self.memory.finite, self.memory.was_finite
+        for attribute in (*self.layout.values(), "memory"):
+            setattr(self, attribute, getattr(grown, attribute))
 
     def make_writable(self) -> NDArray:
-        """Return ``data``, C-contiguous and seen by no other storage. Call `wrote` after writing."""
+        """Return ``data``, C-contiguous and seen by no other storage: the copy of copy-on-write."""
         old, data = self.memory, self.data
         if (
             old.borrowed
@@ -135,18 +216,24 @@ class Storage:
             or old.holders - {ref(self)}
         ):
             # The writer is the one to leave, as another thread may be reading through any other holder.
-            self.data = aligned_copy(data)
-            self.memory = Memory(self.data)
+            copy = aligned_copy(data)
+            self.data, self.memory = copy, Memory(copy)
             self.memory.finite = old.finite or None
             old.holders.discard(ref(self))
+        self.memory.was_finite = None
         return self.data
 
+    def begin_write(self) -> NDArray:
+        """`make_writable`, and forget finiteness until `wrote`: a write that fails leaves nothing stale."""
+        data, memory = self.make_writable(), self.memory
+        memory.was_finite, memory.finite = memory.finite, None
+        return data
+
     def wrote(self, finite: bool | None) -> None:
-        """Keep the memory of finiteness true after a write, given that of the values written."""
-        if finite is False:
-            self.memory.finite = False
-        elif not (finite and self.memory.finite):
-            self.memory.finite = None
+        """End a write, given whether the values written are finite."""
+        memory = self.memory
+        memory.finite = None if finite and not (memory.finite or memory.was_finite) else finite
+        memory.was_finite = None
 
 
 class Dense(Storage):
@@ -169,6 +256,7 @@ class Rows(Storage):
 
     __slots__ = ("indices",)
     stype = "row_sparse"
+    layout: ClassVar = {"data": "data", "indices": "indices"}
 
     def __init__(self, data: NDArray, indices: NDArray, shape: Shape) -> None:
         self.data = data
@@ -185,9 +273,17 @@ class Rows(Storage):
     def empty(cls, shape: Shape, dtype: np.dtype[Any]) -> "Rows":
         return cls.of(np.empty((0, *shape[1:]), dtype), np.empty(0, np.int32), shape)
 
-    @property
-    def nbytes(self) -> int:
-        return self.data.nbytes + self.indices.nbytes
+    def to_coo(self) -> Coo:
+        (slots, *within), values, shape = super().to_coo()
+        return Coo([self.indices[slots], *within], values, shape)
+
+    def marks(self) -> "Rows":
+        """Return the pattern alone: a 1-D array that is true in each stored row."""
+        return Rows(np.ones(len(self.indices), bool), self.indices, self.shape[:1])
+
+    def as_row(self) -> "Csr":
+        """Return a 1-D array as a csr of one row, `aliasing` it."""
+        return Csr.of(self.data, self.indices, np.array([0, self.nnz]), (1, *self.shape)).aliasing(self)
 
     def with_data(self, data: NDArray) -> "Rows":
         return Rows(data, self.indices, self.shape)
@@ -198,6 +294,7 @@ class Csr(Storage):
 
     __slots__ = ("indices", "indptr")
     stype = "csr"
+    layout: ClassVar = {"data": "data", "indices": "indices", "indptr": "indptr"}
 
     def __init__(self, data: NDArray, indices: NDArray, indptr: NDArray, shape: Shape) -> None:
         self.data = data
@@ -231,19 +328,20 @@ class Csr(Storage):
         return cls.from_sorted(np.empty(0, dtype), nowhere, nowhere, shape)
 
     @property
-    def nbytes(self) -> int:
-        return self.data.nbytes + self.indices.nbytes + self.indptr.nbytes
-
-    @property
     def T(self) -> "Csc":
-        flipped = Csc(self.data, self.indices, self.indptr, self.shape[::-1])
-        flipped.memory = self.memory
-        return flipped
+        return Csc(self.data, self.indices, self.indptr, self.shape[::-1]).aliasing(self)
 
     def row_ids(self) -> NDArray:
         """Return the row of each stored entry."""
         indptr = self.indptr
         return np.arange(self.shape[0], dtype=indptr.dtype).repeat(indptr[1:] - indptr[:-1])
+
+    def to_coo(self) -> Coo:
+        return Coo((self.row_ids(), self.indices), self.data, self.shape)
+
+    def marks(self) -> "Csr":
+        """Return the pattern alone: true at each stored entry."""
+        return self.with_data(np.ones(self.nnz, bool))
 
     def with_data(self, data: NDArray) -> "Csr":
         return Csr(data, self.indices, self.indptr, self.shape)
@@ -255,6 +353,7 @@ class Csc(Storage):
     __slots__ = ("column_offsets", "row_indices")
     stype = "csr"
     transposed = True
+    layout: ClassVar = {"data": "data", "indices": "row_indices", "indptr": "column_offsets"}
 
     def __init__(self, data: NDArray, row_indices: NDArray, column_offsets: NDArray, shape: Shape) -> None:
         self.data = data
@@ -264,14 +363,11 @@ class Csc(Storage):
         self.memory = Memory(data)
 
     @property
-    def nbytes(self) -> int:
-        return self.data.nbytes + self.row_indices.nbytes + self.column_offsets.nbytes
-
-    @property
     def T(self) -> Csr:
-        flipped = Csr(self.data, self.row_indices, self.column_offsets, self.shape[::-1])
-        flipped.memory = self.memory
-        return flipped
+        return Csr(self.data, self.row_indices, self.column_offsets, self.shape[::-1]).aliasing(self)
+
+    def to_coo(self) -> Coo:
+        return Coo((self.row_indices, self.T.row_ids()), self.data, self.shape)
 
     def with_data(self, data: NDArray) -> "Csc":
         return Csc(data, self.row_indices, self.column_offsets, self.shape)

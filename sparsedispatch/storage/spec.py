@@ -39,6 +39,19 @@ def check_shape(shape: Any) -> Shape:
     return axes
 
 
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Broadcast as NumPy does. Its own function refuses shapes of more than 2**63 elements."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = length
+            elif length not in (1, result[axis]):
+                listed = " ".join(map(str, shapes))
+                raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(result)
+
+
 def check_stype(stype: object, shape: Shape | None = None) -> str:
     """Return a storage type, after checking that it exists and can hold `shape`."""
     if not isinstance(stype, str) or stype not in STYPES:

@@ -169,8 +169,8 @@ def _write_values(
     if target is x and in_place:
         part = part.with_arrays([_apart(part.axes[axis], x) for axis in part.indexed], part.block)
         values = _apart(values, x)
-        x.make_writable()
-        was_finite, x.memory.finite = x.memory.finite, None
+        was_finite = x.known_finite
+        x.begin_write()
     elif target is x:
         target = x.with_data(np.array(x.data, order="C"))
     for selection, written in ((cleared, np.zeros((), x.dtype)), (part, values)):
@@ -179,7 +179,6 @@ def _write_values(
         elif selection is not None:
             _put(target.data, selection, written, add)
     if target is x and was_finite is not None:
-        x.memory.finite = was_finite
         x.wrote(finite.scan(_sums(x, part) if add else values))
     return target
 
@@ -191,8 +190,9 @@ def write_masked(x: Storage, mask: NDArray, value: Dense, in_place: bool) -> Sto
     mask, values = (_apart(array, x) for array in (mask, cast(value, x.dtype).data))
     target = x if in_place else x.with_data(np.array(x.data, order="C"))
     if count:
-        target.make_writable()[mask] = values
-        target.wrote(None if target.memory.finite is None else finite.scan(values))
+        was_finite = target.known_finite
+        target.begin_write()[mask] = values
+        target.wrote(None if was_finite is None else finite.scan(values))
     return target
 
 

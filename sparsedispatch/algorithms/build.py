@@ -1,0 +1,178 @@
+"""Building canonical storage: from trusted coordinates, and from users' buffers after a check.
+
+A caller's buffers are never written. Indices are always copied, and checked after the copy, so that
+nothing the caller does later can reach a kernel. Values are used in place when they need no reordering:
+the result is then marked as borrowed.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from ..storage import (
+    Coo,
+    Csr,
+    Dense,
+    NDArray,
+    Rows,
+    Shape,
+    Sparse,
+    Storage,
+    as_values,
+    check_shape,
+    check_stype,
+    checks,
+    coo,
+)
+from .convert import reserve_dense, reserve_indptr, reserve_rows
+from .guard import EXPLICIT, Guard
+
+S = TypeVar("S", bound=Storage)
+
+
+def zeros(shape: Shape, dtype: np.dtype[np.generic], stype: str, guard: Guard = EXPLICIT) -> Storage:
+    """Return zeros in a storage type that can hold the shape."""
+    if stype == "row_sparse":
+        return Rows.empty(shape, dtype)
+    if stype == "csr":
+        reserve_indptr(shape[0], guard)
+        return Csr.empty(shape, dtype)
+    reserve_dense(shape, dtype.itemsize, guard)
+    return Dense(np.zeros(shape, dtype))
+
+
+def csr_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Csr:
+    """Build a csr. Repeats add up in the order given; `canonical` entries are row-major and have none."""
+    reserve_indptr(entries.shape[0], guard)
+    (rows, columns), values, shape = entries if canonical else coo.sum_repeats(entries)
+    return Csr.from_sorted(values, rows, columns, shape)
+
+
+def rows_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Rows:
+    """Like `csr_from_coo`, for a row_sparse. It stores each row that has an entry."""
+    (rows, *within), values, shape = entries if canonical else coo.sum_repeats(entries)
+    if not within:
+        return Rows.of(values, rows, shape)
+    is_first = coo.run_starts(rows)
+    ids = rows[is_first]
+    reserve_rows(len(ids), shape, values.itemsize, guard)
+    block = np.zeros((len(ids), *shape[1:]), values.dtype)
+    block[(is_first.cumsum() - 1, *within)] = values
+    return Rows.of(block, ids, shape)
+
+
+def from_coo(entries: Coo, stype: str, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Storage:
+    """Like `csr_from_coo`, in any storage type."""
+    if stype != "dense":
+        return (csr_from_coo if stype == "csr" else rows_from_coo)(entries, guard, canonical=canonical)
+    coords, values, shape = entries if canonical else coo.sum_repeats(entries)
+    result = zeros(shape, values.dtype, stype, guard)
+    result.data[tuple(coords)] = values
+    return result
+
+
+def sum_rows(values: NDArray, ids: NDArray, shape: Shape) -> Rows:
+    """Return the row_sparse that adds up ``values[k]`` in row ``ids[k]``, in the order given."""
+    (ids,), values, _ = coo.sum_repeats(Coo([ids], values, shape))
+    return Rows.of(values, ids, shape)
+
+
+def _mark_borrowed(storage: S, values: NDArray) -> S:
+    return storage.borrow() if np.may_share_memory(storage.data, values) else storage
+
+
+def _checked_shape(stype: str, shape: Any) -> Shape | None:
+    axes = None if shape is None else check_shape(shape)
+    check_stype(stype, axes)
+    return axes
+
+
+def _checked_coo(data: Any, named: dict[str, Any], shape: Shape | None, dtype: npt.DTypeLike | None) -> Coo:
+    bounds = shape or [None] * len(named)
+    named = {name: checks.check_indices(name, named[name], n) for name, n in zip(named, bounds, strict=True)}
+    coords = list(named.values())
+    return Coo(coords, checks.check_entries(data, dtype, named), shape or tuple(map(checks.extent, coords)))
+
+
+def csr_from_coordinates(
+    data: Any, rows: Any, columns: Any, shape: Any = None, dtype: npt.DTypeLike | None = None
+) -> Csr:
+    """Check the row and column of each value, and build a csr."""
+    named = {"row indices": rows, "column indices": columns}
+    return csr_from_coo(_checked_coo(data, named, _checked_shape("csr", shape), dtype))
+
+
+def rows_from_coordinates(data: Any, coordinates: Sequence[Any], shape: Shape) -> Rows:
+    """Check the position of each value along every axis, and build a row_sparse."""
+    named = {f"indices of axis {axis}": indices for axis, indices in enumerate(coordinates)}
+    return rows_from_coo(_checked_coo(data, named, shape, None))
+
+
+def csr_from_buffers(
+    data: Any, indices: Any, indptr: Any, shape: Any = None, dtype: npt.DTypeLike | None = None
+) -> Csr:
+    """Check the three arrays of a csr, whose rows may be unsorted and have repeats, and build it."""
+    axes = _checked_shape("csr", shape)
+    indices = checks.check_indices("indices", indices, axes[1] if axes else None)
+    indptr = checks.check_indices("indptr", indptr, None)
+    values = checks.check_entries(data, dtype, {"indices": indices})
+    axes = axes or (max(len(indptr) - 1, 0), checks.extent(indices))
+    checks.check_offsets(indptr, axes[0], len(indices))
+    matrix = Csr.of(values, indices, indptr, axes)
+    in_order = np.ones(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=in_order[1:-1])
+    in_order[indptr] = True  # a row may start anywhere
+    return _mark_borrowed(matrix, values) if in_order.all() else csr_from_coo(matrix.to_coo())
+
+
+def rows_from_buffers(data: Any, indices: Any, shape: Any = None, dtype: npt.DTypeLike | None = None) -> Rows:
+    """Check a block of rows and their ids, which may be unsorted and repeat, and build a row_sparse."""
+    values, ids, axes = checks.check_rows(data, indices, shape, dtype)
+    if (ids[1:] > ids[:-1]).all():
+        return _mark_borrowed(Rows.of(values, ids, axes), values)
+    return sum_rows(values, ids, axes)
+
+
+def _dense_from_buffers(data: Any, shape: Shape) -> Dense:
+    values = as_values(data)
+    if values.shape != shape:
+        raise ValueError(f"data has shape {values.shape}, but the array has {shape}")
+    return Dense(values).borrow()
+
+
+# For each storage type, its class and what checks its buffers, which come by name.
+FORMATS: dict[str, tuple[type[Storage], Callable[..., Storage]]] = {
+    "dense": (Dense, _dense_from_buffers),
+    "row_sparse": (Rows, rows_from_buffers),
+    "csr": (Csr, csr_from_buffers),
+}
+
+
+def buffer_names(stype: str) -> list[str]:
+    """Return the keys of `Storage.buffers` for a storage type, in their order."""
+    return list(FORMATS[check_stype(stype)][0].layout)
+
+
+def from_buffers(stype: str, buffers: Mapping[str, Any], shape: Shape, transposed: bool = False) -> Storage:
+    """Undo `Storage.buffers`, with every check. `shape` is the array's own, also if it is `transposed`."""
+    if transposed:
+        return csr_from_buffers(**buffers, shape=shape[::-1]).T
+    return FORMATS[check_stype(stype)][1](**buffers, shape=tuple(shape))
+
+
+def from_scipy(matrix: Any, as_rows: bool = False) -> Sparse:
+    """Validate any SciPy sparse value. csc stays transposed, and all but 2-D becomes row_sparse.
+
+    With `as_rows` so does a matrix without offsets, which may have more rows than an indptr could hold.
+    """
+    if matrix.ndim == 2 and matrix.format in ("csr", "csc"):
+        buffers = matrix.data, matrix.indices, matrix.indptr
+        if matrix.format == "csr":
+            return csr_from_buffers(*buffers, matrix.shape)
+        return csr_from_buffers(*buffers, matrix.shape[::-1]).T
+    entries = matrix.tocoo()
+    if matrix.ndim == 2 and not as_rows:
+        return csr_from_coordinates(entries.data, entries.row, entries.col, matrix.shape)
+    return rows_from_coordinates(entries.data, entries.coords, matrix.shape)

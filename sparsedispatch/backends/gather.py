@@ -1,0 +1,97 @@
+"""Gathering values by position, and scattering them."""
+
+import numpy as np
+
+from ..storage import Csr, NDArray, coo, read_only
+from . import numba, pool
+from .primitive import primitive
+from .tiers import Work
+from .views import as_bytes, as_matrix
+
+_LINE = 64  # bytes that the compiled gather copies at once
+# Entries that cost NumPy as much to list as the passes of a bisection do for one position, and at least.
+_LISTED_PER_POSITION, _LISTED_ALWAYS = 8, 4096
+
+
+def _take_part(values: NDArray, ids: NDArray, out: NDArray, start: int, stop: int) -> None:
+    values.take(ids[start:stop], axis=0, out=out[start:stop], mode="wrap")  # "raise" fills a buffer first
+
+
+def _wide_rows(values: NDArray, ids: NDArray) -> Work | None:
+    if not values.size or not values.flags.c_contiguous or values.nbytes < _LINE * len(values):
+        return None
+    return Work(len(ids) * (values.nbytes // len(values)) // 8)
+
+
+@primitive(_wide_rows, same_bits=True)
+def take_rows(values: NDArray, ids: NDArray) -> NDArray:
+    """Return ``values[ids]``, C-contiguous, for 1-D ids in ``range(len(values))``."""
+    if not (values.flags.c_contiguous and values.size):
+        return np.ascontiguousarray(values[ids])
+    out = np.empty((len(ids), *values.shape[1:]), values.dtype)
+    pool.over_range(_take_part, len(ids), out.size // 2, values, ids, out)
+    return out
+
+
+@take_rows.numba
+def _take_lines(values: NDArray, ids: NDArray) -> NDArray:
+    out = np.empty((len(ids), *values.shape[1:]), values.dtype)
+    source = as_bytes(read_only(values)), read_only(np.ascontiguousarray(ids, np.intp))
+    width = values.nbytes // len(values)
+    pool.over_range(numba.indexing.gather_rows, len(ids), out.nbytes // 16, *source, width, as_bytes(out))
+    return out
+
+
+def _slot_work(values: NDArray, slots: NDArray) -> Work | None:
+    return Work(len(slots) * (values.size // len(values)), (_word(values),)) if values.size else None
+
+
+def _word(values: NDArray) -> np.dtype[np.generic]:
+    """Return the widest unsigned integer that divides an element."""
+    return np.dtype(f"u{min(values.itemsize & -values.itemsize, 8)}")
+
+
+@primitive(_slot_work, same_bits=True)
+def take_or_zero(values: NDArray, slots: NDArray) -> NDArray:
+    """Return ``values[slots]`` of C-contiguous `values`, with zeros where a slot is -1."""
+    if not values.size:
+        return np.zeros((len(slots), *values.shape[1:]), values.dtype)
+    out = values.take(slots, axis=0)
+    out[slots < 0] = 0
+    return out
+
+
+@take_or_zero.numba
+def _take_words(values: NDArray, slots: NDArray) -> NDArray:
+    out, word = np.empty((len(slots), *values.shape[1:]), values.dtype), _word(values)
+    block, target = read_only(as_matrix(values).view(word)), as_matrix(out).view(word)
+    pool.over_range(numba.entries.take_or_zero, len(slots), out.size // 2, block, slots, target)
+    return out
+
+
+@primitive(lambda x, rows, columns: Work(len(rows)) if x.nnz else None, same_bits=True)
+def find_slots(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
+    """Return the slot in ``x.data`` of each position, or -1 where it is not stored."""
+    if not (x.nnz and len(rows)):
+        return np.full(len(rows), -1, np.intp)
+    if x.nnz + x.shape[0] <= _LISTED_ALWAYS + _LISTED_PER_POSITION * len(rows) and x.size < 2**63:
+        slots, found = coo.search(coo.ravel(x.to_coo().coords, x.shape), coo.ravel((rows, columns), x.shape))
+        return np.where(found, slots, -1)
+    # One bisection for all positions at once, each within its own row.
+    slots = x.indptr[rows].astype(np.intp)
+    lengths = x.indptr[1:][rows] - slots
+    stored = lengths > 0
+    slots *= stored
+    for _ in range(int(lengths.max() - 1).bit_length()):
+        halves = lengths >> 1
+        slots += halves * (x.indices[slots + halves] <= columns)
+        lengths -= halves
+    return np.where(stored & (x.indices[slots] == columns), slots, -1)
+
+
+@find_slots.numba
+def _bisect_rows(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
+    slots = np.empty(len(rows), x.indices.dtype)
+    positions = (np.require(ids, slots.dtype, ("C", "W")) for ids in (rows, columns))
+    pool.over_range(numba.entries.locate, len(rows), 8 * len(rows), x.indptr, x.indices, *positions, slots)
+    return slots
