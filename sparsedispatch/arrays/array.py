@@ -1,8 +1,8 @@
 """`Array`, the one user-facing type."""
 
 import operator
-from collections.abc import Iterator
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, SupportsIndex, cast
 
 import numpy as np
 
@@ -10,23 +10,30 @@ from .. import autograd, ops
 from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
 from ..core import hooks
-from ..core.handle import Handle, to_storage
+from ..core.handle import Handle, as_array
 from ..core.hooks import Planned
+from ..core.outside import on_dense_copies
 from ..errors import format_bytes
+from ..ops.indexing.reading import getitem
+from ..ops.indexing.writing import setitem
 from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, tensors
-from .protocols import Protocols
+from .methods import Binary, Method, forward, in_place, method, numpy_method, power_short_cut, reflected
+from .numpy.functions import call_function
+from .numpy.ufuncs import call_ufunc
 
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
 
 
-class Array(Protocols):
+class Array(Handle):
     """A dense, row_sparse or csr array. Storage changes what a call costs, never its values.
 
     Build one with ``sd.array``, ``sd.asarray``, ``sd.csr`` or ``sd.row_sparse``.
     """
 
     __slots__ = ()
+    __array_priority__ = 11.0  # above NumPy and SciPy, for libraries that choose an operand by it
+    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("build an Array with sd.array, sd.asarray, sd.csr or sd.row_sparse")
@@ -47,6 +54,10 @@ class Array(Protocols):
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._storage.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     @property
     def size(self) -> int:
@@ -105,8 +116,7 @@ class Array(Protocols):
 
     def tostype(self, stype: str) -> "Array":
         """Return this array in another storage type. It is explicit, so it is no fallback."""
-        result: Array = ops.cast_storage(self, stype)
-        return result
+        return ops.cast_storage(self, stype)
 
     def to_numpy(self, copy: bool = False) -> NDArray:
         """Return every element: for dense storage a read-only view, unless `copy` asks for a copy."""
@@ -214,15 +224,218 @@ class Array(Protocols):
         """Count the buffers too, as Dask decides from this what to spill."""
         return object.__sizeof__(self) + self.nbytes
 
-    def __copy__(self) -> "Array":
-        result: Array = ops.copy(self)
-        return result
+    __copy__: ClassVar[Method] = method(ops.copy)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Array":
-        return self.__copy__()
+        return ops.copy(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return pickling.reduce(self._storage)
+
+    # Python's operators. They are annotated, as a type checker meets them in ops/ before it reads this.
+
+    __add__: ClassVar[Binary] = forward(ops.add)
+    __radd__: ClassVar[Binary] = reflected(ops.add)
+    __iadd__: ClassVar[Binary] = in_place(ops.add)
+    __sub__: ClassVar[Binary] = forward(ops.subtract)
+    __rsub__: ClassVar[Binary] = reflected(ops.subtract)
+    __isub__: ClassVar[Binary] = in_place(ops.subtract)
+    __mul__: ClassVar[Binary] = forward(ops.multiply)
+    __rmul__: ClassVar[Binary] = reflected(ops.multiply)
+    __imul__: ClassVar[Binary] = in_place(ops.multiply)
+    __truediv__: ClassVar[Binary] = forward(ops.divide)
+    __rtruediv__: ClassVar[Binary] = reflected(ops.divide)
+    __itruediv__: ClassVar[Binary] = in_place(ops.divide)
+    __floordiv__: ClassVar[Binary] = forward(ops.floor_divide)
+    __rfloordiv__: ClassVar[Binary] = reflected(ops.floor_divide)
+    __ifloordiv__: ClassVar[Binary] = in_place(ops.floor_divide)
+    __mod__: ClassVar[Binary] = forward(ops.remainder)
+    __rmod__: ClassVar[Binary] = reflected(ops.remainder)
+    __imod__: ClassVar[Binary] = in_place(ops.remainder)
+    __matmul__: ClassVar[Binary] = forward(ops.matmul)
+    __rmatmul__: ClassVar[Binary] = reflected(ops.matmul)
+    __imatmul__: ClassVar[Binary] = in_place(ops.matmul)
+    __and__: ClassVar[Binary] = forward(ops.bitwise_and)
+    __rand__: ClassVar[Binary] = reflected(ops.bitwise_and)
+    __iand__: ClassVar[Binary] = in_place(ops.bitwise_and)
+    __or__: ClassVar[Binary] = forward(ops.bitwise_or)
+    __ror__: ClassVar[Binary] = reflected(ops.bitwise_or)
+    __ior__: ClassVar[Binary] = in_place(ops.bitwise_or)
+    __xor__: ClassVar[Binary] = forward(ops.bitwise_xor)
+    __rxor__: ClassVar[Binary] = reflected(ops.bitwise_xor)
+    __ixor__: ClassVar[Binary] = in_place(ops.bitwise_xor)
+    __lshift__: ClassVar[Binary] = forward(ops.left_shift)
+    __rlshift__: ClassVar[Binary] = reflected(ops.left_shift)
+    __ilshift__: ClassVar[Binary] = in_place(ops.left_shift)
+    __rshift__: ClassVar[Binary] = forward(ops.right_shift)
+    __rrshift__: ClassVar[Binary] = reflected(ops.right_shift)
+    __irshift__: ClassVar[Binary] = in_place(ops.right_shift)
+    _power: ClassVar[Binary] = forward(ops.power)
+    __rpow__: ClassVar[Binary] = reflected(ops.power)
+    _power_in_place: ClassVar[Binary] = in_place(ops.power)
+    __eq__: ClassVar[Binary] = forward(ops.equal)  # type: ignore[assignment]
+    __ne__: ClassVar[Binary] = forward(ops.not_equal)  # type: ignore[assignment]
+    __lt__: ClassVar[Binary] = forward(ops.less)
+    __le__: ClassVar[Binary] = forward(ops.less_equal)
+    __gt__: ClassVar[Binary] = forward(ops.greater)
+    __ge__: ClassVar[Binary] = forward(ops.greater_equal)
+    __neg__: ClassVar[Method] = method(ops.negative)
+    __pos__: ClassVar[Method] = method(ops.positive)
+    __abs__: ClassVar[Method] = method(ops.absolute)
+    __invert__: ClassVar[Method] = method(ops.invert)
+
+    def __pow__(self, other: Any) -> "Array":
+        short_cut = power_short_cut(self.dtype, other)
+        return short_cut(self) if short_cut else self._power(other)
+
+    def __ipow__(self, other: Any) -> "Array":
+        short_cut = power_short_cut(self.dtype, other)
+        return short_cut(self, out=self) if short_cut else self._power_in_place(other)
+
+    def __divmod__(self, other: Any) -> "tuple[Array, ...]":
+        return ops.divmod(self, other)
+
+    def __rdivmod__(self, other: Any) -> "tuple[Array, ...]":
+        return ops.divmod(other, self)
+
+    def __getitem__(self, key: Any) -> "Array":
+        return getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        setitem(self, key, value, out=self)
+
+    # The methods of ndarray.
+
+    all: ClassVar[Method] = method(ops.all, out_at=1)
+    any: ClassVar[Method] = method(ops.any, out_at=1)
+    argmax: ClassVar[Method] = method(ops.argmax, out_at=1)
+    argmin: ClassVar[Method] = method(ops.argmin, out_at=1)
+    astype: ClassVar[Method] = method(ops.astype)
+    copy: ClassVar[Method] = method(ops.copy)
+    diagonal: ClassVar[Method] = method(ops.diagonal)
+    dot: ClassVar[Method] = method(ops.dot, out_at=1)
+    max: ClassVar[Method] = method(ops.max, out_at=1)
+    mean: ClassVar[Method] = method(ops.mean, out_at=2)
+    min: ClassVar[Method] = method(ops.min, out_at=1)
+    prod: ClassVar[Method] = method(ops.prod, out_at=2)
+    round: ClassVar[Method] = method(ops.round, out_at=1)
+    squeeze: ClassVar[Method] = method(ops.squeeze)
+    std: ClassVar[Method] = method(ops.std, out_at=2)
+    sum: ClassVar[Method] = method(ops.sum, out_at=2)
+    take: ClassVar[Method] = method(ops.take, out_at=2)
+    var: ClassVar[Method] = method(ops.var, out_at=2)
+    with_data: ClassVar[Method] = method(ops.with_data)
+    _clip: ClassVar[Method] = method(ops.clip, out_at=2)
+
+    argpartition: ClassVar[Method] = numpy_method(np.argpartition)
+    argsort: ClassVar[Method] = numpy_method(np.argsort)
+    choose: ClassVar[Method] = numpy_method(np.choose)
+    cumprod: ClassVar[Method] = numpy_method(np.cumprod)
+    cumsum: ClassVar[Method] = numpy_method(np.cumsum)
+    flatten: ClassVar[Method] = numpy_method(np.ravel)
+    ravel: ClassVar[Method] = numpy_method(np.ravel)
+    repeat: ClassVar[Method] = numpy_method(np.repeat)
+    searchsorted: ClassVar[Method] = numpy_method(np.searchsorted)
+    swapaxes: ClassVar[Method] = numpy_method(np.swapaxes)
+    trace: ClassVar[Method] = numpy_method(np.trace)
+
+    def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> "Array":
+        """Return ``sd.clip(self, min, max)``."""
+        return self._clip(min, max, *args, **kwargs)
+
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> "Array":
+        """Return ``numpy.compress(condition, self, axis)``."""
+        return cast(Array, np.compress(condition, self, axis, out))
+
+    def conjugate(self, **kwargs: Any) -> "Array":
+        """Return the complex conjugate. Unlike the ufunc, this keeps bool."""
+        return (ops.copy if self.dtype.kind == "b" else ops.conjugate)(self, **kwargs)
+
+    conj = conjugate
+
+    def fill(self, value: Any) -> None:
+        """Set every element to a scalar."""
+        self[...] = np.array(value, self.dtype).reshape(())
+
+    def nonzero(self, **kwargs: Any) -> "tuple[Array, ...]":
+        """Return the positions of the elements that are not zero, as one Array for each axis."""
+        return ops.nonzero(self, **kwargs)
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> "Array":
+        """Return ``sd.reshape(self, shape)``. The lengths come one by one, or as a sequence."""
+        return ops.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        """Replace the values by ``numpy.sort(self, axis)``."""
+        self[...] = np.sort(self, axis, *args, **kwargs)
+
+    def transpose(self, *axes: Any, **kwargs: Any) -> "Array":
+        """Return ``sd.transpose(self, axes)``. The axes come one by one, or as a sequence."""
+        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None, **kwargs)
+
+    @property
+    def T(self) -> "Array":
+        """The axes reversed. That of a csr is lazy: nothing is built until a call needs it."""
+        return ops.transpose(self)
+
+    @property
+    def mT(self) -> "Array":
+        """The last two axes swapped."""
+        return cast(Array, np.matrix_transpose(self))
+
+    @property
+    def real(self) -> "Array":
+        return ops.real(self)
+
+    @property
+    def imag(self) -> "Array":
+        return ops.imag(self)
+
+    # The protocols of NumPy, and of SciPy's linear operators.
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        autograd.check_leaving(self, "np.asarray")
+        storage = self._storage
+        if storage.stype == "dense":
+            return np.array(read_only(storage.data), dtype, copy=copy)
+        if copy is False:
+            raise ValueError(f"a {storage.stype} Array cannot be a NumPy array without a copy")
+        reason = "NumPy asked for the dense array"
+        return on_dense_copies("asarray", reason, [storage], lambda arrays: np.asarray(arrays[0], dtype))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self,
+        function: Callable[..., Any],
+        types: Iterable[Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        known = Array.__array_function__, np.ndarray.__array_function__
+        if any(kind.__array_function__ not in known for kind in types):
+            return NotImplemented
+        return call_function(function, args, kwargs)
+
+    def _handed_over(self) -> NDArray:
+        """Return the elements of a fresh result, writable, as SciPy's solvers update them in place."""
+        return self._storage.data if self.stype == "dense" else self.to_numpy(copy=True)
+
+    def matvec(self, x: Any) -> NDArray:
+        """Return ``self @ x`` as a NumPy array. With `rmatvec`, it makes this a SciPy linear operator."""
+        return ops.matmul(self, x)._handed_over()
+
+    def rmatvec(self, x: Any) -> NDArray:
+        """Return the conjugate transpose of this array times `x`, as a NumPy array."""
+        is_complex = self.dtype.kind == "c"
+        x = np.conjugate(x) if is_complex else x  # The vector is the smaller thing to conjugate.
+        product = ops.matmul(x, self) if np.ndim(x) == 1 else ops.matmul(self.T, x)
+        return product._handed_over().conj() if is_complex else product._handed_over()
+
+    rmatmat = rmatvec
+
+    # Gradients.
 
     def attach_grad(self, req: str = "write", stype: str | None = None, stored_only: bool = False) -> None:
         """Ask for this array's gradient.
@@ -247,7 +460,7 @@ class Array(Protocols):
     @grad.setter
     def grad(self, value: Any) -> None:
         if value is not None:
-            given = value if isinstance(value, Array) else Array._wrap(to_storage(value))
+            given = as_array(value)
             if given.shape != self.shape:
                 raise ValueError(f"grad has shape {given.shape}, but the array has {self.shape}")
             if given.dtype.kind == "c":

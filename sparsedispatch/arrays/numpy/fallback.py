@@ -1,19 +1,19 @@
 """What NumPy's protocols share: the fallback for a call with no operator, and writing to ``out=``."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import ops
-from ..algorithms import convert
-from ..core import hooks
-from ..core.decision import ALL_DENSE
-from ..core.handle import Handle, to_storage, wrap
-from ..core.operator import Operator
-from ..core.outside import on_dense_copies
-from ..storage import Dense, NDArray, Storage, foreign, read_only
+from ... import ops
+from ...algorithms import convert
+from ...core import hooks
+from ...core.decision import ALL_DENSE
+from ...core.handle import Handle, to_storage, wrap
+from ...core.nests import leaves, map_leaves
+from ...core.operator import Operator
+from ...core.outside import on_dense_copies
+from ...storage import Dense, NDArray, Storage, foreign, read_only
 
 
 def is_recorded(value: Any) -> bool:
@@ -70,18 +70,6 @@ def store(name: str, result: Any, out: Any) -> Any:
     return out
 
 
-def _replace(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Apply `function` to each item of nested sequences and dicts, or else to `value` itself."""
-    if isinstance(value, list | deque):
-        return [_replace(item, function) for item in value]
-    if isinstance(value, tuple):
-        items = [_replace(item, function) for item in value]
-        return value._make(items) if hasattr(value, "_make") else tuple(items)
-    if type(value) is dict:
-        return {key: _replace(item, function) for key, item in value.items()}
-    return function(value)
-
-
 def _as_result(value: Any, storages: Sequence[Storage], given: Sequence[NDArray]) -> Any:
     """Return a NumPy result as an Array, which knows whose memory it views."""
     if not (type(value) is np.ndarray or isinstance(value, np.generic)) or value.dtype.kind not in "biufc":
@@ -119,18 +107,15 @@ def fall_back(
     """
     operands: dict[int, Handle] = {}
     given: list[NDArray] = []
-
-    def collect(value: Any) -> None:
+    for _, value in leaves((args, kwargs)):
         if isinstance(value, Handle):
             operands[id(value)] = value
         elif isinstance(value, foreign.RowSparse) or foreign.is_scipy(value):
             operands[id(value)] = wrap(to_storage(value))
         elif isinstance(value, np.ndarray):
             given.append(value)
-
-    _replace((args, kwargs), collect)
     out = kwargs.get("out")
-    targets = [target for target in (out if isinstance(out, tuple) else (out,)) if target is not None]
+    targets = [target for _, target in leaves(out) if target is not None]
     handles = list(operands.values())
     storages = [handle._storage for handle in handles]
     if writes or any(isinstance(target, np.ndarray) for target in targets):
@@ -145,16 +130,16 @@ def fall_back(
             written[id(array)] = array, target
             return array
 
-        dense_args, dense_kwargs = _replace((args, kwargs), lambda value: copies.get(id(value), value))
+        dense_args, dense_kwargs = map_leaves(lambda value: copies.get(id(value), value), (args, kwargs))
         if targets:
-            dense_kwargs["out"] = _replace(out, writable)
+            dense_kwargs = {**dense_kwargs, "out": map_leaves(writable, out)}
         return function(*dense_args, **dense_kwargs)
 
     def finish(value: Any) -> Any:
-        array, target = written.get(id(value), (None, None))
-        if target is array is not None:
+        _, target = written.get(id(value), (None, None))
+        if isinstance(target, np.ndarray):
             return target
         result = _without_gradient(name, _as_result(value, storages, given), handles)
         return result if target is None else store(name, result, target)
 
-    return _replace(on_dense_copies(name, reason, storages, run, pure=not (given or targets)), finish)
+    return map_leaves(finish, on_dense_copies(name, reason, storages, run, pure=not (given or targets)))

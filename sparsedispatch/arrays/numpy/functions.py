@@ -2,66 +2,34 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from .. import ops
-from ..core.handle import Handle
-from ..core.operator import Operator
-from .numpy_compositions import COMPOSED
-from .numpy_fallback import check_out, fall_back, store
+from ... import ops
+from ...core.operator import Operator
+from .fallback import check_out, fall_back, store
 
 Function: TypeAlias = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 _WRITERS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask))
+_compositions: dict[Function, Function] = {}
 
 
-def _on_stand_ins(function: Function, stand_in: Callable[[Any], Any]) -> Function:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(
-            *(stand_in(x) if isinstance(x, Handle) else x for x in args),
-            **{name: stand_in(x) if isinstance(x, Handle) else x for name, x in kwargs.items()},
-        )
+def composes(*functions: Function) -> Callable[[F], F]:
+    """Declare what answers these NumPy functions when they are given an Array.
 
-    return call
+    It gets NumPy's required arguments by position, and the others by NumPy's names; ``out=`` is handled for
+    it. The call falls back if it returns NotImplemented, or lacks an argument that is not at its default.
+    """
 
+    def register(composition: F) -> F:
+        _compositions.update(dict.fromkeys(functions, composition))
+        return composition
 
-def _of_dtype(x: Any) -> Any:
-    return np.empty(0, x.dtype)
-
-
-def _of_shape(x: Any) -> Any:
-    return np.broadcast_to(False, x.shape)
-
-
-def _stored_values(x: Any) -> Any:
-    return x._storage.data
-
-
-def _size(a: Any, axis: Any = None) -> int:
-    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
-    return math.prod(a.shape[position] for position in axes)
-
-
-# These read no element, so they make no call and no copy.
-_DESCRIBING: dict[Function, Function] = {
-    np.shape: lambda a: a.shape,
-    np.ndim: lambda a: a.ndim,
-    np.size: _size,
-    **{
-        function: _on_stand_ins(function, stand_in)
-        for stand_in, functions in (
-            (_of_dtype, (np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.result_type)),
-            (_of_shape, (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)),
-            (_stored_values, (np.may_share_memory, np.shares_memory)),
-        )
-        for function in functions
-    },
-}
+    return register
 
 
 class _Signature(NamedTuple):
@@ -128,8 +96,8 @@ def call_ours(
 
 
 def _ours(function: Function) -> Function | None:
-    if function in COMPOSED:
-        return COMPOSED[function]
+    if function in _compositions:
+        return _compositions[function]
     name = function.__name__
     found = getattr(ops, name, None)  # not the registry, where a user's operator may mean something else
     return found if isinstance(found, Operator) and getattr(np, name, None) is function else None
@@ -142,8 +110,6 @@ def _public_name(function: Function) -> str:
 
 def call_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run a NumPy function that was given an Array."""
-    if function in _DESCRIBING:
-        return _DESCRIBING[function](*args, **kwargs)
     name, ours = _public_name(function), _ours(function)
     required, named = _by_name(function, args, kwargs)
     reason = "there is no operator for this NumPy function"

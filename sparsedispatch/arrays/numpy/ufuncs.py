@@ -7,24 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from .. import autograd, ops
-from ..core.decision import broadcast_shapes, shape_of
-from ..core.handle import PYTHON_SCALARS, Handle, to_storage, wrap
-from ..core.naming import with_context
-from ..core.operator import Operator
-from ..ops.elementwise.family import from_ufunc
-from ..storage import Dense
-from .numpy_fallback import check_out, fall_back, is_recorded, refuse_recorded, store
-from .numpy_functions import call_ours, is_default
+from ... import autograd, ops
+from ...core.decision import broadcast_shapes, shape_of
+from ...core.handle import PYTHON_SCALARS, Handle, as_array, to_storage, wrap
+from ...core.naming import with_context
+from ...core.operator import Operator
+from ...ops.elementwise.family import from_ufunc
+from ...storage import Dense
+from .fallback import check_out, fall_back, is_recorded, refuse_recorded, store
+from .functions import call_ours, is_default
 
-_SPECIAL = {"erf": "erf", "erfinv": "erfinv", "expit": "sigmoid", "gamma": "gamma", "gammaln": "gammaln"}
-_REDUCTIONS: dict[np.ufunc, str] = {
-    np.add: "sum",
-    np.multiply: "prod",
-    np.maximum: "max",
-    np.minimum: "min",
-    np.logical_or: "any",
-    np.logical_and: "all",
+# SciPy's special functions that are operators of ours, by SciPy's names.
+_SPECIAL = {"expit": ops.sigmoid} | {op.name: op for op in (ops.erf, ops.erfinv, ops.gamma, ops.gammaln)}
+_REDUCTIONS: dict[np.ufunc, Operator] = {
+    np.add: ops.sum,
+    np.multiply: ops.prod,
+    np.maximum: ops.max,
+    np.minimum: ops.min,
+    np.logical_or: ops.any,
+    np.logical_and: ops.all,
 }
 _DEFAULTS = {"casting": "same_kind", "dtype": None, "where": True}
 _NO_EFFECT = ("order", "subok")  # An Array has no subclasses, and does not show its memory order.
@@ -37,16 +38,15 @@ def _operator(ufunc: np.ufunc) -> Operator | None:
     if getattr(np, name, None) is ufunc and isinstance(ours := getattr(ops, name, None), Operator):
         return ours
     if name in _SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        special: Operator = getattr(ops, _SPECIAL[name])
-        return special
+        return _SPECIAL[name]
     if ufunc.signature is not None or (ufunc.types and all("O" in loop for loop in ufunc.types)):
         return None
     return from_ufunc(ufunc, autograd.special_gradients(ufunc))
 
 
-def _as_array(value: Any) -> Any:
-    is_kept = isinstance(value, Handle | np.generic) or type(value) in PYTHON_SCALARS
-    return value if is_kept else wrap(to_storage(value))
+def _as_operand(value: Any) -> Any:
+    """Return an Array, but keep a scalar, which NumPy promotes by rules of its own."""
+    return value if isinstance(value, np.generic) or type(value) in PYTHON_SCALARS else as_array(value)
 
 
 def _try_on_nothing(ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Any], **options: Any) -> None:
@@ -96,7 +96,7 @@ def _elementwise(ufunc: np.ufunc, op: Operator, given: Sequence[Any], kwargs: di
     name, outs = op.name, kwargs.pop("out", (None,) * ufunc.nout)
     mask, casting = kwargs.pop("where", None), kwargs.pop("casting", "same_kind")
     try:
-        inputs = [_as_array(x) for x in given]
+        inputs = [_as_operand(x) for x in given]
         mask = None if mask is None else wrap(to_storage(mask))
         shape = broadcast_shapes(*map(shape_of, (*inputs, *outs, mask)))
         if mask is not None and mask.dtype != bool:
@@ -132,7 +132,7 @@ def _has_kernel(ufunc: np.ufunc, op: Operator, kwargs: Mapping[str, Any]) -> boo
     """Tell whether the operator can do what these options, none of which is a default, ask."""
     if ufunc.signature is not None or not kwargs.keys() <= {"casting", "dtype", "out", "where"}:
         return False
-    if "dtype" in kwargs and (kwargs.get("casting") == "unsafe" or op.name in _SPECIAL.values()):
+    if "dtype" in kwargs and (kwargs.get("casting") == "unsafe" or op in _SPECIAL.values()):
         return False
     # An integer to a negative power raises, even where the mask would leave it out.
     return not (ufunc is np.power and "where" in kwargs)
@@ -154,15 +154,23 @@ def _matters(key: str, value: Any) -> bool:
     return key not in _NO_EFFECT and not (key in _DEFAULTS and is_default(value, _DEFAULTS[key]))
 
 
+def _has_own_ufuncs(value: Any) -> bool:
+    """Tell another library's array, which may know an Array while we do not know it."""
+    theirs = getattr(type(value), "__array_ufunc__", np.ndarray.__array_ufunc__)
+    return theirs is not np.ndarray.__array_ufunc__ and not isinstance(value, Handle)
+
+
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run a method of a ufunc that was given an Array."""
+    if any(map(_has_own_ufuncs, (*inputs, *kwargs.get("out", ()), kwargs.get("where")))):
+        return NotImplemented
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     result = NotImplemented
     if method == "__call__":
         result = _call(ufunc, inputs, kwargs)
     elif method == "reduce" and ufunc in _REDUCTIONS and kwargs.get("initial", 0) is not None:
         named = {"axis": 0, **kwargs, "out": kwargs.get("out", (None,))[0]}
-        result = call_ours(name, getattr(ops, _REDUCTIONS[ufunc]), inputs, named, _DEFAULTS)
+        result = call_ours(name, _REDUCTIONS[ufunc], inputs, named, _DEFAULTS)
     elif method == "at" and isinstance(inputs[0], Handle):
         raise TypeError(f"{name} cannot write to an Array: use sd.index_add, or x[ids] = values")
     if result is not NotImplemented:

@@ -1,0 +1,1 @@
+"""NumPy's protocols. `functions`, `ufuncs` and `fallback` serve Array; the other modules build on it."""

@@ -1,0 +1,52 @@
+"""NumPy's diagonals, norms and ranges, composed of our operators."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ... import ops
+from ..array import Array
+from .functions import composes
+
+
+@composes(np.trace)
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return ops.sum(ops.diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@composes(np.diag)
+def diag(v: Array, k: int = 0) -> Any:
+    return ops.diagonal(v, k) if v.ndim == 2 else NotImplemented
+
+
+@composes(np.ptp)
+def ptp(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    return ops.max(a, axis, keepdims=keepdims) - ops.min(a, axis, keepdims=keepdims)
+
+
+@composes(np.linalg.vector_norm)
+def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    return ops.norm(x, ord, axis, keepdims)
+
+
+@composes(np.linalg.norm)
+def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    """``sd.norm`` is entry-wise, which is NumPy's for vectors and for the Frobenius norm."""
+    if axis is None and ord is None:
+        return ops.norm(x, 2, None, keepdims)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if len(axes) == 1 and not isinstance(ord, str):
+        return ops.norm(x, 2 if ord is None else ord, axis, keepdims)
+    if len(axes) == 2 and ord in (None, "fro", "f"):
+        return ops.norm(x, 2, axis, keepdims)
+    if len(axes) == 2 and ord in (1, np.inf) and x.size:  # the largest sum of a column, or of a row
+        summed = axes[0] if ord == 1 else axes[1]
+        return ops.max(ops.norm(x, 1, summed, keepdims=True), axes, keepdims=keepdims)
+    return NotImplemented
+
+
+composes(np.linalg.diagonal)(lambda x, offset=0: ops.diagonal(x, offset, -2, -1))
+composes(np.linalg.matmul)(lambda x1, x2: ops.matmul(x1, x2))
+composes(np.linalg.matrix_norm)(lambda x, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))
+composes(np.linalg.trace)(lambda x, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
