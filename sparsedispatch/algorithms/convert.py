@@ -6,10 +6,10 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from ..backends import pool, tiers
-from ..backends.gather import take_rows
+from ..backends import pool
+from ..backends.gather import take_rows, write_entries
 from ..backends.transpose import transposed
-from ..backends.views import as_bits, bits_dtype, flatten, tiles
+from ..backends.views import tiles
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Storage, index_dtype
 from .guard import Guard
 
@@ -46,22 +46,13 @@ def _scatter_rows(out: NDArray, x: Rows, start: int, stop: int) -> None:
 
 def scatter(out: NDArray, x: Storage) -> None:
     """Write the stored values of a sparse `x` to their places in `out`, an array of its shape."""
-    if isinstance(x, Rows):
+    if isinstance(x, Csr):
+        write_entries(x, out)
+    elif isinstance(x, Csc):
+        write_entries(x.T, out.T)
+    else:
+        assert isinstance(x, Rows)
         pool.over_range(_scatter_rows, len(x.indices), x.nnz // 2, out, x)
-        return
-    if isinstance(x, Csc):
-        out, x = out.T, x.T
-    assert isinstance(x, Csr)
-    count = x.nnz
-    if count and out.flags.writeable and tiers.use_compiled(count, bits_dtype(out), hot="scatter"):
-        flat = flatten(as_bits(out))
-        if flat is not None and out.shape == x.shape:
-            data = as_bits(x.data.astype(out.dtype, copy=False))
-            # A write to a fresh page costs far more than the entry, so the area counts as work too.
-            work = count + out.size // 16
-            pool.over_range(tiers.compiled("entries").write, count, work, x.indptr, x.indices, data, *flat)
-            return
-    out[x.row_ids(), x.indices] = x.data
 
 
 def to_dense(x: Storage) -> NDArray:

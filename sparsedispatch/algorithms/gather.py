@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from ..backends import pool, tiers
-from ..backends.gather import find_slots, take_or_zero
+from ..backends.gather import find_slots, read_entries, take_or_zero
 from ..backends.gather import take_rows as take_rows
-from ..backends.views import as_bits, bits_dtype, flatten_operand, reading_work
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from ..storage.coo import search as search
 
@@ -33,39 +31,12 @@ def lookup(x: Storage, rows: NDArray, columns: NDArray) -> NDArray:
     return out
 
 
-def _dense_at_entries(dense: NDArray, pattern: Csr) -> NDArray | None:
-    count = pattern.nnz
-    if not (count and tiers.use_compiled(count, bits_dtype(dense), hot="read")):
-        return None
-    flat = flatten_operand(as_bits(dense), count)
-    if flat is None:
-        return None
-    out = np.empty(count, dense.dtype)
-    kernel, work = tiers.compiled("entries").read, reading_work(count, *flat[1:])
-    pool.over_range(kernel, count, work, pattern.indptr, pattern.indices, *flat, as_bits(out))
-    return out
-
-
 def at_entries(x: Storage, pattern: Csr) -> NDArray:
     """Return the value of a 2-D `x`, broadcast to the pattern's shape, at each stored entry."""
-    if (
-        isinstance(x, Csr)
-        and x.shape == pattern.shape
-        and x.indices is pattern.indices
-        and x.indptr is pattern.indptr
-    ):
+    if isinstance(x, Csr) and x.shape == pattern.shape and x.shares_pattern(pattern):
         return x.data
     if isinstance(x, Dense):
-        if (out := _dense_at_entries(x.data, pattern)) is not None:
-            return out
-        if x.shape == (1, 1):
-            return x.data.repeat(pattern.nnz)
-        if x.shape[0] == 1:
-            row: NDArray = x.data[0]
-            # take is the quicker, but first copies a row that has gaps or is broadcast.
-            return row.take(pattern.indices) if row.flags.c_contiguous else row[pattern.indices]
-        if x.shape[1] == 1:
-            return x.data[:, 0].repeat(pattern.indptr[1:] - pattern.indptr[:-1])
+        return read_entries(pattern, x.data)
     rows = pattern.row_ids() if x.shape[0] != 1 else np.zeros_like(pattern.indices)
     return lookup(x, rows, pattern.indices if x.shape[1] != 1 else np.zeros_like(rows))
 

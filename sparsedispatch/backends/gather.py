@@ -6,7 +6,7 @@ from ..storage import Csr, NDArray, coo, read_only
 from . import numba, pool
 from .primitive import primitive
 from .tiers import Work
-from .views import as_bytes, as_matrix
+from .views import as_bits, as_bytes, as_matrix, bits_dtype, flatten, flatten_operand, reading_work
 
 _LINE = 64  # bytes that the compiled gather copies at once
 # Entries that cost NumPy as much to list as the passes of a bisection do for one position, and at least.
@@ -74,8 +74,9 @@ def find_slots(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
     """Return the slot in ``x.data`` of each position, or -1 where it is not stored."""
     if not (x.nnz and len(rows)):
         return np.full(len(rows), -1, np.intp)
-    if x.nnz + x.shape[0] <= _LISTED_ALWAYS + _LISTED_PER_POSITION * len(rows) and x.size < 2**63:
-        slots, found = coo.search(coo.ravel(x.to_coo().coords, x.shape), coo.ravel((rows, columns), x.shape))
+    if x.nnz + x.shape[0] <= _LISTED_ALWAYS + _LISTED_PER_POSITION * len(rows):
+        keys = coo.sort_keys(x.shape, (x.row_ids(), x.indices), (rows, columns.astype(np.int64)))
+        slots, found = coo.search(*keys)
         return np.where(found, slots, -1)
     # One bisection for all positions at once, each within its own row.
     slots = x.indptr[rows].astype(np.intp)
@@ -95,3 +96,51 @@ def _bisect_rows(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
     positions = (np.require(ids, slots.dtype, ("C", "W")) for ids in (rows, columns))
     pool.over_range(numba.entries.locate, len(rows), 8 * len(rows), x.indptr, x.indices, *positions, slots)
     return slots
+
+
+def _entry_work(pattern: Csr, dense: NDArray) -> Work | None:
+    return Work(pattern.nnz, (bits_dtype(dense),)) if pattern.nnz else None
+
+
+@primitive(_entry_work, same_bits=True)
+def read_entries(pattern: Csr, dense: NDArray) -> NDArray:
+    """Return the element of a matrix, which broadcasts to the pattern, at each stored entry."""
+    if dense.shape == (1, 1):
+        return dense.repeat(pattern.nnz)
+    if dense.shape[0] == 1:
+        row: NDArray = dense[0]
+        # take is the quicker, but first copies a row that has gaps or is broadcast.
+        return row.take(pattern.indices) if row.flags.c_contiguous else row[pattern.indices]
+    if dense.shape[1] == 1:
+        return dense[:, 0].repeat(pattern.indptr[1:] - pattern.indptr[:-1])
+    out: NDArray = dense[pattern.row_ids(), pattern.indices]
+    return out
+
+
+@read_entries.numba
+def _read_flat(pattern: Csr, dense: NDArray) -> NDArray:
+    count = pattern.nnz
+    flat = flatten_operand(as_bits(dense), count)
+    if flat is None:
+        return read_entries.forms["numpy"](pattern, dense)
+    out, work = np.empty(count, dense.dtype), reading_work(count, *flat[1:])
+    pool.over_range(numba.entries.read, count, work, pattern.indptr, pattern.indices, *flat, as_bits(out))
+    return out
+
+
+def _writing_work(x: Csr, out: NDArray) -> Work | None:
+    return _entry_work(x, out) if out.flags.forc and out.flags.writeable and out.shape == x.shape else None
+
+
+@primitive(_writing_work, same_bits=True)
+def write_entries(x: Csr, out: NDArray) -> None:
+    """Write each stored value to its place in `out`, a matrix of the same shape."""
+    out[x.row_ids(), x.indices] = x.data
+
+
+@write_entries.numba
+def _write_flat(x: Csr, out: NDArray) -> None:
+    flat, data = flatten(as_bits(out)), as_bits(x.data.astype(out.dtype, copy=False))
+    assert flat is not None
+    # A write to a fresh page costs far more than the entry, so the area counts as work too.
+    pool.over_range(numba.entries.write, x.nnz, x.nnz + out.size // 16, x.indptr, x.indices, data, *flat)

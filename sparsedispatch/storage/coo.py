@@ -52,6 +52,16 @@ def unravel(flat: NDArray, shape: Shape) -> list[NDArray]:
     return [np.asarray(axis, np.int64) for axis in (flat, *coords[::-1])]
 
 
+def sort_keys(shape: Shape, *positions: tuple[NDArray, NDArray]) -> list[NDArray]:
+    """Return, for each ``(rows, columns)``, int64 keys that sort as those positions do in row-major order."""
+    width = shape[1]
+    if shape[0] * width >= 2**63:  # Rank the columns in use, of which there are few enough.
+        used = np.unique(np.concatenate([columns for _, columns in positions]))
+        positions = tuple((rows, used.searchsorted(columns)) for rows, columns in positions)
+        width = len(used)
+    return [rows.astype(np.int64) * width + columns for rows, columns in positions]
+
+
 def run_starts(ascending: NDArray) -> NDArray:
     """Mark the first of each run of equal values."""
     is_first = np.ones(len(ascending), bool)

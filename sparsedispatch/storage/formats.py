@@ -277,6 +277,10 @@ class Rows(Storage):
         (slots, *within), values, shape = super().to_coo()
         return Coo([self.indices[slots], *within], values, shape)
 
+    def shares_pattern(self, other: "Rows") -> bool:
+        """Tell, at no cost, that two storages of one shape have the same index buffer."""
+        return self.indices is other.indices
+
     def marks(self) -> "Rows":
         """Return the pattern alone: a 1-D array that is true in each stored row."""
         return Rows(np.ones(len(self.indices), bool), self.indices, self.shape[:1])
@@ -338,6 +342,10 @@ class Csr(Storage):
 
     def to_coo(self) -> Coo:
         return Coo((self.row_ids(), self.indices), self.data, self.shape)
+
+    def shares_pattern(self, other: "Csr") -> bool:
+        """Tell, at no cost, that two storages of one shape have the same index buffers."""
+        return self.indices is other.indices and self.indptr is other.indptr
 
     def marks(self) -> "Csr":
         """Return the pattern alone: true at each stored entry."""
