@@ -6,7 +6,7 @@ from .support.programs import ROOT, python
 
 LAYERS = [
     {"errors", "interrupts", "machine"},
-    {"settings", "storage"},
+    {"markup", "settings", "storage"},
     {"backends"},
     {"algorithms"},
     {"core"},

@@ -84,7 +84,8 @@ os.chdir("elsewhere")
 def test_it_reports_however_the_script_ends(run, ending, expected, message):
     status, report, output = run(f"sd.exp(x)\n{ending}\n")
     assert (status, report["exit_status"], report["fallbacks"]) == (expected, expected, 1)
-    assert "job.py:3" in output.out and message in output.err and "cli/profile.py" not in output.err
+    assert "job.py:3" in output.out and message in output.err and "cli/" not in output.err
+    assert "runpy" not in output.err
 
 
 @pytest.mark.parametrize("setting", ["densify_limit=10**4", "fallback='raise'"])
@@ -139,6 +140,18 @@ for _ in range(3): pool.submit(work)
     (tmp_path / "job.py").write_text(START + lines)
     python("-m", "sparsedispatch", "profile", "--json", "out.json", "job.py", cwd=tmp_path, timeout=120)
     assert counts(json.loads((tmp_path / "out.json").read_text())) == [("job.py:6", 400, 400, 32_000_000)]
+
+
+def test_threads_pickle_the_scripts_functions_after_its_last_line(run):
+    lines = """import pickle, threading, time
+def work():
+    time.sleep(0.1)
+    print(pickle.loads(pickle.dumps(work)) is work)
+threading.Thread(target=work).start()
+sys.exit(2)
+"""
+    status, _, output = run(lines)
+    assert (status, output.out.split()[0]) == (2, "True")
 
 
 def test_memory_does_not_grow_with_the_calls(monkeypatch):

@@ -7,13 +7,14 @@ import zlib
 
 import numpy as np
 
+from .. import markup
 from ..core.hooks import Planned
-from ..core.markup import tag
 from ..storage import Csc, Csr, NDArray, Rows, Storage
 
 CELLS = 128  # along each axis, at most
 _READS = 1 << 14  # entries read for one band of rows, at most
-_PIXELS = 256
+_PIXELS = 256  # of the longer side
+_LEAST_PIXELS = 32  # of the shorter side
 _INK = (47, 129, 247)
 
 
@@ -54,9 +55,8 @@ def filled(x: Storage) -> tuple[NDArray, bool]:
         shares = np.zeros((len(heights), len(widths)))
         for band, share in enumerate(shares):
             slots = _picks(bounds[band], bounds[band + 1], _READS)
-            share += _cells(columns, x.indices[slots]) * (
-                (bounds[band + 1] - bounds[band]) / max(len(slots), 1)
-            )
+            weight = (bounds[band + 1] - bounds[band]) / max(len(slots), 1)
+            share += _cells(columns, x.indices[slots]) * weight
         return shares / np.outer(heights, widths), bool(np.diff(bounds).max() > _READS)
     down, across = (_picks(0, length, 8 * CELLS) for length in x.shape)
     shares = (x.data[np.ix_(down, across)] != 0).astype(float)
@@ -81,17 +81,12 @@ def _png(shares: NDArray) -> bytes:
 
 def as_html(x: Storage, text: str) -> str:
     """Return `text`, an array's repr, with a picture of its pattern if it has one."""
-    parts = [tag("pre", text)]
-    if x.size and not isinstance(x, Planned) and (x.stype != "dense" or x.ndim == 2):
-        shares, is_estimate = filled(x)
-        extents = x.shape[0], x.size // x.shape[0]
-        height, width = (max(32, _PIXELS * extent // max(extents)) for extent in extents)
-        what = "non-zero" if x.stype == "dense" else "stored"
-        caption = f"In the fullest cell, {100 * min(shares.max(), 1):.3g}% of the elements are {what}"
-        source = f"data:image/png;base64,{base64.b64encode(_png(shares)).decode()}"
-        style = f"width:{width}px;height:{height}px;image-rendering:pixelated;border:1px solid #8b949e"
-        parts.append(
-            tag("img", src=source, alt=f"where elements are {what}", width=width, height=height, style=style)
-        )
-        parts.append(tag("div", tag("small", caption + " (estimated from a sample)" * is_estimate + ".")))
-    return tag("div", *parts)
+    if not x.size or isinstance(x, Planned) or (x.stype == "dense" and x.ndim != 2):
+        return markup.render("array.html", text=text)
+    shares, is_estimate = filled(x)
+    extents = x.shape[0], x.size // x.shape[0]
+    height, width = (max(_LEAST_PIXELS, _PIXELS * extent // max(extents)) for extent in extents)
+    what = "non-zero" if x.stype == "dense" else "stored"
+    image = {"png": base64.b64encode(_png(shares)).decode(), "width": width, "height": height}
+    caption = {"what": what, "fullest": min(shares.max(), 1), "is_estimate": is_estimate}
+    return markup.render("array.html", text=text, **image, **caption)

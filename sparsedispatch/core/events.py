@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import attrs
 
+from .. import markup
 from ..errors import format_bytes
 from ..storage import Spec
-from . import markup
 from .decision import Mode, call_text
 
 
@@ -82,7 +82,7 @@ class Trace:
         return f"{text_table(self._rows())}\n{self._summary()}"
 
     def _repr_html_(self) -> str:
-        return markup.call_table(self._rows(), self.events, self._summary())
+        return markup.render("calls.html", rows=self._rows(), events=self.events, summary=self._summary())
 
 
 Sink: TypeAlias = Callable[[Event], None]

@@ -2,7 +2,7 @@
 
 import attrs
 
-from ..core import markup
+from .. import markup
 from ..core.decision import call_text
 from ..core.events import Event, text_table
 from ..errors import format_bytes
@@ -69,4 +69,4 @@ class Plan:
         return "\n".join((text_table(self._rows()), self._summary(), *notes))
 
     def _repr_html_(self) -> str:
-        return markup.call_table(self._rows(), self.events, self._summary())
+        return markup.render("calls.html", rows=self._rows(), events=self.events, summary=self._summary())

@@ -1,15 +1,15 @@
 """Totals of a real run by call site and over time. Its memory does not grow with the number of calls."""
 
-import mmap
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
 import attrs
+import psutil
 
 from ..core import events
 from ..core.advice import SELECT_FEWER
@@ -18,25 +18,24 @@ from ..core.events import Event, text_table
 from ..errors import format_bytes
 
 SLICES = 240  # of the timeline; when they run out, each becomes twice as long
-_SHOWN_SITES = 25
+_SHOWN_SITES = 25  # in the text table, beside all that have a note
+_SHOWN_OPERATORS = 4  # for one site
+_SAMPLE_SECONDS = 1e-3  # between readings of memory, at least: each takes some 20 us
 
 
 def format_seconds(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.{2 if seconds < 0.01 else 0}f} ms"
 
 
-def _resident_bytes() -> tuple[int, int]:
-    """Return the process's resident memory now and at its highest, or zeros where neither can be read."""
+def _resident_bytes(process: psutil.Process) -> tuple[int, int]:
+    """Return a process's resident memory now, and at its highest so far."""
+    memory = process.memory_info()
     if sys.platform == "win32":
-        return 0, 0
-    import resource
+        return memory.rss, memory.peak_wset
+    import resource  # psutil knows the peak on Windows alone.
 
-    now = highest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    with suppress(OSError), open("/proc/self/statm", "rb") as file:
-        now = int(file.read().split()[1]) * mmap.PAGESIZE
-    return now, highest
+    unit = 1 if sys.platform == "darwin" else 1024
+    return memory.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 @attrs.define
@@ -62,10 +61,13 @@ class Group:
     def note(self) -> str:
         """What these calls made dense and why, and the way out. It is empty for sound calls."""
         event = self.example
-        if not (event.is_fallback or self.refused):
+        costs = []
+        if self.count and event.is_fallback:
+            costs.append(f"made {format_bytes(self.densified_bytes)} dense")
+        if self.refused:
+            costs.append(f"was refused {format_bytes(self.refused_bytes)}")
+        if not costs:
             return ""
-        costs = [f"made {format_bytes(self.densified_bytes)} dense"] * bool(self.count and event.is_fallback)
-        costs += [f"was refused {format_bytes(self.refused_bytes)}"] * bool(self.refused)
         advice = event.advice or SELECT_FEWER
         return f"{call_text(event.op, event.inputs)} {' and '.join(costs)}: {event.reason}. {advice}"
 
@@ -86,9 +88,24 @@ class Site:
         return self.groups[0].example.site
 
     @property
+    def notes(self) -> list[str]:
+        return [group.note for group in self.groups if group.note]
+
+    @property
     def operators(self) -> str:
         names = list(dict.fromkeys(group.example.op for group in self.groups))
-        return ", ".join(names[:4] + ["..."] * (len(names) > 4))
+        return ", ".join(names if len(names) <= _SHOWN_OPERATORS else [*names[:_SHOWN_OPERATORS], "..."])
+
+    def row(self) -> tuple[str, ...]:
+        """Return this line's cells in the table of sites."""
+        costs = []
+        if made := self.total("densified_bytes"):
+            costs.append(format_bytes(made))
+        if self.total("refused"):
+            costs.append(f"{format_bytes(self.total('refused_bytes'))} refused")
+        calls, time = f"{self.total('calls'):,}", format_seconds(self.total("seconds"))
+        fallbacks = f"{self.total('fallbacks'):,}" if self.total("fallbacks") else ""
+        return self.name, calls, time, fallbacks, ", ".join(costs), self.operators
 
 
 @attrs.define
@@ -98,6 +115,10 @@ class Slice:
     seconds: dict[str, float] = attrs.Factory(lambda: dict.fromkeys(map(str, Mode), 0.0))
     resident_bytes: int = 0
     refused: int = 0
+
+    def join(self, later: "Slice") -> "Slice":
+        seconds = {mode: spent + later.seconds[mode] for mode, spent in self.seconds.items()}
+        return Slice(seconds, max(self.resident_bytes, later.resident_bytes), self.refused + later.refused)
 
 
 class Profile:
@@ -109,9 +130,9 @@ class Profile:
         self.slice_seconds = 1e-4
         self._groups: dict[tuple[str, int, str, Mode, bool], Group] = {}
         self._lock = threading.RLock()  # A signal handler or a finalizer may make a call within ours.
-        self._process = os.getpid()
+        self._process = psutil.Process()
         self._start = perf_counter()
-        self._highest = _resident_bytes()[1]
+        self._highest = _resident_bytes(self._process)[1]
         self._sampled = 0.0
         self._sample(0.0, 0.0)
 
@@ -125,15 +146,7 @@ class Profile:
     def _span(self, start: float, end: float) -> range:
         """Return the numbers of the slices that a stretch of time touches."""
         while end >= SLICES * self.slice_seconds:
-            pairs = zip(self.slices[::2], [*self.slices[1::2], Slice()], strict=False)
-            self.slices = [
-                Slice(
-                    {mode: a.seconds[mode] + b.seconds[mode] for mode in a.seconds},
-                    max(a.resident_bytes, b.resident_bytes),
-                    a.refused + b.refused,
-                )
-                for a, b in pairs
-            ]
+            self.slices = list(map(Slice.join, self.slices[::2], [*self.slices[1::2], Slice()]))
             self.slice_seconds *= 2
         last = int(end / self.slice_seconds)
         while len(self.slices) <= last:
@@ -142,7 +155,7 @@ class Profile:
 
     def _sample(self, start: float, end: float) -> None:
         """Read the memory in use. A new high since the last reading is put within the call just made."""
-        now, highest = _resident_bytes()
+        now, highest = _resident_bytes(self._process)
         span = self._span(start, end)
         readings = [(span[-1], now), (span[len(span) // 2], highest if highest > self._highest else 0)]
         for number, nbytes in readings:
@@ -150,7 +163,7 @@ class Profile:
         self._highest, self._sampled = highest, end
 
     def add(self, event: Event) -> None:
-        if os.getpid() != self._process:  # A forked child's counts are lost, and its lock may be held.
+        if os.getpid() != self._process.pid:  # A forked child's counts are lost, and its lock may be held.
             return
         end = perf_counter() - self._start
         start = max(end - event.seconds, 0.0)
@@ -164,11 +177,11 @@ class Profile:
                 width = self.slice_seconds
                 overlap = min(end, (number + 1) * width) - max(start, number * width)
                 self.slices[number].seconds[mode] += max(overlap, 0.0)
-            if end - self._sampled >= max(self.slice_seconds / 2, 1e-3):
+            if end - self._sampled >= max(self.slice_seconds / 2, _SAMPLE_SECONDS):
                 self._sample(start, end)
 
     def refuse(self, event: Event, nbytes: int) -> None:
-        if os.getpid() == self._process:
+        if os.getpid() == self._process.pid:
             with self._lock:
                 group = self._entry(event)
                 group.refused += 1
@@ -204,20 +217,11 @@ class Profile:
 
     def rows(self, sites: list[Site]) -> list[tuple[str, ...]]:
         """Return a heading, and a row for each of `sites`."""
-        rows: list[tuple[str, ...]] = [("where", "calls", "time", "fallbacks", "made dense", "operators")]
-        for site in sites:
-            fallbacks, refused = site.total("fallbacks"), site.total("refused")
-            costs = [format_bytes(site.total("densified_bytes"))] * bool(site.total("densified_bytes"))
-            costs += [f"{format_bytes(site.total('refused_bytes'))} refused"] * bool(refused)
-            counts = f"{site.total('calls'):,}", format_seconds(site.total("seconds"))
-            rows.append(
-                (site.name, *counts, f"{fallbacks:,}" * bool(fallbacks), ", ".join(costs), site.operators)
-            )
-        return rows
+        return [("where", "calls", "time", "fallbacks", "made dense", "operators"), *map(Site.row, sites)]
 
     def __str__(self) -> str:
         sites = self.sites
-        shown = [s for rank, s in enumerate(sites) if rank < _SHOWN_SITES or any(c.note for c in s.groups)]
+        shown = [site for rank, site in enumerate(sites) if rank < _SHOWN_SITES or site.notes]
         lines = [text_table(self.rows(shown))]
         if len(shown) < len(sites):
             lines.append(f"and {len(sites) - len(shown)} faster lines without fallbacks")
@@ -226,7 +230,7 @@ class Profile:
             f"made dense: {format_bytes(self.total('densified_bytes'))}, "
             f"in calls: {format_seconds(self.total('seconds'))} of {format_seconds(self.seconds)}"
         )
-        lines += [f"{site.name}: {group.note}" for site in sites for group in site.groups if group.note]
+        lines += [f"{site.name}: {note}" for site in sites for note in site.notes]
         return "\n".join(lines)
 
     def as_json(self) -> dict[str, Any]:
