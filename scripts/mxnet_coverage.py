@@ -1,9 +1,13 @@
 """Count the calls of MXNet's dispatch table that run without a fallback, there and here.
 
-Usage: python -m scripts.mxnet_coverage dispatch.csv
+Usage: python -m scripts.mxnet_coverage TABLE
 
 The table has a row for each operator, set of attributes and combination of storage types, as recorded from
 MXNet 1.9.1. Each row with a sparse input and an operator of ours is run on finite values, under a trace.
+It is a CSV file with these columns, and is not part of this repository:
+
+    op,attrs,inputs,shapes,dispatch
+    elemwise_add,{},csr|dense,5x4|5x4,fcompute_ex
 """
 
 import argparse

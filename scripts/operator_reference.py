@@ -3,6 +3,7 @@
 Usage: python -m scripts.operator_reference
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,10 +23,28 @@ functions, work through `np.name(x)` where NumPy has the name, and are methods w
 take `stype=` to ask for the result's storage type, and `out=` to write to an Array.
 [Selection](selection.md) says more about `where`, `pick`, `index_copy` and indexing.
 
-Operators that decide alike share a section. Its table is for a typical call on matrices of one shape:
+Within a family, operators that decide alike share a table. It is for a typical call on matrices of one shape:
 scalars, broadcasting, lazy transposes and `stype=` change decisions as [Dispatch](dispatch.md) describes,
 and `sd.infer` or `sparsedispatch explain` answers for any call.
 """
+
+# The parts of the `ops` package. Each imports only from those before it, so the first to hold an operator
+# is the one that declares it.
+_FAMILIES = {
+    "storage": "Storage and stored values",
+    "elementwise": "Element-wise",
+    "where": "Choosing by a condition",
+    "shapes": "Shapes",
+    "reductions": "Reductions",
+    "products": "Products",
+    "indexing": "Indexing",
+}
+_OPTIMIZER_STEPS = "Optimizer steps"
+_INTERNAL = "Internal operators"
+_NOTES = {
+    _INTERNAL: "Subscripts, constructors and gradients call these. Traces and plans show their names.",
+    _OPTIMIZER_STEPS: "`sd.optim` calls these. Traces and plans show their names.",
+}
 
 Table = tuple[tuple[tuple[str, ...], str, str], ...]
 
@@ -44,18 +63,44 @@ def _outcomes(table: Table) -> Iterator[str]:
 def _entry(op: sd.Operator) -> str:
     aliases = [f"`{name}`" for name, other in sd.operators().items() if other is op and name != op.name]
     prefix = "sd." if getattr(sd, op.name, None) is op else ""
-    return f"- `{prefix}{signature(op)}`: {op.summary}" + f" Also {', '.join(aliases)}." * bool(aliases)
+    also = f" Also {', '.join(aliases)}." if aliases else ""
+    return f"- `{prefix}{signature(op)}`: {op.summary}{also}"
+
+
+def _families() -> dict[sd.Operator, str]:
+    """Return the title of each public operator's family, in the order of the page."""
+    modules = defaultdict(list)
+    for name, module in sorted(sys.modules.items()):
+        if name.startswith("sparsedispatch.ops."):
+            modules[name.split(".")[2]].append(module)
+    titles: dict[sd.Operator, str] = {}
+    for part in dict.fromkeys([*_FAMILIES, *modules]):
+        for value in (value for module in modules[part] for value in vars(module).values()):
+            if isinstance(value, sd.Operator) and getattr(sd, value.name, None) is value:
+                titles.setdefault(value, _FAMILIES.get(part, part.capitalize()))
+    return titles
+
+
+def _section(title: str, operators: Iterable[sd.Operator]) -> Iterator[str]:
+    alike: dict[Table, list[sd.Operator]] = defaultdict(list)
+    for op in operators:
+        alike[tuple((stypes, found.stype, found.mode) for stypes, found in storage_table(op))].append(op)
+    yield f"## {title}"
+    if title in _NOTES:
+        yield _NOTES[title]
+    for table, ops in alike.items():
+        yield "\n".join(map(_entry, ops))
+        yield "\n".join(_outcomes(table))
 
 
 def render(operators: Iterable[sd.Operator]) -> str:
-    alike: dict[Table, list[sd.Operator]] = defaultdict(list)
+    titles = _families()
+    families: dict[str, list[sd.Operator]] = {title: [] for title in (*titles.values(), *_NOTES)}
     for op in sorted(set(operators), key=lambda op: op.name):
-        alike[tuple((stypes, found.stype, found.mode) for stypes, found in storage_table(op))].append(op)
-    sections = [_INTRODUCTION]
-    for table, ops in alike.items():
-        title = ", ".join(op.name for op in ops[:6]) + f" and {len(ops) - 6} more" * (len(ops) > 6)
-        sections.append("\n".join([f"## {title}\n", *map(_entry, ops), "", *_outcomes(table), ""]))
-    return "\n".join(sections)
+        families[titles.get(op, _OPTIMIZER_STEPS if op.name.endswith("_update") else _INTERNAL)].append(op)
+    links = (f"[{title}](#{title.lower().replace(' ', '-')})" for title in families)
+    blocks = [block for title, ops in families.items() for block in _section(title, ops)]
+    return "\n\n".join([_INTRODUCTION.rstrip(), "Families: " + ", ".join(links) + ".", *blocks]) + "\n"
 
 
 if __name__ == "__main__":

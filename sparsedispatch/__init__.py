@@ -1,8 +1,10 @@
 """Exact, visible and fast arithmetic on mixed dense, row_sparse and csr arrays.
 
-The public API is the classes, functions and operators here, and what ``rules``, ``optim``, ``interop.dask``
-and ``interop.torch`` list in ``__all__``. Every other module is internal, and may change.
+The public API is what ``__all__`` lists, here and in ``rules``, ``optim`` and each module of ``interop``.
+Every other module is internal, and may change.
 """
+
+import typing as _typing
 
 from . import optim as optim
 from . import rules as rules
@@ -47,3 +49,8 @@ from .storage import Spec as Spec
 from .storage.foreign import RowSparse as RowSparse
 
 __version__ = "0.1.0"
+
+# A type checker cannot compute this list, and takes the same names from the imports above.
+if not _typing.TYPE_CHECKING:
+    __all__ = ["optim", "rules"]
+    __all__ += sorted(name for name, value in globals().items() if callable(value) and name[0] != "_")
