@@ -143,8 +143,7 @@ def test_bits_are_the_same_on_every_path(name, monkeypatch):
     results = set()
     monkeypatch.setattr(pool, "GRAIN", 2)
     monkeypatch.setattr(tiers, "HOT", np.inf)
-    # GroupAdaGrad's path follows from the operands alone, as its two sum a row in different orders.
-    for large, threads in [(0, 1), (0, 3), (np.inf, 1)][: 2 if name == "group_adagrad" else 3]:
+    for large, threads in [(0, 1), (0, 3), (np.inf, 1)]:
         monkeypatch.setattr(tiers, "LARGE", large)
         rng = np.random.default_rng(1)
         w = operand(rng, "dense", (50, 37)).build()

@@ -1,96 +1,108 @@
 """The optimizers' formulas, each written once. NumPy runs them on blocks, and Numba on vectors.
 
-A formula is ``(w, a, b, g, c) -> (w, a, b)``, where `a` and `b` are its state, if it has that much, and `c`
-is ``(lr, weight_decay, rescale_grad, clip_gradient, ...)`` in the dtype of the state. Vectors have only
-what `compiled.arithmetic` defines, and so no literals. Both round alike, and give the same bits.
+A formula maps a weight `w`, two arrays of state, a gradient `g` and the `Constants` to the new weight and
+state. One with less state passes the rest through. It may use only what `numba.arithmetic` defines for
+vectors. Both back ends round after every operation, and so give the same bits.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-Updated: TypeAlias = tuple[Any, Any, Any]
-Formula: TypeAlias = Callable[[Any, Any, Any, Any, Any], Updated]
-
-CONSTANTS = 10  # the length of `c`
+Values: TypeAlias = Any  # an ndarray, or a vector within a kernel
+Updated: TypeAlias = tuple[Values, Values, Values]
 
 
-def sqrt(x: Any) -> Any:
+class Constants(NamedTuple):
+    """The numbers of one step. Each is rounded to the dtype of the values that it meets."""
+
+    lr: float
+    weight_decay: float
+    rescale_grad: float
+    clip_gradient: float = math.inf
+    momentum: float = 0.0
+    beta1: float = 0.0
+    beta2: float = 0.0
+    corrected_lr: float = 0.0  # Adam's rate, corrected for moments that started at zero
+    eps: float = 0.0
+    rho: float = 0.0
+    l1: float = 0.0
+    beta: float = 0.0
+
+
+Formula: TypeAlias = Callable[[Values, Values, Values, Values, Constants], Updated]
+
+
+def sqrt(x: Values) -> Values:
     return np.sqrt(x)
 
 
-def at_least(x: Any, floor: Any) -> Any:
-    return np.maximum(x, floor)
+def above_zero(x: Values) -> Values:
+    return np.maximum(x, np.finfo(x.dtype).tiny)
 
 
-def clip(x: Any, limit: Any) -> Any:
+def clip(x: Values, limit: float) -> Values:
     return np.minimum(np.maximum(x, -limit), limit)
 
 
-def rescaled(g: Any, c: Any) -> Any:
-    return clip(c[2] * g, c[3])
+def rescaled(g: Values, c: Constants) -> Values:
+    return clip(c.rescale_grad * g, c.clip_gradient)
 
 
-def sgd(w: Any, a: Any, b: Any, g: Any, c: Any) -> Updated:
-    lr, decay = c[:2]
-    return w - lr * (rescaled(g, c) + decay * w), a, b
+def sgd(w: Values, a: Values, b: Values, g: Values, c: Constants) -> Updated:
+    return w - c.lr * (rescaled(g, c) + c.weight_decay * w), a, b
 
 
-def sgd_momentum(w: Any, m: Any, b: Any, g: Any, c: Any) -> Updated:
-    lr, decay, _, _, momentum = c[:5]
-    m = momentum * m - lr * (rescaled(g, c) + decay * w)
+def sgd_momentum(w: Values, m: Values, b: Values, g: Values, c: Constants) -> Updated:
+    m = c.momentum * m - c.lr * (rescaled(g, c) + c.weight_decay * w)
     return w + m, m, b
 
 
-def follow_moments(w: Any, m: Any, v: Any, g: Any, c: Any) -> Updated:
-    beta1, rest1, beta2, rest2, eps, corrected_lr = c[4:10]
-    m = beta1 * m + rest1 * g
-    v = beta2 * v + rest2 * (g * g)
-    return w - corrected_lr * m / (sqrt(v) + eps), m, v
+def follow_moments(w: Values, m: Values, v: Values, g: Values, c: Constants) -> Updated:
+    m = c.beta1 * m + (1 - c.beta1) * g
+    v = c.beta2 * v + (1 - c.beta2) * (g * g)
+    return w - c.corrected_lr * m / (sqrt(v) + c.eps), m, v
 
 
-def adam(w: Any, m: Any, v: Any, g: Any, c: Any) -> Updated:
-    _, decay, rescale, limit = c[:4]
-    return follow_moments(w, m, v, clip(rescale * g + decay * w, limit), c)
+def adam(w: Values, m: Values, v: Values, g: Values, c: Constants) -> Updated:
+    return follow_moments(w, m, v, clip(c.rescale_grad * g + c.weight_decay * w, c.clip_gradient), c)
 
 
-def adamw(w: Any, m: Any, v: Any, g: Any, c: Any) -> Updated:
-    lr, decay = c[:2]
-    return follow_moments(w - lr * decay * w, m, v, rescaled(g, c), c)
+def adamw(w: Values, m: Values, v: Values, g: Values, c: Constants) -> Updated:
+    return follow_moments(w - c.lr * c.weight_decay * w, m, v, rescaled(g, c), c)
 
 
-def descend(w: Any, h: Any, g: Any, c: Any) -> Any:
-    """Return AdaGrad's new weight, from the new sum of squares and the rescaled gradient."""
-    lr, decay, _, _, eps = c[:5]
-    return w - lr * (g / sqrt(h + eps) + decay * w)
+def group_adagrad(w: Values, h: Values, b: Values, g: Values, c: Constants) -> Updated:
+    """Descend by a sum of squares `h` that already includes this gradient."""
+    return w - c.lr * (rescaled(g, c) / sqrt(h + c.eps) + c.weight_decay * w), h, b
 
 
-def adagrad(w: Any, h: Any, b: Any, g: Any, c: Any) -> Updated:
+def adagrad(w: Values, h: Values, b: Values, g: Values, c: Constants) -> Updated:
+    scaled = rescaled(g, c)
+    return group_adagrad(w, h + scaled * scaled, b, g, c)
+
+
+def rmsprop(w: Values, v: Values, b: Values, g: Values, c: Constants) -> Updated:
     g = rescaled(g, c)
-    h = h + g * g
-    return descend(w, h, g, c), h, b
+    v = c.rho * v + (1 - c.rho) * g * g
+    return w - c.lr * (g / (sqrt(v) + c.eps) + c.weight_decay * w), v, b
 
 
-def group_adagrad(w: Any, h: Any, b: Any, g: Any, c: Any) -> Updated:
-    """The one formula that needs whole rows, and so has a compiled kernel of its own."""
-    g = rescaled(g, c)
-    h = h + np.mean(g * g, axis=1, keepdims=True)
-    return descend(w, h, g, c), h, b
-
-
-def rmsprop(w: Any, v: Any, b: Any, g: Any, c: Any) -> Updated:
-    lr, decay, _, _, rho, rest, eps = c[:7]
-    g = rescaled(g, c)
-    v = rho * v + rest * g * g
-    return w - lr * (g / (sqrt(v) + eps) + decay * w), v, b
-
-
-def ftrl(w: Any, z: Any, n: Any, g: Any, c: Any) -> Updated:
-    lr, decay, _, _, l1, beta, tiny = c[:7]
+def ftrl(w: Values, z: Values, n: Values, g: Values, c: Constants) -> Updated:
     g = rescaled(g, c)
     squares = n + g * g
     root = sqrt(squares)
-    z = z + (g - (root - sqrt(n)) * w / lr)
+    z = z + (g - (root - sqrt(n)) * w / c.lr)
     # The numerator is 0 where abs(z) <= l1. With beta = 0 the divisor may be too, and 0 must come out.
-    return (clip(z, l1) - z) / at_least((beta + root) / lr + decay, tiny), z, squares
+    return (clip(z, c.l1) - z) / above_zero((c.beta + root) / c.lr + c.weight_decay), z, squares
+
+
+class Method(NamedTuple):
+    """A formula, and the numbers that it runs with."""
+
+    formula: Formula
+    constants: Constants
+    # The state is one number for each row, which gains the row's mean squared gradient before the formula.
+    by_row: bool = False

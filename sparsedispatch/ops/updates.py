@@ -8,17 +8,17 @@ import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from .. import settings
-from ..algorithms import convert
+from ..algorithms import convert, updates
 from ..algorithms.guard import EXPLICIT, Guard
-from ..algorithms.updates import step
 from ..backends import formulas
+from ..backends.updates import working_dtype
 from ..core import dispatch
 from ..core.call import Call
 from ..core.decision import Layout
@@ -27,7 +27,7 @@ from ..core.naming import with_context
 from ..core.operator import Bound, FillIn, Operator, declare
 from ..core.resolve import resolve
 from ..core.rules import same_storage
-from ..storage import Csc, Dense, NDArray, Spec, Storage
+from ..storage import Csc, Dense, Spec, Storage
 
 COMMON = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None, "lazy": True}
 
@@ -61,12 +61,7 @@ def checked(name: str, value: Any) -> Any:
     return number
 
 
-def _working_dtype(weight: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the dtype of the state and the arithmetic. In float16, eps and most squares would be 0."""
-    return np.promote_types(weight, np.float32)
-
-
-def _stored(out: Spec, *operands: Spec, **options: Any) -> int:
+def _nnz_bound(out: Spec, *operands: Spec, **options: Any) -> int:
     """Bound the union of the patterns. In a row_sparse result, one entry may bring a whole row."""
     width = math.prod(out.shape[1:]) if out.stype == "row_sparse" else 1
     arrays = [x for x in operands if x.ndim and (x.shape == out.shape or out.stype == "row_sparse")]
@@ -90,9 +85,13 @@ class Update:
     summary: str
     state: tuple[str, ...] = ()
     defaults: Mapping[str, Any] = attrs.Factory(dict)
-    # The formula's constants after the common four: ``constants(lr, t, **options)``.
-    constants: Callable[..., Sequence[float]] = lambda lr, t, **options: ()
-    counts_steps: bool = False
+    by_row: bool = False  # the state has one number for each row
+    divides_by_lr: bool = False
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether the step count is an operand, as it is where moments are corrected for their start."""
+        return "betas" in self.defaults
 
     @functools.cached_property
     def operator(self) -> Operator:
@@ -118,7 +117,7 @@ class Update:
             rule=same_storage("the weight keeps its storage, and gains what the gradient stores"),
             kernel=self._on_copies,
             update=self._in_place,
-            nnz_bound=_stored,
+            nnz_bound=_nnz_bound,
             fill_in=_FILL_IN._replace(bound=self._filled),
             example=lambda weight, grad: (
                 (weight, *(self.state_spec(weight) for _ in self.state), grad, *self._scalars(0.1, 1)),
@@ -131,8 +130,8 @@ class Update:
 
     def state_spec(self, weight: Spec) -> Spec:
         """Describe each of a weight's state arrays."""
-        dtype = _working_dtype(weight.dtype)
-        if self.formula is not formulas.group_adagrad:
+        dtype = working_dtype(weight.dtype)
+        if not self.by_row:
             return Spec(weight.shape, dtype, weight.stype, weight.nnz)
         shape = (*weight.shape[:1], *[1] * (weight.ndim - 1))
         if weight.stype != "row_sparse":
@@ -158,7 +157,7 @@ class Update:
     def checked_lr(self, lr: Any) -> float:
         """Return a learning rate as a float, or raise if this formula cannot take it."""
         rate: float = checked("lr", lr)
-        if not rate and self.formula is formulas.ftrl:
+        if not rate and self.divides_by_lr:
             raise ValueError("lr must be greater than 0, as Ftrl divides by it")
         return rate
 
@@ -180,59 +179,50 @@ class Update:
         is_dense = others[len(self.state)].stype == "dense"
         return (weight.size - weight.stored) * weight.dtype.itemsize * is_dense
 
-    def _constants(
-        self, dtype: np.dtype[Any], scalars: Sequence[Storage], options: Mapping[str, Any]
-    ) -> NDArray:
+    def _method(self, scalars: Sequence[Storage], options: Mapping[str, Any]) -> formulas.Method:
         lr = self.checked_lr(scalars[0].data.item())
-        t = scalars[1].data.item() if self.counts_steps else 1
-        if not t >= 1:
-            raise ValueError(f"t counts steps from 1, and cannot be {t}")
-        values = [lr, options["weight_decay"], options["rescale_grad"], options["clip_gradient"] or math.inf]
-        values += self.constants(lr, t, dtype=dtype, **options)
-        with np.errstate(all="ignore"):
-            return np.array(values + [0.0] * (formulas.CONSTANTS - len(values)), dtype)
+        named = {name: x for name, x in options.items() if isinstance(x, float)}
+        if self.counts_steps:
+            t = scalars[1].data.item()
+            if not t >= 1:
+                raise ValueError(f"t counts steps from 1, and cannot be {t}")
+            beta1, beta2 = options["betas"]
+            named.update(beta1=beta1, beta2=beta2, corrected_lr=lr * math.sqrt(1 - beta2**t) / (1 - beta1**t))
+        return formulas.Method(self.formula, formulas.Constants(lr, **named), self.by_row)
 
-    def _write(self, guard: Guard, operands: Sequence[Storage], options: Mapping[str, Any]) -> None:
+    def _stage(self, guard: Guard, *operands: Storage, lazy: bool, **options: Any) -> updates.Commit:
         count = 1 + len(self.state)
-        constants = self._constants(_working_dtype(operands[0].dtype), operands[count + 1 :], options)
-        step.update(self.formula, operands[:count], operands[count], constants, options["lazy"], guard)
+        grad, *scalars = operands[count:]
+        return updates.stage(self._method(scalars, options), operands[:count], grad, lazy, guard)
 
     def _on_copies(self, guard: Guard, *operands: Storage, **options: Any) -> Storage:
         count = 1 + len(self.state)
-        copies = [
-            convert.to_csr(x, guard) if isinstance(x, Csc) else x.with_data(x.data.copy())
-            for x in operands[:count]
-        ]
-        self._write(guard, [*copies, *operands[count:]], options)
-        return copies[0]
+        copies = [x.with_data(x.data.copy()) for x in operands[:count]]
+        return self._stage(guard, *copies, *operands[count:], **options)()[0]
 
     def _in_place(self, call: Call, *operands: Storage, advance: bool = False, **options: Any) -> bool:
         if advance:  # Otherwise this is a plain call with out=, which must leave the state alone.
             call.allowed = True  # by `prepare`
-            self._write(call, operands, options)
+            for old, new in zip(operands, self._stage(call, *operands, **options)(), strict=False):
+                if new is not old:
+                    old.grow_to(new)
         return advance
 
     def prepare(self, written: Sequence[Handle], grad: Handle, lr: float, options: Mapping[str, Any]) -> None:
         """Do all that could fail in `advance`, and change no value."""
-        storages = [x._storage for x in written]
-        stypes = storages[0].stype, grad._storage.stype
-        # Only these can outgrow their operands, and so meet the limit or the fallback policy.
-        is_filled = stypes[0] != "dense" == stypes[1] and storages[0].nnz < storages[0].size
-        is_grouped = stypes[0] == "csr" and self.formula is formulas.group_adagrad
-        if is_filled or is_grouped or stypes == ("row_sparse", "csr"):
-            scalars = [Dense(np.array(x)) for x in self._scalars(lr, 1)]
-            operands = [*storages, grad._storage, *scalars]
-            resolved = resolve(self.operator, tuple(map(dispatch.describe, operands)), options)
-            call = Call(resolved, operands, options, settings.current())
-            constants = self._constants(_working_dtype(storages[0].dtype), scalars, options)
-            try:
-                step.conform(self.formula, storages, grad._storage, constants, options["lazy"], call)
-            except MemoryError as error:
-                raise with_context(error, str(resolved)) from None
         for x in written:
             if isinstance(x._storage, Csc):
                 x._storage = convert.to_csr(x._storage, EXPLICIT)
-            x._storage.make_writable()
+        if written[0]._storage.stype != "dense":
+            operands = [
+                *(x._storage for x in (*written, grad)),
+                *(Dense(np.array(x)) for x in self._scalars(lr, 1)),
+            ]
+            resolved = resolve(self.operator, tuple(map(dispatch.describe, operands)), options)
+            try:
+                self._stage(Call(resolved, operands, options, settings.current()), *operands, **options)
+            except MemoryError as error:
+                raise with_context(error, str(resolved)) from None
 
     def advance(
         self, written: Sequence[Handle], grad: Handle, lr: float, t: int, options: Mapping[str, Any]
@@ -248,34 +238,13 @@ def _declared(*args: Any, **kwargs: Any) -> Update:
     return update
 
 
-def _adam_constants(lr: float, t: int, betas: tuple[float, float], eps: float, **_: Any) -> Sequence[float]:
-    first, second = betas
-    return first, 1 - first, second, 1 - second, eps, lr * math.sqrt(1 - second**t) / (1 - first**t)
-
-
-_ADAM = (("m", "v"), {"betas": (0.9, 0.999), "eps": 1e-8}, _adam_constants)
+_ADAM = {"betas": (0.9, 0.999), "eps": 1e-8}
 
 sgd = _declared(formulas.sgd, "SGD without momentum")
-sgd_momentum = _declared(
-    formulas.sgd_momentum, "SGD with momentum", ("m",), {"momentum": 0.0}, lambda *_, **o: [o["momentum"]]
-)
-adam = _declared(formulas.adam, "Adam", *_ADAM, counts_steps=True)
-adamw = _declared(formulas.adamw, "AdamW", *_ADAM, counts_steps=True)
-adagrad = _declared(formulas.adagrad, "AdaGrad", ("h",), {"eps": 1e-7}, lambda *_, **o: [o["eps"]])
-group_adagrad = _declared(
-    formulas.group_adagrad, "GroupAdaGrad", ("h",), {"eps": 1e-5}, lambda *_, **o: [o["eps"]]
-)
-rmsprop = _declared(
-    formulas.rmsprop,
-    "RMSProp",
-    ("v",),
-    {"rho": 0.9, "eps": 1e-8},
-    lambda *_, **o: [o["rho"], 1 - o["rho"], o["eps"]],
-)
-ftrl = _declared(
-    formulas.ftrl,
-    "Ftrl",
-    ("z", "n"),
-    {"l1": 0.01, "beta": 1.0},
-    lambda *_, **o: [o["l1"], o["beta"], np.finfo(o["dtype"]).tiny],
-)
+sgd_momentum = _declared(formulas.sgd_momentum, "SGD with momentum", ("m",), {"momentum": 0.0})
+adam = _declared(formulas.adam, "Adam", ("m", "v"), _ADAM)
+adamw = _declared(formulas.adamw, "AdamW", ("m", "v"), _ADAM)
+adagrad = _declared(formulas.adagrad, "AdaGrad", ("h",), {"eps": 1e-7})
+group_adagrad = _declared(formulas.group_adagrad, "GroupAdaGrad", ("h",), {"eps": 1e-5}, by_row=True)
+rmsprop = _declared(formulas.rmsprop, "RMSProp", ("v",), {"rho": 0.9, "eps": 1e-8})
+ftrl = _declared(formulas.ftrl, "Ftrl", ("z", "n"), {"l1": 0.01, "beta": 1.0}, divides_by_lr=True)

@@ -3,10 +3,12 @@
 Left to itself, LLVM vectorises long rows only, and checks every row for overlap first.
 """
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.extending import lower_builtin, type_callable
@@ -16,16 +18,25 @@ from .intrinsics import Vector, _address, _before, _call, _operation, _splat
 
 
 def _define(function: Callable[..., Any], arity: int, emit: Callable[..., Any]) -> None:
-    """Make `function` of vectors of one type compile to ``emit(builder, *vectors)``."""
+    """Make `function` compile to ``emit(builder, *vectors)``. One of two operands may be a number."""
 
     def binary(left: Any, right: Any) -> Any:
-        return left if isinstance(left, Vector) and left == right else None
+        return next((kind for kind in (left, right) if isinstance(kind, Vector)), None)
 
-    def unary(x: Any) -> Any:
-        return binary(x, x)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = signature.return_type
+        vectors = [
+            x
+            if kind == vector
+            else _splat(builder, context.cast(builder, x, kind, vector.dtype), vector.count)
+            for x, kind in zip(values, signature.args, strict=True)
+        ]
+        return emit(builder, *vectors)
 
-    type_callable(function)(lambda context: unary if arity == 1 else binary)
-    lower_builtin(function, *[Vector] * arity)(lambda _, builder, __, values: emit(builder, *values))
+    type_callable(function)(lambda context: binary if arity == 2 else lambda x: binary(x, x))
+    for kinds in itertools.product((Vector, types.Number), repeat=arity):
+        if Vector in kinds:
+            lower_builtin(function, *kinds)(lower)
 
 
 def _suffix(vector: Any) -> str:
@@ -34,6 +45,11 @@ def _suffix(vector: Any) -> str:
 
 def _at_least(builder: Any, x: Any, floor: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, floor), floor, x)
+
+
+def _above_zero(builder: Any, x: Any) -> Any:
+    tiny = np.finfo(np.float32 if x.type.element == ir.FloatType() else np.float64).tiny
+    return _at_least(builder, x, x.type([float(tiny)] * x.type.count))
 
 
 def _clip(builder: Any, x: Any, limit: Any) -> Any:
@@ -45,19 +61,9 @@ _define(operator.add, 2, ir.IRBuilder.fadd)
 _define(operator.sub, 2, ir.IRBuilder.fsub)
 _define(operator.mul, 2, ir.IRBuilder.fmul)
 _define(operator.truediv, 2, ir.IRBuilder.fdiv)
-_define(formulas.at_least, 2, _at_least)
+_define(formulas.above_zero, 1, _above_zero)
 _define(formulas.clip, 2, _clip)
 _define(formulas.sqrt, 1, lambda builder, x: _call(builder, f"llvm.sqrt.{_suffix(x.type)}", x.type, x))
-
-
-@_operation
-def filled(typer: Any, like: Any, value: Any) -> Any:
-    """Return a vector like another, with `value` in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _splat(builder, context.cast(builder, values[1], value, like.dtype), like.count)
-
-    return like(like, value), emit
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
