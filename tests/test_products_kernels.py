@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 
 from sparsedispatch import settings
-from sparsedispatch.algorithms import convert, products
+from sparsedispatch.algorithms import convert
+from sparsedispatch.algorithms.build import csr_from_buffers, csr_from_coordinates
 from sparsedispatch.algorithms.guard import EXPLICIT
+from sparsedispatch.algorithms.products.matrices import matrix_product
+from sparsedispatch.algorithms.products.sampled import sampled_matmul
+from sparsedispatch.algorithms.products.stacks import matmul
 from sparsedispatch.backends import pool, tiers
+from sparsedispatch.ops.products.rule import decide_matmul
 from sparsedispatch.storage import Csc, Csr, Dense, Rows, index_dtype
-from sparsedispatch.storage.build import csr_from_buffers, csr_from_coordinates
 
 from .support.tracing import allocations
 
@@ -77,8 +81,9 @@ def assert_canonical(x):
 
 def check(x, y, left, right):
     a, b, guard = store(x, left), store(y, right), Recorder()
-    product = products.matmul(a, b, guard)
-    assert product.stype == products.product_stype(a, b)
+    stype = decide_matmul(a.spec, b.spec).stype
+    product = matmul(a, b, guard, dense=stype == "dense")
+    assert product.stype == stype
     assert not isinstance(product, Csc)
     assert len(guard.fills) <= (product.stype != "dense")
     assert_canonical(product)
@@ -119,7 +124,7 @@ def test_dtypes(tier, dtypes):
 
 def test_float16_sums_in_float32(tier):
     x = np.ones((1, 4096), "f2")
-    assert products.matmul(store(x, "csr"), Dense(x[0]), EXPLICIT).data.tolist() == [4096]
+    assert matrix_product(store(x, "csr"), Dense(x[0]), EXPLICIT).data.tolist() == [4096]
 
 
 @pytest.mark.parametrize("width", [1, 3, 19, 64, 150])
@@ -131,8 +136,8 @@ def test_widths_and_long_rows(tier, width):
     check(x, y, "csr", "dense")
     check(x, y, "csc", "dense")
     mask = store(draw(rng, (3000, 40)), "csr")
-    found = products.sampled_matmul(Dense(y), Dense(y[:40].T), mask, EXPLICIT)
-    np.testing.assert_array_equal(found.data, (y @ y[:40].T)[convert.coordinates(mask)])
+    found = sampled_matmul(Dense(y), Dense(y[:40].T), mask, EXPLICIT)
+    np.testing.assert_array_equal(found.data, (y @ y[:40].T)[mask.to_coo().coords])
 
 
 @pytest.mark.parametrize("width", [65_535, 65_536, 600_000])
@@ -143,7 +148,7 @@ def test_csr_product_is_sorted_at_any_width(tier, width):
 
 def test_csr_product_keeps_computed_zeros(tier):
     a, b = store(np.array([[1.0, -1.0]]), "csr"), store(np.array([[2.0, 0, 1], [2.0, 0, 0]]), "csr")
-    product = products.matmul(a, b, EXPLICIT)
+    product = matrix_product(a, b, EXPLICIT)
     assert (product.data.tolist(), product.indices.tolist()) == ([0, 1], [0, 2])
 
 
@@ -156,8 +161,8 @@ def test_bits_do_not_depend_on_threads(monkeypatch):
     seen = set()
     for threads in (1, 2, 7):
         with settings.config(threads=threads):
-            results = [products.matmul(p, q, EXPLICIT) for p in (a, a.T) for q in (v, d, a)]
-            results.append(products.sampled_matmul(d, Dense(d.data.T), a, EXPLICIT))
+            results = [matrix_product(p, q, EXPLICIT) for p in (a, a.T) for q in (v, d, a)]
+            results.append(sampled_matmul(d, Dense(d.data.T), a, EXPLICIT))
         seen.add(b"".join(result.data.tobytes() for result in results))
     assert len(seen) == 1
 
@@ -168,7 +173,7 @@ def test_hot_csr_product_keeps_its_bits(monkeypatch):
     results = []
     for hot in (2**62, -1):
         monkeypatch.setattr(tiers, "HOT", hot)
-        results.append(products.matmul(a, a, EXPLICIT).data.tobytes())
+        results.append(matrix_product(a, a, EXPLICIT).data.tobytes())
     assert results[0] == results[1]
 
 
@@ -178,7 +183,7 @@ def test_huge_axes_cost_what_is_stored(tier):
     table = Rows.of(small, np.array([5, WIDE - 1]), (WIDE, 2))
 
     def times(a, b):
-        return products.matmul(a, b, EXPLICIT)
+        return matrix_product(a, b, EXPLICIT)
 
     wide = times(store(small, "csr"), x)
     assert (wide.indices.tolist(), wide.data.tolist()) == ([11, WIDE - 1, WIDE - 1], [2, 21, -5])
@@ -189,7 +194,7 @@ def test_huge_axes_cost_what_is_stored(tier):
         tall = times(x.T, factor)
         assert (tall.indices.tolist(), tall.data.tolist()) == ([11, WIDE - 1], [[2, 3], [6, 4]])
     assert times(table, store(small, "csr")).data.tolist() == [[4, 3], [0, 1]]
-    sampled = products.sampled_matmul(Dense(small), x, x, EXPLICIT)
+    sampled = sampled_matmul(Dense(small), x, x, EXPLICIT)
     assert sampled.data.tolist() == [2, 21, -5]
     with pytest.raises(MemoryError):
         times(x.T, x)
@@ -202,8 +207,8 @@ def test_huge_axes_cost_what_is_stored(tier):
 def test_fill_in_is_announced():
     x, y = np.diag([1.0, 0, 0, 2]), np.diag([np.inf, 0, 0, 1])
     guard = Recorder()
-    products.matmul(store(x, "csr"), store(y, "csr"), guard)
-    products.matmul(store(x, "csc"), Dense(y), guard)
+    matrix_product(store(x, "csr"), store(y, "csr"), guard)
+    matrix_product(store(x, "csc"), Dense(y), guard)
     assert guard.fills == [3 * (8 + 4), 2 * 4 * 8]
 
 
@@ -215,7 +220,7 @@ def test_a_batch_never_pays_for_its_table(tier):
     head, tables = Dense(np.ones((64, 2))), [Dense(np.ones((height, 2), "f4")), Dense(np.ones((2, height)).T)]
 
     def step():
-        return [products.matmul(x.T, head, EXPLICIT), *(products.matmul(x, w, EXPLICIT) for w in tables)]
+        return [matrix_product(x.T, head, EXPLICIT), *(matrix_product(x, w, EXPLICIT) for w in tables)]
 
     step()
     with allocations() as seen:
@@ -227,11 +232,11 @@ def test_a_batch_never_pays_for_its_table(tier):
 
 def test_small_product_sees_a_write():
     a, ones = store(np.eye(2), "csr"), Dense(np.ones(2))
-    assert products.matmul(a, ones, EXPLICIT).data.tolist() == [1, 1]
+    assert matrix_product(a, ones, EXPLICIT).data.tolist() == [1, 1]
     a.make_writable()[0] = 5
-    assert products.matmul(a, ones, EXPLICIT).data.tolist() == [5, 1]
+    assert matrix_product(a, ones, EXPLICIT).data.tolist() == [5, 1]
     a.borrow().make_writable()[1] = 7
-    assert products.matmul(a, ones, EXPLICIT).data.tolist() == [5, 7]
+    assert matrix_product(a, ones, EXPLICIT).data.tolist() == [5, 7]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -243,7 +248,7 @@ def test_sampling(tier, kind):
         mask = store(draw(rng, (m, n)), kind)
         inside = convert.to_dense(mask.with_data(np.ones(mask.data.shape, bool)))
         full = reference(x, y)
-        found = products.sampled_matmul(store(x, left), store(y, right), mask, EXPLICIT)
+        found = sampled_matmul(store(x, left), store(y, right), mask, EXPLICIT)
         assert_canonical(found)
         assert (found.stype, found.nnz, found.transposed) == (mask.stype, mask.nnz, False)
         np.testing.assert_array_equal(convert.to_dense(found), np.where(inside, full, 0), strict=True)

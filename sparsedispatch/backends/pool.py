@@ -125,3 +125,10 @@ def over_range(function: Callable[..., Any], length: int, work: int, *arguments:
         return [function(*arguments, 0, length)]
     ranges = split_range(length, min(part_count(work), max(length, 1)))
     return run(function, [(*arguments, *part) for part in ranges])
+
+
+def over_rows(function: Callable[..., Any], indptr: NDArray, work: int, *arguments: Any) -> list[Any]:
+    """Call ``function(*arguments, start, stop)`` over the rows of a csr, in as many even parts as pay."""
+    if work < 2 * GRAIN:
+        return [function(*arguments, 0, len(indptr) - 1)]
+    return run(function, [(*arguments, *rows) for rows in split_rows(indptr, part_count(work))])

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...storage import Csc, Csr, Dense, NDArray, Rows, Storage
-from ...storage.build import sum_coordinates
-from ..convert import coordinates
-from ..finite import unbroadcast
-from ..gather import locate, search
+from ...backends.gather import find_slots
+from ...backends.views import unbroadcast
+from ...storage import Coo, Csc, Csr, Dense, NDArray, Rows, Storage, coo
+from ..build import csr_from_coo
 from ..guard import Guard
 from .buffers import DType
-from .matrices import stored_product
+from .stored import stored_product
 
 _COUNT = np.dtype(np.float64)  # exact, and its kernels are the likeliest to be compiled already
 
@@ -28,7 +27,7 @@ class Lines(NamedTuple):
 
     def at(self, lines: NDArray) -> NDArray:
         """Return the count for each of these lines."""
-        slots, found = search(self.ids, lines)
+        slots, found = coo.search(self.ids, lines)
         return np.where(found, self.counts[slots], 0) if len(self.ids) else np.zeros(len(lines), np.intp)
 
 
@@ -47,7 +46,7 @@ def _flags(x: Storage) -> NDArray:
 def bad_lines(x: Storage, axis: int) -> Lines:
     """Return the rows (axis 0) or columns (axis 1) of a matrix that are not finite. A vector is a column."""
     if isinstance(x, Csr | Csc):
-        return Lines(*np.unique(coordinates(x)[axis][_flags(x)], return_counts=True))
+        return Lines(*np.unique(x.to_coo().coords[axis][_flags(x)], return_counts=True))
     values = x.data if x.ndim == 2 else x.data[:, None]
     bad = ~np.isfinite(unbroadcast(values))
     repeats = values.shape[1 - axis] // max(bad.shape[1 - axis], 1)
@@ -71,7 +70,7 @@ def add_nans(
     dense, nan = isinstance(product, Dense), nan_of(product.dtype)
     rows, columns = bad_lines(a, 0) if from_a else _NONE, bad_lines(b, 1) if from_b else _NONE
     if isinstance(product, Csr):
-        row_of, column_of = coordinates(product)
+        row_of, column_of = product.to_coo().coords
         in_row, in_column = rows.at(row_of), columns.at(column_of)
     else:
         ids = product.indices if isinstance(product, Rows) else np.arange(product.shape[0])
@@ -109,13 +108,13 @@ def _fill_csr(product: Csr, rows: NDArray, columns: NDArray, inside: int, guard:
     if not added:
         return product
     guard.fill_in(added * (product.dtype.itemsize + product.indices.itemsize))
-    blocks = [coordinates(product)]
+    blocks = [product.to_coo().coords]
     if len(rows):
         blocks.append((rows.repeat(width), np.tile(np.arange(width), len(rows))))
     if len(columns):
         blocks.append((np.arange(height).repeat(len(columns)), np.tile(columns, height)))
     row_of, column_of = (np.concatenate(axis) for axis in zip(*blocks, strict=True))
     nans = np.full(len(row_of), nan_of(product.dtype), product.dtype)
-    filled = sum_coordinates(nans, row_of, column_of, product.shape)
-    filled.data[locate(filled, *blocks[0])[0]] = product.data
+    filled = csr_from_coo(Coo((row_of, column_of), nans, product.shape), guard)
+    filled.data[find_slots(filled, *blocks[0])] = product.data
     return filled

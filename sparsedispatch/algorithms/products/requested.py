@@ -1,43 +1,51 @@
 """Products in a sparse storage type that the caller asked for, without the larger one on the way."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ...storage import Csc, Csr, Dense, Rows, Storage
-from ..convert import to_csr
+from ...storage import Csc, Csr, Dense, Rows, Spec, Storage
+from ..convert import drop_empty_rows, to_csr
 from ..finite import all_finite
 from ..guard import Guard
 from ..shapes.rearrange import transpose
-from .buffers import product_dtypes, viewing
-from .stacks import matmul
+from .matrices import matrix_product
 
 
-def matmul_as(a: Storage, b: Storage, stype: str, guard: Guard) -> Storage:
-    """Return ``a @ b`` in `stype`, or in a storage type that costs no more to cast."""
-    if stype == "dense" or a.ndim != 2 or b.ndim > 2:
-        return matmul(a, b, guard, dense=stype == "dense")
-    if not isinstance(b, Csr | Csc):
-        return _rows_in_use(a, b, guard) if isinstance(a, Csr) else matmul(a, b, guard)
-    if stype == "csr" and isinstance(a, Dense):
-        flipped = matmul_as(b.T, viewing(a.data.T, a), "row_sparse", guard)
-        return transpose(flipped, (1, 0), guard) if isinstance(flipped, Rows) else Dense(flipped.data.T)
-    if stype == "csr" and isinstance(a, Rows):
-        return matmul(to_csr(a, guard), b, guard)
-    if stype == "row_sparse" and isinstance(a, Csc):  # As a csr it would have an offset for each absent row.
-        flipped = matmul(b.T, a.T, guard)
-        assert isinstance(flipped, Csr)
-        return flipped.T
-    return matmul(a, b, guard)
+def choose_requested(a: Spec, b: Spec, stype: str) -> Callable[[Guard, Any, Any], Storage] | None:
+    """Return a product whose result is cheap to cast to `stype`, or None if the usual one is."""
+    if stype != "dense" and a.stype == "csr" and not a.transposed and b.stype != "csr":
+        return _rows_in_use
+    if stype == b.stype == "csr" and a.stype == "dense":
+        return _columns_in_use
+    if stype == b.stype == "csr" and a.stype == "row_sparse":
+        return lambda guard, a, b: matrix_product(to_csr(a, guard), b, guard)
+    if stype == "row_sparse" and b.stype == "csr" and a.transposed:
+        return _lazily_transposed
+    return None
 
 
-def _rows_in_use(a: Csr, b: Storage, guard: Guard) -> Storage:
+def _lazily_transposed(guard: Guard, a: Csc, b: Csr | Csc) -> Storage:
+    """Return ``a @ b`` as a CSC. As a csr it would have an offset for each absent row."""
+    flipped = matrix_product(b.T, a.T, guard)
+    assert isinstance(flipped, Csr)
+    return flipped.T
+
+
+def _rows_in_use(guard: Guard, a: Csr, b: Storage) -> Storage:
     """Return the rows of ``a @ b`` in which `a` stores anything, or all if `b` makes the others nan."""
-    ids, shape = (a.indptr[1:] != a.indptr[:-1]).nonzero()[0], a.shape[:1] + b.shape[1:]
+    (ids, packed), shape = drop_empty_rows(a), a.shape[:1] + b.shape[1:]
     if not all_finite(b):
-        itemsize = product_dtypes(a.dtype, b.dtype)[0].itemsize
+        itemsize = np.promote_types(a.dtype, b.dtype).itemsize
         guard.fill_in((shape[0] - len(ids)) * math.prod(shape[1:]) * itemsize)
-        return matmul(a, b, guard)
-    packed = Csr(a.data, a.indices, np.append(a.indptr[ids], a.indptr[-1]), (len(ids), a.shape[1]))
-    packed.memory = a.memory
-    return Rows.of(matmul(packed, b, guard).data, ids, shape)
+        return matrix_product(a, b, guard)
+    return Rows.of(matrix_product(packed, b, guard).data, ids, shape)
+
+
+def _columns_in_use(guard: Guard, a: Dense, b: Csr | Csc) -> Storage:
+    """Return the columns of ``a @ b`` in which `b` stores anything."""
+    right = Dense(a.data.T).aliasing(a)
+    flipped = _rows_in_use(guard, b.T, right) if isinstance(b, Csc) else matrix_product(b.T, right, guard)
+    return transpose(flipped, (1, 0), guard) if isinstance(flipped, Rows) else Dense(flipped.data.T)

@@ -5,7 +5,6 @@ import numpy as np
 from ...storage import Csc, Csr, Dense, Rows, Storage
 from ..guard import Guard
 from ..shapes.rearrange import transpose
-from .buffers import viewing
 from .sampled import sampled_matmul
 from .stacks import matmul
 
@@ -15,7 +14,7 @@ def _conjugated(x: Storage) -> Storage:
 
 
 def _flipped(x: Storage, guard: Guard) -> Storage:
-    return transpose(x, (1, 0), guard) if isinstance(x, Csr | Csc | Rows) else viewing(x.data.T, x)
+    return transpose(x, (1, 0), guard) if isinstance(x, Csr | Csc | Rows) else Dense(x.data.T).aliasing(x)
 
 
 def matvec(matrices: Storage, vectors: Storage, guard: Guard) -> Storage:

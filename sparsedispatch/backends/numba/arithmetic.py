@@ -14,7 +14,7 @@ from numba.core import types
 from numba.extending import lower_builtin, type_callable
 
 from .. import formulas
-from .intrinsics import Vector, _address, _before, _call, _operation, _splat
+from .intrinsics import Vector, address, call, lanes_before, operation, splat
 
 
 def _define(function: Callable[..., Any], arity: int, emit: Callable[..., Any]) -> None:
@@ -28,7 +28,7 @@ def _define(function: Callable[..., Any], arity: int, emit: Callable[..., Any]) 
         vectors = [
             x
             if kind == vector
-            else _splat(builder, context.cast(builder, x, kind, vector.dtype), vector.count)
+            else splat(builder, context.cast(builder, x, kind, vector.dtype), vector.count)
             for x, kind in zip(values, signature.args, strict=True)
         ]
         return emit(builder, *vectors)
@@ -63,42 +63,42 @@ _define(operator.mul, 2, ir.IRBuilder.fmul)
 _define(operator.truediv, 2, ir.IRBuilder.fdiv)
 _define(formulas.above_zero, 1, _above_zero)
 _define(formulas.clip, 2, _clip)
-_define(formulas.sqrt, 1, lambda builder, x: _call(builder, f"llvm.sqrt.{_suffix(x.type)}", x.type, x))
+_define(formulas.sqrt, 1, lambda builder, x: call(builder, f"llvm.sqrt.{_suffix(x.type)}", x.type, x))
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
-    """Return, for ``(array, offset, left, vector)``: the address, if all lanes are left, and their mask."""
+    """Return, for ``(array, offset, left, vector)``: the first, if all lanes are left, and their mask."""
     vector = values[3].type
-    address = builder.bitcast(_address(context, builder, signature, values), vector.as_pointer())
+    first = builder.bitcast(address(context, builder, signature, values), vector.as_pointer())
     is_whole = builder.icmp_signed(">=", values[2], values[2].type(vector.count))
     left = builder.select(is_whole, values[2].type(vector.count), values[2])
-    return address, is_whole, _before(builder, left, vector.count)
+    return first, is_whole, lanes_before(builder, left, vector.count)
 
 
-@_operation
+@operation
 def read(typer: Any, array: Any, offset: Any, left: Any, rest: Any) -> Any:
     """Return a vector of consecutive elements. If only `left` remain, the other lanes are those of `rest`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        address, _, mask = _place(context, builder, signature, values)
+        first, _, mask = _place(context, builder, signature, values)
         name = f"llvm.masked.load.{_suffix(vector)}.p0"
-        return _call(builder, name, vector, address, ir.IntType(32)(1), mask, values[3])
+        return call(builder, name, vector, first, ir.IntType(32)(1), mask, values[3])
 
     return rest(array, types.int64, types.int64, rest), emit
 
 
-@_operation
+@operation
 def write(typer: Any, array: Any, offset: Any, left: Any, vector: Any) -> Any:
     """Write a vector's lanes to consecutive elements, but to no more than `left`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, is_whole, mask = _place(context, builder, signature, values)
+        first, is_whole, mask = _place(context, builder, signature, values)
         with builder.if_else(is_whole) as (whole, partial):
             with whole:  # Some CPUs are slow at a masked store.
-                builder.store(values[3], address, align=1)
+                builder.store(values[3], first, align=1)
             with partial:
                 name = f"llvm.masked.store.{_suffix(values[3].type)}.p0"
-                _call(builder, name, ir.VoidType(), values[3], address, ir.IntType(32)(1), mask)
+                call(builder, name, ir.VoidType(), values[3], first, ir.IntType(32)(1), mask)
 
     return types.void(array, types.int64, types.int64, vector), emit

@@ -6,8 +6,6 @@ from ...storage import NDArray
 from .intrinsics import at, count_bits, lowest_bit, put
 from .jit import kernel
 
-_DIGIT = 11  # most bits sorted in one pass
-
 
 @kernel
 def mark_columns(indices: NDArray, words: NDArray) -> None:
@@ -61,7 +59,7 @@ def flag_columns(indices: NDArray, used: NDArray) -> None:
 
 
 @kernel
-def _sort_pass(
+def sort_by_digit(
     keys: NDArray,
     rows: NDArray,
     data: NDArray,
@@ -71,6 +69,7 @@ def _sort_pass(
     slots: NDArray,
     shift: int,
 ) -> None:
+    """Move entries into the order of one digit of their keys. `slots` has a zero for each of its values."""
     mask = len(slots) - 1
     for entry in range(len(keys)):
         digit = at(keys, entry) >> shift & mask
@@ -89,7 +88,8 @@ def _sort_pass(
 
 
 @kernel
-def _find_runs(keys: NDArray, ids: NDArray, offsets: NDArray) -> int:
+def find_runs(keys: NDArray, ids: NDArray, offsets: NDArray) -> int:
+    """Write each distinct one of the sorted keys and where it starts, and count them."""
     count, previous = 0, -1
     for entry in range(len(keys)):
         key = at(keys, entry)
@@ -102,27 +102,8 @@ def _find_runs(keys: NDArray, ids: NDArray, offsets: NDArray) -> int:
 
 
 @kernel
-def _number_rows(indptr: NDArray, rows: NDArray) -> None:
+def number_rows(indptr: NDArray, rows: NDArray) -> None:
+    """Write the row of each entry."""
     for row in range(len(indptr) - 1):
         for entry in range(at(indptr, row), at(indptr, row + 1)):
             put(rows, entry, row)
-
-
-def pack_columns(
-    data: NDArray, indices: NDArray, indptr: NDArray, width: int
-) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """Return the columns in use, and the data, indices and indptr of a csr that has them as its rows.
-
-    A radix sort, unlike a counting sort, needs nothing of the size of `width`.
-    """
-    bits = max((width - 1).bit_length(), 1)
-    step = -(-bits // -(-bits // _DIGIT))
-    keys, rows = indices, np.empty_like(indices)
-    _number_rows(indptr, rows)
-    for shift in range(0, bits, step):
-        moved = np.empty_like(keys), np.empty_like(rows), np.empty_like(data)
-        _sort_pass(keys, rows, data, *moved, np.zeros(1 << step, keys.dtype), shift)
-        keys, rows, data = moved
-    ids, offsets = np.empty_like(keys), np.empty(len(keys) + 1, keys.dtype)
-    count = _find_runs(keys, ids, offsets)
-    return ids[:count].copy(), data, rows, offsets[: count + 1]

@@ -1,4 +1,4 @@
-"""The product of two csr matrices, row by row: one pass counts, and a second fills in sorted rows."""
+"""SpGEMM, row by row: one pass counts, and a second fills in sorted rows. The factors need not be sorted."""
 
 from typing import Any
 
@@ -23,6 +23,14 @@ def count_terms(a_indices: NDArray, b_indptr: NDArray, step: int, before: NDArra
             terms += at(b_indptr, inner + 1) - at(b_indptr, inner)
 
 
+@helper
+def _is_sorted(indices: Any, indptr: Any, row: Any) -> bool:
+    entry, end = at(indptr, row) + 1, at(indptr, row + 1)
+    while entry < end and at(indices, entry - 1) < at(indices, entry):
+        entry += 1
+    return bool(entry >= end)
+
+
 @kernel
 def count_rows(
     a_indices: NDArray,
@@ -39,7 +47,7 @@ def count_rows(
         begin, end = end, np.int64(at(a_indptr, row + 1))
         if end == begin:
             continue
-        if end - begin == 1:
+        if end - begin == 1 and _is_sorted(uncounted(b_indices), uncounted(b_indptr), at(a_indices, begin)):
             inner = at(a_indices, begin)
             count += at(b_indptr, inner + 1) - at(b_indptr, inner)
             continue
@@ -54,6 +62,12 @@ def count_rows(
                 put(seen_in, column, stamp)
                 other += 1
     return count
+
+
+@helper
+def _bits_between(lowest: int, highest: int) -> int:
+    from_lowest, above_highest = -1 << lowest, -2 << highest
+    return from_lowest & ~above_highest
 
 
 @helper
@@ -77,28 +91,27 @@ def fill_rows(
     a: tuple[NDArray, NDArray, NDArray],
     b: tuple[NDArray, NDArray, NDArray],
     out: tuple[NDArray, NDArray, NDArray],
-    sums: NDArray,
-    levels: tuple[NDArray, NDArray, NDArray],
+    accumulator: tuple[NDArray, NDArray, NDArray, NDArray],
     slot: int,
     start: int,
     stop: int,
 ) -> None:
     """Write rows of the product from `slot` on. Matrices are ``(data, indices, indptr)``.
 
-    Columns are sorted without comparisons: each sets a bit in the first of `levels`, each later level has
-    a byte for every 64 flags of the one before, and a walk down from the top meets them in order. Bits keep
-    the largest level in the cache, and bytes are set without being read. `sums` and `levels` are all zero
+    Columns are sorted without comparisons: each sets a bit in the bottom level of marks, each higher level
+    has a byte for every 64 marks of the one below, and a walk down from the top meets them in order. Bits
+    keep the largest level in the cache, and bytes are set without being read. The `accumulator` is all zero
     before and after.
     """
     a_data, a_indices, a_indptr = a
     b_data, b_indices, b_indptr = b
     data, indices, indptr = out
-    bottom, middle, top = levels
+    sums, bottom, middle, top = accumulator
     buffers = uncounted(data), uncounted(indices), uncounted(sums), uncounted(bottom)
     zero, last, end = data.dtype.type(0), len(a_indices) - 1, np.int64(at(a_indptr, start))
     for row in range(start, stop):
         begin, end = end, np.int64(at(a_indptr, row + 1))
-        if end - begin == 1:
+        if end - begin == 1 and _is_sorted(uncounted(b_indices), uncounted(b_indptr), at(a_indices, begin)):
             value, inner = at(a_data, begin), at(a_indices, begin)
             other, finish = np.int64(at(b_indptr, inner)), np.int64(at(b_indptr, inner + 1))
             while other < finish:
@@ -113,10 +126,9 @@ def fill_rows(
                 prefetch(b_data, coming, 16)
                 value, inner = at(a_data, entry), at(a_indices, entry)
                 other, finish = np.int64(at(b_indptr, inner)), np.int64(at(b_indptr, inner + 1))
-                if other < finish:
-                    least, most = min(least, at(b_indices, other)), max(most, at(b_indices, finish - 1))
                 while other < finish:
                     column = at(b_indices, other)
+                    least, most = min(least, column), max(most, column)
                     put(sums, column, at(sums, column) + value * at(b_data, other))
                     put(bottom, column >> 6, at(bottom, column >> 6) | 1 << (column & 63))
                     put(middle, column >> 6, _SET)
@@ -132,9 +144,7 @@ def fill_rows(
                 put(indptr, row + 1, slot)
                 continue
             for high in range(least >> 18, (most >> 18) + 1):
-                groups = (
-                    drain_flags(top, high << 6) if len(top) else -1 << (least >> 12) & ~(-2 << (most >> 12))
-                )
+                groups = drain_flags(top, high << 6) if len(top) else _bits_between(least >> 12, most >> 12)
                 while groups:
                     group = high << 6 | lowest_bit(groups)
                     groups &= groups - 1

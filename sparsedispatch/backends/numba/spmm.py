@@ -1,6 +1,7 @@
-"""Products of a csr, or its transpose, and a C-contiguous dense factor of the same dtype.
+"""SpMV and SpMM: a csr, or its transpose, times a C-contiguous dense factor of the same dtype.
 
-Each element of a result is summed by one thread, in an order that the pattern alone decides.
+Every kernel adds the terms of an element one after the other, in the order in which they are stored. A matrix
+has the axes (rows, heads, width), and ``data`` then holds a value for each entry and head.
 """
 
 import functools
@@ -10,26 +11,12 @@ from typing import Any
 import numpy as np
 
 from ...storage import NDArray
-from .intrinsics import (
-    add,
-    at,
-    keep,
-    load,
-    multiply_add,
-    opaque,
-    prefetch,
-    put,
-    splice,
-    store,
-    total,
-    uncounted,
-    zeros,
-)
+from ..tiling import Tiling
+from .intrinsics import RUNS, add_runs, at, load, multiply_add, opaque, prefetch, put, store, uncounted, zeros
 from .jit import helper, kernel
 
-_BLOCK = 1024  # products that wait, in the first-level cache, to be summed
-_SPAN = 32  # products summed without a branch
-_LONG = 256  # entries in a row, from which the branch that ends it costs nothing to speak of
+_BLOCK = 1024  # terms that wait in the first-level cache
+_SQUARE = 16  # elements along each side of a tile that uses the whole of its cache lines
 
 
 @helper
@@ -39,198 +26,220 @@ def _term(operands: tuple[Any, Any, Any], entry: Any) -> Any:
 
 
 @helper
-def _sum_terms(operands: tuple[Any, Any, Any], value: Any, entry: Any, end: Any) -> Any:
-    """Add terms to `value` in pairs, which halves the wait of each sum for the last."""
-    while entry + 1 < end:
-        value += _term(operands, entry) + _term(operands, entry + 1)
-        entry = opaque(entry + 2)
-    if entry < end:
-        value += _term(operands, entry)
-    return value
-
-
-@kernel
-def gather_vector(
-    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
-) -> None:
-    """Write rows of ``csr @ x`` for a vector of any dtype."""
-    operands = uncounted(data), uncounted(indices), uncounted(x)
-    zero, entry = data.dtype.type(0), np.int64(at(indptr, start))
+def _sum_rows(operands: tuple[Any, Any, Any], indptr: Any, out: Any, start: Any, stop: Any) -> None:
+    entry = np.int64(at(indptr, start))
     for row in range(start, stop):
-        end = np.int64(at(indptr, row + 1))
-        put(out, row, _sum_terms(operands, zero, entry, end))
+        value, end = out.dtype.type(0), np.int64(at(indptr, row + 1))
+        while entry + 1 < end:
+            value = value + _term(operands, entry) + _term(operands, entry + 1)
+            entry = opaque(entry + 2)
+        if entry < end:
+            value += _term(operands, entry)
+        put(out, row, value)
         entry = end
 
 
 @kernel
-def gather_ragged(
-    data: NDArray,
-    indices: NDArray,
-    indptr: NDArray,
-    x: NDArray,
-    out: NDArray,
-    start: int,
-    stop: int,
+def spmv(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
 ) -> None:
-    """`gather_vector` for floats, in short rows whose lengths no branch predictor can guess.
+    """Write rows of ``csr @ x`` for a vector of any dtype."""
+    _sum_rows((uncounted(data), uncounted(indices), uncounted(x)), indptr, out, start, stop)
 
-    A loop for each row would end in a mispredicted branch, which stalls the loads of `x`. So products are
-    made a block at a time, across rows, and then summed with masked vectors.
+
+@kernel
+def spmv_ragged(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
+) -> None:
+    """`spmv` for floats, in short rows whose lengths no branch predictor can guess.
+
+    A loop for each row would end in a mispredicted branch, which stalls the loads of `x`. So terms are made
+    a block at a time, across rows, and then summed for several rows side by side.
     """
     operands = uncounted(data), uncounted(indices), uncounted(x)
-    products = np.empty(_BLOCK + _SPAN, data.dtype)
-    last = np.int64(at(indptr, stop))
-    first = ready = entry = np.int64(at(indptr, start))
-    for row in range(start, stop):
-        end = np.int64(at(indptr, row + 1))
-        if end - entry > _LONG:
-            put(out, row, _sum_terms(operands, data.dtype.type(0), entry, end))
-            entry = end
+    terms = np.empty(2 * _BLOCK + RUNS, data.dtype)
+    first, ready, last = np.int64(0), np.int64(0), np.int64(at(indptr, stop))
+    for row in range(start, stop, RUNS):
+        after = min(row + RUNS, stop)
+        begin, end = np.int64(at(indptr, row)), np.int64(at(indptr, after))
+        if after - row < RUNS or end - begin > _BLOCK // 2:
+            _sum_rows(operands, uncounted(indptr), uncounted(out), row, after)
             continue
         if end > ready:
-            first, ready, coming = entry, min(entry + _BLOCK, last), entry
+            first, ready, coming = begin, min(begin + _BLOCK, last), begin
             while coming + 4 <= ready:
                 prefetch(data, coming + _BLOCK, 1)
                 prefetch(indices, coming + _BLOCK, 1)
                 for lane in range(4):
-                    put(products, coming + lane - first, _term(operands, coming + lane))
+                    put(terms, coming + lane - first, _term(operands, coming + lane))
                 coming += 4
-            for rest in range(coming, ready):
-                put(products, rest - first, _term(operands, rest))
-        sums = keep(load(products, entry - first, _SPAN), 0, end - entry)
-        while entry + _SPAN < end:
-            entry += _SPAN
-            sums = add(sums, keep(load(products, entry - first, _SPAN), 0, end - entry))
-        put(out, row, total(sums))
-        entry = end
-
-
-@kernel
-def gather_matrix(
-    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
-) -> None:
-    """Write rows of ``csr @ x`` for a matrix of any dtype."""
-    width = x.shape[1]
-    for row in range(start, stop):
-        for column in range(width):
-            put(out, row * width + column, 0)
-        for entry in range(at(indptr, row), at(indptr, row + 1)):
-            value, source = at(data, entry), at(indices, entry) * width
-            for column in range(width):
-                target = row * width + column
-                put(out, target, at(out, target) + value * at(x, source + column))
-
-
-@functools.cache
-def gather_tiles(lanes: int, ahead: int) -> Callable[..., None]:
-    """Return `gather_matrix` for floats in at least `lanes` columns, fetched `ahead` entries early."""
-
-    @kernel
-    def gather(
-        data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
-    ) -> None:
-        width, last = x.shape[1], len(indices) - 1
-        for row in range(start, stop):
-            tile = 0
-            while tile < width:
-                tile = min(tile, width - lanes)  # The last tile overlaps its neighbour.
-                sums = zeros(x, lanes)
-                for entry in range(at(indptr, row), at(indptr, row + 1)):
-                    if ahead:
-                        prefetch(x, at(indices, min(entry + ahead, last)) * width + tile, lanes)
-                    sums = multiply_add(
-                        at(data, entry), load(x, at(indices, entry) * width + tile, lanes), sums
-                    )
-                store(out, row * width + tile, sums)
-                tile += lanes
-
-    return gather
+            while coming < ready:
+                put(terms, coming - first, _term(operands, coming))
+                coming = opaque(coming + 1)
+        sums, longest, done = zeros(x, RUNS), 0, 0
+        for lane in range(RUNS):
+            longest = max(longest, at(indptr, row + lane + 1) - at(indptr, row + lane))
+        while done < longest:
+            sums = add_runs(indptr, row, terms, first, done, sums)
+            done = opaque(done + RUNS)
+        store(out, row, sums)
 
 
 @helper
-def _add_term(operands: tuple[Any, Any, Any], entry: Any, factor: Any, zero: Any) -> None:
+def _add_term(operands: tuple[Any, Any, Any], entry: Any, factor: Any) -> None:
+    """Add a term that is never -0.0, so that a sum is -0.0 only if it started so and met no entry."""
     data, indices, out = operands
     target = at(indices, entry)
-    put(out, target, at(out, target) + (at(data, entry) * factor + zero))
+    put(out, target, at(out, target) + (at(data, entry) * factor + data.dtype.type(0)))
 
 
 @kernel
-def scatter_vector(
+def spmv_transposed(
     data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
 ) -> None:
-    """Add the share of rows ``start:stop`` in ``csr.T @ x`` to the vector `out`.
-
-    No term is -0.0, so an element that starts as -0.0 is still that only if no entry has reached it.
-    """
+    """Add the share of rows ``start:stop`` in ``csr.T @ x`` to the vector `out`."""
     operands = uncounted(data), uncounted(indices), uncounted(out)
-    zero, entry = data.dtype.type(0), np.int64(at(indptr, start))
+    entry = np.int64(at(indptr, start))
     for row in range(start, stop):
         factor, end = at(x, row), np.int64(at(indptr, row + 1))
         while entry + 1 < end:
-            _add_term(operands, entry, factor, zero)
-            _add_term(operands, entry + 1, factor, zero)
+            _add_term(operands, entry, factor)
+            _add_term(operands, entry + 1, factor)
             entry = opaque(entry + 2)
         if entry < end:
-            _add_term(operands, entry, factor, zero)
+            _add_term(operands, entry, factor)
         entry = end
 
 
 @kernel
-def scatter_matrix(
+def spmm(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
+) -> None:
+    """Write rows of ``csr @ x`` for a matrix of any dtype."""
+    _, heads, width = x.shape
+    for row in range(start, stop):
+        for head in range(heads):
+            target = (row * heads + head) * width
+            for column in range(width):
+                put(out, target + column, 0)
+            for entry in range(at(indptr, row), at(indptr, row + 1)):
+                value, source = at(data, entry * heads + head), (at(indices, entry) * heads + head) * width
+                for column in range(width):
+                    put(out, target + column, at(out, target + column) + value * at(x, source + column))
+
+
+@kernel
+def spmm_transposed(
     data: NDArray,
     indices: NDArray,
     indptr: NDArray,
     x: NDArray,
     out: NDArray,
-    low: int,
-    high: int,
+    owned: tuple[int, int],
     start: int,
     stop: int,
 ) -> None:
-    """Add the share of rows ``start:stop`` in ``csr.T @ x`` to rows ``low:high`` of `out`, in any dtype."""
-    width = x.shape[1]
+    """Add the share of rows ``start:stop`` in ``csr.T @ x`` to the `owned` rows of `out`, in any dtype."""
+    (low, high), (_, heads, width) = owned, x.shape
     for row in range(start, stop):
         for entry in range(at(indptr, row), at(indptr, row + 1)):
-            if low <= at(indices, entry) < high:
-                value, source, target = at(data, entry), row * width, at(indices, entry) * width
+            for head in range(heads if low <= at(indices, entry) < high else 0):
+                value, source = at(data, entry * heads + head), (row * heads + head) * width
+                target = (at(indices, entry) * heads + head) * width
                 for column in range(width):
                     put(out, target + column, at(out, target + column) + value * at(x, source + column))
 
 
+@helper
+def _tile_width(left: int, lanes: int) -> int:
+    """Return how many of the columns that are `left` to take next: one to two vectors, as must remain."""
+    return left if left <= 2 * lanes else min(2 * lanes, left - lanes)
+
+
 @functools.cache
-def scatter_tiles(lanes: int, ahead: int) -> Callable[..., None]:
-    """Return `scatter_matrix` for floats in at least `lanes` columns, fetched `ahead` entries early."""
+def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
+    """Return `spmm` for real numbers, which sums a tile of columns in registers."""
+    lanes, paired, front, back, ahead = tiling
 
     @kernel
-    def scatter(
+    def tiled(
+        data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
+    ) -> None:
+        width = x.shape[2] if paired else lanes
+        stride, last = heads * width, len(indices) - 1
+        for row in range(start, stop):
+            head = left = 0
+            while head < heads:
+                end = left + _tile_width((head + 1) * width - left, lanes)
+                right, left_sums, right_sums = end - lanes, zeros(x, lanes), zeros(x, lanes)
+                for entry in range(at(indptr, row), at(indptr, row + 1)):
+                    coming = at(indices, min(entry + ahead, last)) * stride
+                    value, source = at(data, entry * heads + head), at(indices, entry) * stride
+                    prefetch(x, coming + end - back, back)
+                    right_sums = multiply_add(value, load(x, source + right, lanes), right_sums)
+                    if paired:
+                        prefetch(x, coming + left, front)
+                        left_sums = multiply_add(value, load(x, source + left, lanes), left_sums)
+                store(out, row * stride + right, right_sums)
+                if paired:
+                    store(out, row * stride + left, left_sums)
+                head += end == (head + 1) * width
+                left = end
+
+    return tiled
+
+
+@functools.cache
+def spmm_transposed_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
+    """Return `spmm_transposed` for real numbers, which holds a tile of `x` in registers."""
+    lanes, paired, front, back, ahead = tiling
+
+    @kernel
+    def tiled(
         data: NDArray,
         indices: NDArray,
         indptr: NDArray,
         x: NDArray,
         out: NDArray,
-        low: int,
-        high: int,
+        owned: tuple[int, int],
         start: int,
         stop: int,
     ) -> None:
-        width, last, shared = x.shape[1], len(indices) - 1, high - low < len(out)
+        width = x.shape[2] if paired else lanes
+        (low, high), stride, last = owned, heads * width, len(indices) - 1
         for row in range(start, stop):
-            begin, end = np.int64(at(indptr, row)), np.int64(at(indptr, row + 1))
-            while low and begin < end and at(indices, begin) < low:
-                begin += 1
-            done = 0
-            while done < width:
-                tile = min(done, width - lanes)  # The last tile overlaps its neighbour.
-                factors, entry = load(x, row * width + tile, lanes), begin
-                while entry < end and at(indices, entry) < high:
-                    coming = at(indices, min(entry + ahead, last))
-                    if shared:  # To fetch a row of another thread's would take it out of that one's cache.
-                        coming = min(max(coming, low), high - 1)
-                    prefetch(out, coming * width + tile, lanes)
-                    target = at(indices, entry) * width + tile
-                    old = load(out, target, lanes)
-                    store(out, target, splice(old, multiply_add(at(data, entry), factors, old), done - tile))
-                    entry += 1
-                done += lanes
+            head = left = 0
+            while head < heads:
+                end = left + _tile_width((head + 1) * width - left, lanes)
+                right = end - lanes
+                left_factors = load(x, row * stride + left, lanes)
+                right_factors = load(x, row * stride + right, lanes)
+                for entry in range(at(indptr, row), at(indptr, row + 1)):
+                    # To fetch a row of another thread's would take it out of that one's cache.
+                    coming = min(max(at(indices, min(entry + ahead, last)), low), high - 1) * stride
+                    prefetch(out, coming + end - back, back)
+                    if paired:
+                        prefetch(out, coming + left, front)
+                    if low <= at(indices, entry) < high:
+                        value, target = at(data, entry * heads + head), at(indices, entry) * stride
+                        right_sums = multiply_add(value, right_factors, load(out, target + right, lanes))
+                        if paired:
+                            left_sums = multiply_add(value, left_factors, load(out, target + left, lanes))
+                            store(out, target + left, left_sums)
+                        store(out, target + right, right_sums)
+                head += end == (head + 1) * width
+                left = end
 
-    return scatter
+    return tiled
+
+
+@kernel
+def transpose_dense(x: NDArray, out: NDArray, start: int, stop: int) -> None:
+    """Write rows ``start:stop`` of ``x.T``, a strip of squares at a time."""
+    height, width = x.shape
+    for first in range(start, stop, _SQUARE * _SQUARE):
+        for top in range(0, height, _SQUARE):
+            depth = min(_SQUARE, height - top)
+            for column in range(first, min(first + _SQUARE * _SQUARE, stop)):
+                for row in range(top, top + depth):
+                    put(out, column * height + row, at(x, row * width + column))

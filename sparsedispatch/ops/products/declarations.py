@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms import products
 from ...algorithms.elementwise import on_intersection
-from ...core.call import Call
+from ...algorithms.products import sampled, stacks
+from ...algorithms.products.matrices import Product, choose_product
+from ...algorithms.products.requested import choose_requested
+from ...core.decision import Choice
 from ...core.operator import Bound, Gradient, Operator, declare
 from ...core.sharing import Sharing
-from ...storage import Storage
+from ...storage import Spec
 from ..storage import as_many
 from . import gradients, rule
 
@@ -26,8 +28,16 @@ def two_factors(x1: Any, x2: Any, /) -> Bound:
     return (x1, x2), {}
 
 
-def _matmul(call: Call, a: Storage, b: Storage) -> Storage:
-    return products.matmul_as(a, b, call.out.stype, call)
+def _is_dense(out: Spec, a: Spec, b: Spec) -> bool:
+    """Tell whether a product is computed densely: it is asked for so, or is cast to another type after."""
+    return "dense" in (out.stype, rule.decide_matmul(a, b).stype)
+
+
+def _choose_matmul(out: Spec, a: Spec, b: Spec) -> Product:
+    if a.ndim != 2 or b.ndim > 2:
+        dense = _is_dense(out, a, b)
+        return lambda call, a, b: stacks.matmul(a, b, call, dense=dense)
+    return choose_requested(a, b, out.stype) or choose_product(a, b, dense=out.stype == "dense")
 
 
 matmul = declare(
@@ -38,7 +48,7 @@ matmul = declare(
         dense=np.matmul,
         describe=rule.describe_matmul,
         rule=rule.decide_matmul,
-        kernel=_matmul,
+        kernel=Choice(_choose_matmul),
         nnz_bound=rule.stored_in_matmul,
         **_gradients(gradients.of_left, gradients.of_right),
     )
@@ -49,14 +59,14 @@ def _dot_arguments(a: Any, b: Any) -> Bound:
     return (a, b), {}
 
 
-def _dot(call: Call, a: Storage, b: Storage) -> Storage:
-    out = call.out
+def _choose_dot(out: Spec, a: Spec, b: Spec) -> Product:
     if a.ndim and b.ndim in (1, 2):
-        return _matmul(call, a, b)
+        return _choose_matmul(out, a, b)
     if a.ndim and b.ndim:
-        return products.dot(a, b, call, dense=out.stype == "dense")
+        dense = _is_dense(out, a, b)
+        return lambda call, a, b: stacks.dot(a, b, call, dense=dense)
     stype = (a if a.ndim else b).stype
-    return on_intersection(np.multiply, (a, b), stype, out.shape, out.dtype.itemsize, call)
+    return lambda call, a, b: on_intersection(np.multiply, (a, b), stype, out.shape, out.dtype.itemsize, call)
 
 
 dot = declare(
@@ -67,7 +77,7 @@ dot = declare(
         dense=np.dot,
         describe=rule.describe_dot,
         rule=rule.decide_dot,
-        kernel=_dot,
+        kernel=Choice(_choose_dot),
         nnz_bound=rule.stored_in_dot,
         **_gradients(gradients.of_dot_left, gradients.of_dot_right),
     )
@@ -86,7 +96,7 @@ sampled_matmul = declare(
         dense=lambda a, b, mask: np.matmul(a, b),
         describe=rule.describe_sampled,
         rule=rule.decide_sampled,
-        kernel=lambda call, a, b, mask: products.sampled_matmul(a, b, mask, call),
+        kernel=lambda call, a, b, mask: sampled.sampled_matmul(a, b, mask, call),
         nnz_bound=lambda out, a, b, mask: as_many(out, mask),
         shares=Sharing(pattern=2),
         pattern_suffices=lambda flags, out, a, b, mask: bool(mask.stype != "dense"),

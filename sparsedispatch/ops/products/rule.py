@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...algorithms.products import dot_shape, product_shape, product_stype
+from ...algorithms.products.shapes import dot_shape, product_shape
 from ...core.decision import Decision, Layout, Mode
 from ...storage import Spec
 from ..elementwise.rule import stored_when_broadcast
@@ -28,14 +28,16 @@ def describe_sampled(a: Spec, b: Spec, mask: Spec) -> Layout:
     return layout
 
 
+SUMMED_DENSE = Decision(Mode.FComputeEx, "dense", "the dense product is summed from the stored entries")
+
+
 def decide_matmul(a: Spec, b: Spec) -> Decision:
-    stype = product_stype(a, b)
-    reason = {
-        "csr": "only entries that both factors lead to are stored",
-        "row_sparse": "only the rows in which the left factor stores something are computed",
-        "dense": "the dense product is summed from the stored entries",
-    }[stype]
-    return Decision(Mode.FComputeEx, stype, reason)
+    if a.stype == b.stype == "csr":
+        return Decision(Mode.FComputeEx, "csr", "only entries that both factors lead to are stored")
+    if a.ndim > 1 and (a.transposed or a.stype == "row_sparse"):
+        reason = "only the rows in which the left factor stores something are computed"
+        return Decision(Mode.FComputeEx, "row_sparse", reason)
+    return SUMMED_DENSE
 
 
 def decide_dot(a: Spec, b: Spec) -> Decision:

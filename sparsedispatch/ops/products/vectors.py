@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ...algorithms import products
-from ...core.decision import Decision, Layout, Mode, broadcast_shapes
+from ...algorithms.products import vectors
+from ...algorithms.products.shapes import product_shape
+from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Gradient, Operator, declare
-from ...storage import Spec
+from ...storage import Spec, broadcast_shapes
+from ..elementwise.ufuncs import multiply
+from ..shapes.rearrange import expand_dims, squeeze, transpose
 from . import gradients
 from .declarations import two_factors
+from .rule import SUMMED_DENSE
 
 
 def _describe(a: Spec, b: Spec, left_axes: int, right_axes: int) -> Layout:
@@ -19,7 +22,7 @@ def _describe(a: Spec, b: Spec, left_axes: int, right_axes: int) -> Layout:
     for side, x, axes in (("left", a, left_axes), ("right", b, right_axes)):
         if x.ndim < axes:
             raise ValueError(f"the {side} operand has shape {x.shape}, but needs {axes} or more axes")
-    core = products.product_shape(a.shape[-left_axes:], b.shape[-right_axes:])
+    core = product_shape(a.shape[-left_axes:], b.shape[-right_axes:])
     stack = broadcast_shapes(a.shape[:-left_axes], b.shape[:-right_axes])
     return Layout(stack + core, np.promote_types(a.dtype, b.dtype))
 
@@ -34,7 +37,7 @@ def _declare(
     def rule(a: Spec, b: Spec) -> Decision:
         by_rows = axes == (1, 1) and a.ndim == 2 and a.shape == b.shape
         if a.ndim == axes[0] or b.ndim == axes[1] or by_rows:
-            return Decision(Mode.FComputeEx, "dense", "the dense product is summed from the stored entries")
+            return SUMMED_DENSE
         return Decision(Mode.Fallback, "dense", "no kernel pairs two stacks in this way")
 
     return declare(
@@ -60,15 +63,13 @@ def _as_matmul(formula: Gradient, vector: int) -> Gradient:
             return formula(grad, out, *factors)
         of_vectors = (formula is gradients.of_right) == bool(vector)
         if matrices.ndim == 2:  # The vectors are the rows of a left factor.
-            right = ops.transpose(matrices) if vector else matrices
+            right = transpose(matrices) if vector else matrices
             part = (gradients.of_left if of_vectors else gradients.of_right)(grad, out, vectors, right)
-            return ops.transpose(part) if vector and not of_vectors else part
+            return transpose(part) if vector and not of_vectors else part
         axis = -1 if vector else -2
-        lifted = ops.expand_dims(vectors, axis)
-        part = formula(
-            ops.expand_dims(grad, axis), out, *((matrices, lifted) if vector else (lifted, matrices))
-        )
-        return ops.squeeze(part, axis) if of_vectors else part
+        lifted = expand_dims(vectors, axis)
+        part = formula(expand_dims(grad, axis), out, *((matrices, lifted) if vector else (lifted, matrices)))
+        return squeeze(part, axis) if of_vectors else part
 
     return gradient
 
@@ -77,23 +78,23 @@ matvec = _declare(
     "matvec",
     "`numpy.matvec`: matrices times the vectors along the last axis of `x2`.",
     (2, 1),
-    products.matvec,
+    vectors.matvec,
     (_as_matmul(gradients.of_left, 1), _as_matmul(gradients.of_right, 1)),
 )
 vecmat = _declare(
     "vecmat",
     "`numpy.vecmat`: the conjugated vectors along the last axis of `x1` times matrices.",
     (1, 2),
-    products.vecmat,
+    vectors.vecmat,
     (_as_matmul(gradients.of_left, 0), _as_matmul(gradients.of_right, 0)),
 )
 vecdot = _declare(
     "vecdot",
     "`numpy.vecdot`: dot products along the last axis, with `x1` conjugated.",
     (1, 1),
-    products.vecdot,
+    vectors.vecdot,
     (
-        lambda grad, out, a, b: ops.multiply(ops.expand_dims(grad, -1), b),
-        lambda grad, out, a, b: ops.multiply(ops.expand_dims(grad, -1), a),
+        lambda grad, out, a, b: multiply(expand_dims(grad, -1), b),
+        lambda grad, out, a, b: multiply(expand_dims(grad, -1), a),
     ),
 )

@@ -1,0 +1,109 @@
+"""SpGEMM: the product of two csr matrices, over the stored entries alone.
+
+The factors have one dtype, and their columns may be unsorted or repeat. Scratch memory has an element for
+each column of the right one. Every form adds the terms of an element in the order that they are stored in.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from ..storage import Coo, Csr, NDArray, allocate, coo, index_dtype
+from . import numba, pool
+from .primitive import primitive
+from .terms import CHUNK, multiply
+from .tiers import Work
+
+_TERM_WORK = 2  # A term is visited to count and again to fill.
+_SAMPLES = 1024  # places at which the terms so far are noted, to cut the rows evenly
+_FEW_ENTRIES = 1 << 15  # Terms are counted in a left factor up to this size. A larger one is work enough.
+_FLAG = np.dtype(np.int8)
+
+
+def _lengths_met(a: Csr, b: Csr) -> NDArray:
+    """Return the number of terms that each entry of `a` takes part in."""
+    lengths: NDArray = b.indptr[1:].take(a.indices) - b.indptr.take(a.indices)
+    return lengths
+
+
+def _work(a: Csr, b: Csr, reserve: object) -> Work:
+    entries = a.nnz + a.shape[0]
+    terms = int(_lengths_met(a, b).sum()) if entries < _FEW_ENTRIES else 0
+    return Work(entries + _TERM_WORK * terms, (a.dtype,))
+
+
+@primitive(_work, same_bits=True)
+@np.errstate(all="ignore")
+def spgemm(a: Csr, b: Csr, reserve: Callable[[int], None]) -> Csr:
+    """Return ``a @ b``, sorted and with computed zeros kept. `reserve` may refuse a count of entries."""
+    lengths, shape = _lengths_met(a, b), (a.shape[0], b.shape[1])
+    before, rows, found, stored = coo.offsets(lengths), a.row_ids(), [], 0
+    for start, stop in pool.split_rows(before[a.indptr], 1 + int(before[-1]) // CHUNK):
+        entries = slice(a.indptr[start], a.indptr[stop])
+        counts = lengths[entries]
+        slots = coo.ranges(b.indptr[a.indices[entries]], counts)
+        terms = multiply(a.data[entries].repeat(counts), b.data[slots])
+        coords, sums, _ = coo.sum_repeats(Coo((rows[entries].repeat(counts), b.indices[slots]), terms, shape))
+        reserve(stored := stored + len(sums))
+        found.append((sums + sums.dtype.type(0), *coords))  # A sum starts from +0.0.
+    data, rows, columns = map(np.concatenate, zip(*found, strict=True))
+    return Csr.from_sorted(data, rows, columns, shape)
+
+
+def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
+    """Cut the rows of ``a @ b`` into ranges of about as many terms."""
+    height, step = a.shape[0], 1 + a.nnz // _SAMPLES
+    if pool.part_count(_TERM_WORK * a.nnz * min(b.nnz, b.shape[1])) == 1:
+        return [(0, height)]
+    before = np.empty(a.nnz // step + 2, np.int64)
+    numba.spgemm.count_terms(a.indices, b.indptr, step, before)
+    terms = int(before[-1])
+    # A thread needs scratch for every column, which its terms must pay for.
+    parts = min(pool.part_count(_TERM_WORK * terms), 1 + terms // (b.shape[1] + 1))
+    entries = np.minimum([start * step for start, _ in pool.split_rows(before, parts)], a.nnz)
+    return list(pairwise([*a.indptr.searchsorted(entries.astype(a.indptr.dtype)).tolist(), height]))
+
+
+def _with_scratch(function: Callable[..., Any], make: Callable[[], Any], parts: list[Any]) -> list[Any]:
+    """Run ``function(scratch, *part)`` for each part. A part hands its scratch on to a later one."""
+    spare: list[Any] = []
+
+    def run(*part: Any) -> Any:
+        try:
+            scratch = spare.pop()
+        except IndexError:
+            scratch = make()
+        result = function(scratch, *part)
+        spare.append(scratch)
+        return result
+
+    return pool.run(run, parts) if len(parts) > 1 else [function(make(), *parts[0])]
+
+
+def _accumulator(width: int, dtype: np.dtype[Any]) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return a sum for each column, and the three levels of marks with which the kernel sorts them."""
+    words, groups = math.ceil(width / 64), math.ceil(width / 64**2)
+    # Flags are read 64 at a time. Up to 64 groups, the span of a row says well enough which to visit.
+    middle = allocate((words + 64,), _FLAG, zeroed=True)
+    top = np.zeros(groups + 64 if groups > 64 else 0, _FLAG)
+    return np.zeros(width, dtype), np.zeros(words, np.int64), middle, top
+
+
+@spgemm.numba
+def _count_and_fill(a: Csr, b: Csr, reserve: Callable[[int], None]) -> Csr:
+    height, width = shape = (a.shape[0], b.shape[1])
+    ranges = _split(a, b)
+    count = partial(numba.spgemm.count_rows, a.indices, a.indptr, b.indices, b.indptr)
+    counts = _with_scratch(count, lambda: np.zeros(width, a.indptr.dtype), ranges)
+    *slots, stored = accumulate(counts, initial=0)
+    reserve(stored)
+    index = index_dtype(*shape, stored)
+    out = (np.empty(stored, a.dtype), np.empty(stored, index), np.zeros(height + 1, index))
+    fill = partial(numba.spgemm.fill_rows, (a.data, a.indices, a.indptr), (b.data, b.indices, b.indptr), out)
+    parts = [(slot, *rows) for slot, rows in zip(slots, ranges, strict=True)]
+    _with_scratch(fill, partial(_accumulator, width, a.dtype), parts)
+    return Csr(*out, shape)

@@ -1,0 +1,222 @@
+"""SpMM: a csr, or its transpose, times a dense vector or matrix, over the stored entries alone.
+
+``data`` of shape (nnz,) goes with an ``x`` of (n,) or (n, width), and (nnz, heads) with (n, heads, width).
+Both are C-contiguous and have one dtype. Columns may be unsorted, and may repeat.
+
+Every form rounds each term, and adds the terms of an element in the order in which they are stored.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import settings
+from ..storage import NDArray, allocate
+from . import numba, pool
+from .columns import columns_in_use
+from .primitive import primitive
+from .terms import entry_rows, multiply, product_work
+from .tiers import Work
+from .tiling import power_of_two_below, tiling
+
+_VECTOR_BYTES = 256  # Two such vectors of sums fit the registers.
+_FEW_TERMS = 1 << 11  # cost NumPy less than it costs to construct SciPy's array
+_LEARNT_ROWS = 1 << 14  # A branch predictor learns this many lengths, when a solver multiplies repeatedly.
+_LONG_ROW = 64  # entries, beside which one mispredicted branch costs little
+_SAMPLED_ROWS = 256
+_MOST_PARTIAL_SUMS = 32
+_TERMS_PER_MERGE = 4  # that a partial sum must take for each of its elements, to pay for being added
+_CACHE_BYTES = 1 << 22  # A result this small stays in the cache, where a share of it is no quicker to write.
+_BYTES_PER_OWNER = 32  # of a row, which pay for one more thread's reading the whole pattern
+_COPIED_PER_ENTRY = 16  # elements that NumPy transposes in the time of one entry of a product
+
+
+def _width(x: NDArray) -> int:
+    return math.prod(x.shape[1:])
+
+
+def _work(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int = 0) -> Work | None:
+    terms = len(indices) * _width(x)
+    return Work(terms, (x.dtype,)) if terms else None
+
+
+@functools.cache
+def _scipy_rounds_terms() -> bool:
+    """Tell whether SciPy gives the bits of our kernels. Some builds fuse a product with its sum."""
+    import scipy.sparse
+
+    odd = 1 + 2.0**-30
+    return bool((scipy.sparse.csr_array([[-odd, odd]]) @ np.array([odd, odd]))[0] == 0)
+
+
+@np.errstate(all="ignore")
+def _in_order(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, height: int, *, transposed: bool
+) -> NDArray:
+    """Return the product of a csr or its transpose, which has `height` rows, with no kernel of ours."""
+    if x.ndim == 3:
+        out = np.empty((height, *x.shape[1:]), x.dtype)
+        for head, values in enumerate(data.T):
+            out[:, head] = _in_order(values, indices, indptr, x[:, head], height, transposed=transposed)
+    elif len(indices) * _width(x) > _FEW_TERMS and _scipy_rounds_terms():
+        import scipy.sparse
+
+        kind = scipy.sparse.csc_array if transposed else scipy.sparse.csr_array
+        out = kind((data, indices, indptr), shape=(height, len(x))) @ x
+    else:
+        sources, targets = (entry_rows(indptr), indices) if transposed else (indices, entry_rows(indptr))
+        out = np.zeros((height, *x.shape[1:]), x.dtype)
+        for factors, sums in zip(x.T, out.T, strict=True) if x.ndim == 2 else [(x, out)]:
+            np.add.at(sums, targets, multiply(data, factors[sources]))
+    return out
+
+
+@primitive(_work, same_bits=True)
+def spmm(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray) -> NDArray:
+    """Return ``csr @ x``."""
+    return _in_order(data, indices, indptr, x, len(indptr) - 1, transposed=False)
+
+
+@spmm.numba
+def _by_rows(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray) -> NDArray:
+    kernel: Callable[..., None]
+    kernels, out = numba.spmm, allocate((len(indptr) - 1, *x.shape[1:]), x.dtype)
+    if x.size == len(x):
+        kernel = kernels.spmv_ragged if x.dtype.kind == "f" and _is_ragged(indptr) else kernels.spmv
+        x = x.ravel()
+    else:
+        x, kernel = x if x.ndim == 3 else x[:, None], kernels.spmm
+        if x.dtype.kind in "fiu":
+            kernel = kernels.spmm_tiled(tiling(x.shape[2], x.itemsize, _VECTOR_BYTES), x.shape[1])
+    operands = (data.ravel(), indices, indptr, x, out.ravel())
+    pool.over_rows(kernel, indptr, product_work(len(indices), _width(x)), *operands)
+    return out
+
+
+def _is_ragged(indptr: NDArray) -> bool:
+    """Tell, from a sample, whether the rows are short and a third or more differ from the one before."""
+    rows = len(indptr) - 1
+    if rows <= _LEARNT_ROWS or indptr[-1] > _LONG_ROW * rows:
+        return False
+    step = rows // _SAMPLED_ROWS | 1
+    bends = indptr[:-2:step] + indptr[2::step] != 2 * indptr[1:-1:step]
+    return bool(3 * np.count_nonzero(bends) > len(bends))
+
+
+def _shares(indptr: NDArray, x: NDArray, columns: int) -> list[tuple[int, int]]:
+    """Cut the rows into shares, each of which is summed into a result of its own.
+
+    Partial sums round differently for each cut, so it depends on the operands and never on the thread count.
+    """
+    stored, width = int(indptr[-1]), _width(x)
+    worth_a_thread = product_work(stored, width) // (2 * pool.GRAIN)
+    if worth_a_thread < 2 or not width:
+        return [(0, len(x))]
+    worth_merging = stored // (_TERMS_PER_MERGE * columns)
+    fit_in_memory = 1 + (2 * stored + x.size) // (columns * width)
+    count = power_of_two_below(min(worth_a_thread, worth_merging, fit_in_memory, _MOST_PARTIAL_SUMS))
+    return pool.split_rows(indptr, count)
+
+
+@np.errstate(all="ignore")
+def _add_up(sums: list[NDArray]) -> NDArray:
+    for other in sums[1:]:
+        sums[0] += other
+    return sums[0]
+
+
+@primitive(_work, same_bits=True)
+def spmm_transposed(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int) -> NDArray:
+    """Return ``csr.T @ x`` for a csr of this many columns."""
+    sums = []
+    for start, stop in _shares(indptr, x, columns):
+        entries = slice(indptr[start], indptr[stop])
+        share = data[entries], indices[entries], indptr[start : stop + 1] - indptr[start]
+        sums.append(_in_order(*share, x[start:stop], columns, transposed=True))
+    return _add_up(sums)
+
+
+def _by_shares(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, zero: float = 0.0
+) -> NDArray:
+    kernel: Callable[..., None]
+    kernels, shares, row_bytes = numba.spmm, _shares(indptr, x, columns), _width(x) * x.itemsize
+    sums, owners = [allocate((columns, *x.shape[1:]), x.dtype) for _ in shares], 1
+    if x.size == len(x):
+        x, kernel = x.ravel(), kernels.spmv_transposed
+    else:
+        x, kernel = x if x.ndim == 3 else x[:, None], kernels.spmm_transposed
+        if x.dtype.kind in "fiu":
+            kernel = kernels.spmm_transposed_tiled(tiling(x.shape[2], x.itemsize, _VECTOR_BYTES), x.shape[1])
+        # Threads can also own some rows of a result each, which changes no bits.
+        if sums[0].nbytes > _CACHE_BYTES or row_bytes >= _VECTOR_BYTES:
+            threads = min(pool.part_count(product_work(len(indices), _width(x))), settings.current().threads)
+            owners = max(min(threads // len(shares), 1 + row_bytes // _BYTES_PER_OWNER), 1)
+
+    def add_into(out: NDArray, owned: tuple[int, int], start: int, stop: int) -> None:
+        # Zeroed here, or the kernel's reads would make each fresh page fault twice.
+        out[owned[0] : owned[1]].fill(zero)
+        bounds = (start, stop) if x.ndim == 1 else (owned, start, stop)
+        kernel(data.ravel(), indices, indptr, x, out.ravel(), *bounds)
+
+    owned = pool.split_range(columns, owners)
+    pool.run(add_into, [(out, own, *rows) for out, rows in zip(sums, shares, strict=True) for own in owned])
+    return _add_up(sums)
+
+
+spmm_transposed.numba(_by_shares)
+
+
+def _float_vector(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int) -> Work | None:
+    return _work(data, indices, indptr, x) if x.size == len(x) and x.dtype.kind == "f" else None
+
+
+@primitive(_float_vector, same_bits=True)
+def spmm_transposed_rows(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int
+) -> tuple[NDArray, NDArray]:
+    """Return the rows of ``csr.T @ x`` that an entry reaches, and their ids. It computes all the rows."""
+    out = spmm_transposed(data, indices, indptr, x, columns)
+    if out.size and np.count_nonzero(out.reshape(columns, -1)[:, 0]) == columns:
+        return out, np.arange(columns, dtype=indices.dtype)
+    ids = columns_in_use(indices, columns).nonzero()[0]
+    return out.take(ids, axis=0), ids
+
+
+@spmm_transposed_rows.numba
+def _from_negative_zero(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int
+) -> tuple[NDArray, NDArray]:
+    """Spare the search for the rows: a sum that starts as -0.0 stays so unless reached."""
+    sums = _by_shares(data, indices, indptr, x, columns, -0.0)
+    words = sums.ravel().view(f"i{sums.itemsize}")
+    unreached = -(1 << (8 * sums.itemsize - 1))
+    if words.min() != unreached:
+        return sums, np.arange(columns, dtype=indices.dtype)
+    ids = np.empty(columns, indices.dtype)
+    count = numba.columns.drop_absent(words, unreached, ids)
+    return sums[:count].copy(), ids[:count].copy()
+
+
+@primitive(lambda x: Work(x.size // _COPIED_PER_ENTRY, (x.dtype,)), same_bits=True)
+def _transpose_dense(x: NDArray) -> NDArray:
+    """Return the transpose of a C-contiguous matrix, in C order."""
+    return x.T.copy()
+
+
+@_transpose_dense.numba
+def _by_squares(x: NDArray) -> NDArray:
+    out = allocate(x.shape[::-1], x.dtype)
+    pool.over_range(numba.spmm.transpose_dense, len(out), out.size, x, out)
+    return out
+
+
+def contiguous(values: NDArray, dtype: np.dtype[np.generic]) -> NDArray:
+    """Return `values` in C order and `dtype`, copied only if they are not."""
+    if values.flags.c_contiguous:
+        return values.astype(dtype, copy=False)
+    if values.ndim == 2 and values.flags.f_contiguous and values.dtype == dtype:
+        return _transpose_dense(values.T)
+    return np.ascontiguousarray(values, dtype)
