@@ -1,8 +1,10 @@
 """Broadcasting sparse storage to a larger shape."""
 
+import math
+
 import numpy as np
 
-from ..storage import Csr, Dense, Rows, Shape, Storage, index_dtype
+from ..storage import Coo, Csr, Dense, Rows, Shape, Storage, index_dtype
 from . import convert
 from .guard import Guard
 
@@ -15,7 +17,7 @@ def lift_dense(x: Storage, ndim: int) -> Dense:
 def lift_csr(x: Storage, guard: Guard) -> Csr:
     """Return a sparse `x` of one or two axes as a csr."""
     if isinstance(x, Rows) and x.ndim == 1:
-        return Csr.of(x.data, x.indices, np.array([0, x.nnz]), (1, *x.shape))
+        return x.as_row()
     return convert.to_csr(x, guard)
 
 
@@ -32,10 +34,7 @@ def lift_rows(x: Storage, ndim: int, guard: Guard) -> Rows:
 
 def repeats(shape: Shape, target: Shape) -> int:
     """Return how often broadcasting from `shape` to `target`, of as many axes, repeats each element."""
-    count = 1
-    for length, wanted in zip(shape, target, strict=True):
-        count *= wanted if length != wanted else 1
-    return count
+    return math.prod(wanted for length, wanted in zip(shape, target, strict=True) if length != wanted)
 
 
 def broadcast_csr(x: Csr, shape: Shape, guard: Guard) -> Csr:
@@ -66,3 +65,19 @@ def broadcast_row_ids(x: Rows, shape: Shape, guard: Guard) -> Rows:
     convert.reserve_rows(count, shape, x.dtype.itemsize, guard)
     block = np.broadcast_to(x.data, (count, *x.shape[1:]))
     return Rows(block, np.arange(count, dtype=index_dtype(shape[0])), (shape[0], *x.shape[1:]))
+
+
+def broadcast_coo(entries: Coo, shape: Shape, guard: Guard) -> Coo:
+    """Repeat entries to fill `shape`, in any order. Leading axes that it lacks have length one."""
+    values, extra = entries.data, len(shape) - len(entries.shape)
+    own = ((1,) * extra + entries.shape)[max(-extra, 0) :]
+    coords = [*[np.zeros(len(values), np.intp)] * extra, *entries.coords][max(-extra, 0) :]
+    repeated = [axis for axis, length in enumerate(shape) if length != own[axis]]
+    if repeated and len(values):
+        count = len(values) * repeats(own, shape)
+        guard.reserve(count * (values.itemsize + 8 * len(shape)), f"{count} broadcast entries")
+        for axis in repeated:
+            places = np.tile(np.arange(shape[axis]), len(values))
+            values = values.repeat(shape[axis])
+            coords = [places if k == axis else ids.repeat(shape[axis]) for k, ids in enumerate(coords)]
+    return Coo([ids.astype(np.intp, copy=False) for ids in coords], values, shape)

@@ -5,12 +5,14 @@ nothing the caller does later can reach a kernel. Values are used in place when 
 the result is then marked as borrowed.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
+from ..backends.gather import add_rows, take_rows
 from ..storage import (
     Coo,
     Csr,
@@ -57,6 +59,8 @@ def rows_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = Fa
         return Rows.of(values, rows, shape)
     is_first = coo.run_starts(rows)
     ids = rows[is_first]
+    if values.size == len(ids) * math.prod(shape[1:]):  # The entries fill their rows.
+        return Rows.of(values.reshape(len(ids), *shape[1:]), ids, shape)
     reserve_rows(len(ids), shape, values.itemsize, guard)
     block = np.zeros((len(ids), *shape[1:]), values.dtype)
     block[(is_first.cumsum() - 1, *within)] = values
@@ -65,6 +69,8 @@ def rows_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = Fa
 
 def from_coo(entries: Coo, stype: str, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Storage:
     """Like `csr_from_coo`, in any storage type."""
+    if not entries.data.size:
+        return zeros(entries.shape, entries.data.dtype, stype, guard)
     if stype != "dense":
         return (csr_from_coo if stype == "csr" else rows_from_coo)(entries, guard, canonical=canonical)
     coords, values, shape = entries if canonical else coo.sum_repeats(entries)
@@ -75,8 +81,14 @@ def from_coo(entries: Coo, stype: str, guard: Guard = EXPLICIT, *, canonical: bo
 
 def sum_rows(values: NDArray, ids: NDArray, shape: Shape) -> Rows:
     """Return the row_sparse that adds up ``values[k]`` in row ``ids[k]``, in the order given."""
-    (ids,), values, _ = coo.sum_repeats(Coo([ids], values, shape))
-    return Rows.of(values, ids, shape)
+    order, is_first = coo.runs(ids)
+    leaders = order[is_first]
+    sums = take_rows(values, leaders)
+    if len(leaders) < len(ids):
+        later = (~is_first).nonzero()[0]
+        slots = later - np.arange(1, len(later) + 1)  # Each place before it starts a run, or is a later one.
+        add_rows(sums, slots, take_rows(values, order[later]))
+    return Rows.of(sums, ids[leaders], shape)
 
 
 def _mark_borrowed(storage: S, values: NDArray) -> S:
@@ -132,7 +144,8 @@ def rows_from_buffers(data: Any, indices: Any, shape: Any = None, dtype: npt.DTy
     values, ids, axes = checks.check_rows(data, indices, shape, dtype)
     if (ids[1:] > ids[:-1]).all():
         return _mark_borrowed(Rows.of(values, ids, axes), values)
-    return sum_rows(values, ids, axes)
+    with np.errstate(all="ignore"):
+        return sum_rows(values, ids, axes)
 
 
 def _dense_from_buffers(data: Any, shape: Shape) -> Dense:

@@ -10,7 +10,7 @@ from ..backends import pool
 from ..backends.gather import take_rows, write_entries
 from ..backends.transpose import transposed
 from ..backends.views import tiles
-from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Storage, index_dtype
+from ..storage import Coo, Csc, Csr, Dense, NDArray, Rows, Shape, Storage, coo, index_dtype
 from .guard import Guard
 
 Matrix = TypeVar("Matrix", bound=Csr | Csc)
@@ -22,6 +22,11 @@ _TILE = 1 << 19
 def reserve_indptr(rows: int, guard: Guard) -> None:
     """Announce the offsets of a csr with this many rows."""
     guard.reserve((rows + 1) * index_dtype(rows).itemsize, f"an indptr for {rows} rows")
+
+
+def reserve_rows(count: int, shape: Shape, itemsize: int, guard: Guard) -> None:
+    """Announce `count` stored rows of a row_sparse of this shape."""
+    guard.reserve(count * math.prod(shape[1:]) * itemsize, f"{count} dense rows")
 
 
 def reserve_dense(shape: Shape, itemsize: int, guard: Guard) -> None:
@@ -67,6 +72,22 @@ def to_dense(x: Storage) -> NDArray:
 def _non_zero(values: NDArray) -> NDArray:
     """Return a mask, which NumPy counts and searches many times faster than numbers."""
     return values if values.dtype.kind == "b" else values != 0
+
+
+def non_zeros(x: Storage) -> Coo:
+    """Return the non-zeros of `x` in row-major order, with intp coordinates that are new arrays."""
+    if not x.ndim:
+        return x.to_coo().subset(x.data.reshape(1) != 0)
+    if isinstance(x, Dense | Rows):
+        first, *rest = where = _non_zero(x.data).nonzero()
+        rows = x.indices[first].astype(np.intp, copy=False) if isinstance(x, Rows) else first
+        return Coo([rows, *rest], x.data[where], x.shape)
+    entries, kept = x.to_coo(), _non_zero(x.data).nonzero()[0]
+    if x.transposed:
+        entries = entries.subset(kept[coo.runs(entries.coords[0][kept])[0]])
+    elif len(kept) < x.nnz:
+        entries = entries.subset(kept)
+    return Coo([axis.astype(np.intp) for axis in entries.coords], entries.data, x.shape)
 
 
 def _find(tile: NDArray, mask: NDArray) -> tuple[NDArray, NDArray]:
@@ -180,11 +201,6 @@ def to_rows(x: Storage, guard: Guard) -> Rows:
         used[at[0]] |= found
     ids = used.nonzero()[0]
     return Rows.of(take_rows(x.data, ids), ids, x.shape)
-
-
-def reserve_rows(count: int, shape: tuple[int, ...], itemsize: int, guard: Guard) -> None:
-    """Announce `count` stored rows of a row_sparse of this shape."""
-    guard.reserve(count * math.prod(shape[1:]) * itemsize, f"{count} dense rows")
 
 
 def to_stype(x: Storage, stype: str, guard: Guard) -> Storage:

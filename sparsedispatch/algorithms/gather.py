@@ -1,5 +1,7 @@
 """Reading one array at given positions, or at those that another stores."""
 
+import bisect
+
 import numpy as np
 
 from ..backends.gather import find_slots, read_entries, take_or_zero
@@ -15,6 +17,15 @@ def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
     """
     slots = find_slots(x, rows, columns)
     return np.maximum(slots, 0, dtype=np.intp), slots >= 0
+
+
+def element(x: Csr, row: int, column: int) -> NDArray:
+    """Return one element, as a 0-d array."""
+    start, stop = x.indptr[row : row + 2].tolist()
+    slot = bisect.bisect_left(x.indices.data, column, start, stop)
+    if slot < stop and x.indices.item(slot) == column:
+        return x.data[slot, ...].copy()
+    return np.zeros((), x.data.dtype)
 
 
 def lookup(x: Storage, rows: NDArray, columns: NDArray) -> NDArray:

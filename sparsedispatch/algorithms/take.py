@@ -1,41 +1,89 @@
-"""Whole rows and columns of any storage, by ids that are in range and may repeat."""
+"""Whole rows and columns of any storage, by a range or by ids that are in range and may repeat."""
 
+import functools
 from typing import TypeVar, cast
 
+import numpy as np
+
 from ..backends import gather
+from ..backends.select import Reserve, select_columns, select_rows
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage, coo
+from . import merge
 from .guard import EXPLICIT, Guard
-from .indexing import csr
 
 S = TypeVar("S", bound=Storage)
 
 
+def listed(ids: range | NDArray) -> NDArray:
+    """Return a range, or ids of any integer type, as the intp array that kernels take."""
+    if isinstance(ids, range):
+        return np.arange(ids.start, ids.stop, ids.step)
+    return ids if ids.dtype == np.intp and ids.flags.carray else ids.astype(np.intp)
+
+
+def in_range(ids: NDArray, span: range) -> NDArray:
+    """Tell which ids a range, which is not empty, holds."""
+    low, high = sorted((span[0], span[-1]))
+    inside = (ids >= low) & (ids <= high)
+    if abs(span.step) > 1:
+        inside &= (ids - low) % abs(span.step) == 0
+    return inside
+
+
+def _reserve(x: Csr, guard: Guard, count: int) -> None:
+    if count > len(x.data):
+        guard.reserve(count * (x.data.itemsize + x.indices.itemsize), f"{count} selected entries")
+
+
+def _every_nth_column(x: Csr, span: range) -> Csr:
+    """Return ``x[:, span]`` without listing the columns, of which there may be too many."""
+    x = merge.select(x, in_range(x.indices, span))
+    x = Csr.of(x.data, (x.indices - span.start) // span.step, x.indptr, (x.shape[0], len(span)))
+    if span.step > 0:
+        return x
+    mirror = np.add(x.indptr[:-1], x.indptr[1:] - 1, dtype=np.intp).repeat(np.diff(x.indptr))
+    mirror -= np.arange(x.nnz)
+    return Csr(x.data[mirror], x.indices[mirror], x.indptr, x.shape)
+
+
+def submatrix(x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Guard) -> Csr:
+    """Return ``x[rows][:, columns]``. All of `x`, by two ranges, is a view."""
+    if not (len(rows) and len(columns) and len(x.data)):
+        return Csr.empty((len(rows), len(columns)), x.dtype)
+    reserve: Reserve = functools.partial(_reserve, x, guard)
+    span = columns if isinstance(columns, range) and columns.step == 1 else range(x.shape[1])
+    if not (isinstance(rows, range) and rows.step == 1 and len(span) == x.shape[1]):
+        x = select_rows(x, listed(rows), span, reserve)
+    else:
+        x = x.with_data(x.data) if len(rows) == x.shape[0] else slice_rows(x, rows.start, rows.stop)
+    if span is columns:
+        return x
+    if isinstance(columns, range):
+        return _every_nth_column(x, columns)
+    return select_columns(x, listed(columns), reserve)
+
+
 def take_rows(x: S, ids: NDArray, guard: Guard = EXPLICIT) -> S:
     """Return ``x[ids]``, as a copy of the same class."""
-    shape = (len(ids), *x.shape[1:])
     if isinstance(x, Csr):
-        if not (len(ids) and x.nnz):
-            return cast(S, Csr.empty(shape, x.dtype))
-        return cast(S, csr.select(x, ids.astype("intp"), range(x.shape[1]), guard))
+        return cast(S, submatrix(x, ids, range(x.shape[1]), guard))
     if isinstance(x, Csc):
         return cast(S, take_columns(x.T, ids, guard).T)
     if isinstance(x, Rows):
         slots, found = coo.search(x.indices, ids)
-        return cast(S, Rows.of(gather.take_rows(x.data, slots[found]), found.nonzero()[0], shape))
+        block = gather.take_rows(x.data, slots[found])
+        return cast(S, Rows.of(block, found.nonzero()[0], (len(ids), *x.shape[1:])))
     return cast(S, Dense(gather.take_rows(x.data, ids)))
 
 
 def take_columns(x: S, ids: NDArray, guard: Guard = EXPLICIT) -> S:
     """Return ``x[:, ids]`` of a matrix, as a copy of the same class."""
-    shape = (x.shape[0], len(ids))
     if isinstance(x, Csr):
-        if not (len(ids) and x.nnz):
-            return cast(S, Csr.empty(shape, x.dtype))
-        return cast(S, csr.select(x, range(x.shape[0]), ids.astype("intp"), guard))
+        return cast(S, submatrix(x, range(x.shape[0]), ids, guard))
     if isinstance(x, Csc):
         return cast(S, take_rows(x.T, ids, guard).T)
     if isinstance(x, Rows):
-        return cast(S, Rows(x.data.take(ids, axis=1), x.indices, shape))
+        return cast(S, Rows(x.data.take(ids, axis=1), x.indices, (x.shape[0], len(ids))))
     return cast(S, Dense(x.data[:, ids]))
 
 

@@ -8,6 +8,7 @@ from .primitive import primitive
 from .tiers import Work
 from .views import as_bits, as_bytes, as_matrix, bits_dtype, flatten, flatten_operand, reading_work
 
+_ADDED = frozenset(map(np.dtype, "fd"))  # the dtypes of gradients; each costs a compile
 _LINE = 64  # bytes that the compiled gather copies at once
 # Entries that cost NumPy as much to list as the passes of a bisection do for one position, and at least.
 _LISTED_PER_POSITION, _LISTED_ALWAYS = 8, 4096
@@ -40,6 +41,22 @@ def _take_lines(values: NDArray, ids: NDArray) -> NDArray:
     width = values.nbytes // len(values)
     pool.over_range(numba.indexing.gather_rows, len(ids), out.nbytes // 16, *source, width, as_bytes(out))
     return out
+
+
+def _adding_work(out: NDArray, rows: NDArray, values: NDArray) -> Work | None:
+    is_plain = out.dtype == values.dtype in _ADDED and out.flags.c_contiguous and values.flags.c_contiguous
+    return Work(values.size, (out.dtype,)) if is_plain else None
+
+
+@primitive(_adding_work, same_bits=True)
+def add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
+    """Add ``values[k]`` to ``out[rows[k]]``, in order, for intp ids that are in range."""
+    np.add.at(out, rows, values)
+
+
+@add_rows.numba
+def _add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
+    numba.indexing.add_rows(as_matrix(out), rows, read_only(as_matrix(values)))
 
 
 def _slot_work(values: NDArray, slots: NDArray) -> Work | None:

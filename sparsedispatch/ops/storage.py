@@ -9,11 +9,21 @@ import numpy as np
 from ..algorithms import broadcast, convert, gather, merge
 from ..algorithms.guard import EXPLICIT
 from ..core.call import Call
-from ..core.decision import Decision, Layout, Mode, broadcast_shapes
+from ..core.decision import Decision, Layout, Mode
 from ..core.operator import Bound, Operator, also_dense, declare
 from ..core.rules import dense_result, same_storage
 from ..core.sharing import MAY_VIEW, Sharing, view_if_alike
-from ..storage import Csc, Dense, Rows, Spec, Storage, aligned_copy, check_dtype, check_stype
+from ..storage import (
+    Csc,
+    Dense,
+    Rows,
+    Spec,
+    Storage,
+    aligned_copy,
+    broadcast_shapes,
+    check_dtype,
+    check_stype,
+)
 from .elementwise.family import pass_through as pass_through
 from .elementwise.rule import stored_when_broadcast
 
@@ -214,7 +224,7 @@ def _with_data(call: Call, x: Storage, values: Storage) -> Storage:
         return values
     if values.shape != x.data.shape:
         raise ValueError(f"values has shape {values.shape}, but the stored values have {x.data.shape}")
-    data = values.data.copy() if values.memory.borrowed else np.ascontiguousarray(values.data)
+    data = values.data.copy() if values.borrowed else np.ascontiguousarray(values.data)
     return _upright(x, call).with_data(data)
 
 

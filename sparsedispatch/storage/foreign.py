@@ -7,6 +7,8 @@ import attrs
 import numpy as np
 
 from . import build
+from .checks import check_rows
+from .coo import Coo, sum_repeats
 from .formats import Csr, Rows, Sparse, read_only
 from .spec import NDArray, Shape
 
@@ -24,10 +26,13 @@ class RowSparse:
     shape: Shape
 
     def __init__(self, data: Any, indices: Any, shape: Any) -> None:
-        rows = build.rows_from_buffers(data, indices, shape)
+        values, ids, axes = check_rows(data, indices, shape)
+        if not (ids[1:] > ids[:-1]).all():
+            (ids,), values, _ = sum_repeats(Coo([ids], values, axes))
+        rows = Rows.of(values, ids, axes)
         object.__setattr__(self, "data", rows.data)
         object.__setattr__(self, "indices", read_only(rows.indices))
-        object.__setattr__(self, "shape", rows.shape)
+        object.__setattr__(self, "shape", axes)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from ...backends.views import unbroadcast
-from ...storage import Csr, Dense, NDArray, Rows, Storage
-from .. import convert, gather
+from ...storage import Csr, Dense, NDArray, Rows, Storage, coo
+from .. import convert, gather, take
 from ..guard import EXPLICIT, Guard
-from . import ids, rows
+from . import ids, row_sparse
 from .selection import Selection
 from .values import as_points, lifted
 
@@ -25,9 +25,9 @@ def covered(x: Csr, selection: Selection) -> NDArray:
     in_rows[ids.as_slice(first) if isinstance(first, range) else first] = True
     inside = in_rows.repeat(np.diff(x.indptr))
     if not isinstance(second, range):
-        inside &= gather.search(ids.distinct(second), x.indices)[1]
+        inside &= coo.search(coo.distinct(unbroadcast(second)), x.indices)[1]
     elif len(second) < x.shape[1]:
-        inside &= ids.in_range(x.indices, second)
+        inside &= take.in_range(x.indices, second)
     return inside
 
 
@@ -37,8 +37,8 @@ def keeps_pattern(x: Storage, selection: Selection, value: Storage) -> bool:
         return not x.transposed
     if isinstance(x, Rows):
         if isinstance(span := selection.axes[0], range):
-            return len(rows.in_span(x, span)[1]) == len(span)
-        return bool(gather.search(x.indices, selection.flat(0))[1].all())
+            return len(row_sparse.in_span(x, span)[1]) == len(span)
+        return bool(coo.search(x.indices, selection.flat(0))[1].all())
     if not (isinstance(x, Csr) and isinstance(value, Dense)) or math.prod(selection.shape) > x.nnz:
         return False
     everywhere = as_points(selection, Dense(np.ones((), bool)), np.empty(0, np.intp), EXPLICIT)[0]
@@ -61,7 +61,7 @@ def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> i
     held = int(np.count_nonzero(unbroadcast(value.data))) if isinstance(value, Dense) else value.nnz
     if isinstance(x, Rows):
         span, width = selection.axes[0], math.prod(x.shape[1:])
-        grown = (len(span) - len(rows.in_span(x, span)[1])) * width if held else 0
+        grown = (len(span) - len(row_sparse.in_span(x, span)[1])) * width if held else 0
         return grown * x.dtype.itemsize if is_spread or grown > math.prod(own) else 0
     built = convert.to_csr(x, guard)
     grown = held * math.prod(selection.shape) // math.prod(own) - int(covered(built, selection).sum())

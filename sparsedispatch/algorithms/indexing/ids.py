@@ -1,13 +1,12 @@
-"""Index arrays: checking them, and finding their repeats."""
-
-import math
+"""Index arrays: bringing them into range, or refusing them."""
 
 import numpy as np
 
 from ...backends.views import unbroadcast
-from ...storage import NDArray, Shape
+from ...storage import NDArray, Shape, coo
 
 MODES = ("raise", "clip", "wrap")
+_FEW = 4096  # ids, up to which the overhead of a reduction outweighs its work
 
 
 def _whole(index: NDArray) -> NDArray:
@@ -31,14 +30,14 @@ def out_of_bounds(index: int, axis: int, length: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 
-def positions(index: NDArray, length: int, axis: int, mode: str = "raise") -> NDArray:
+def in_bounds(index: NDArray, length: int, axis: int, mode: str = "raise") -> NDArray:
     """Return ids as integers in ``range(length)``. Ids that already are such are not copied."""
     if not index.size:
         return np.empty(index.shape, np.intp)
     ids = unbroadcast(index) if index.ndim else index.reshape(1)
     if ids.dtype.kind not in "iu":
         ids = ids.view(np.uint8) if ids.dtype.kind == "b" else _whole(ids)
-    if ids.size > 4096 or ids.dtype.kind == "O":
+    if ids.size > _FEW or ids.dtype.kind == "O":
         low, high = int(ids.min()), int(ids.max())
     else:  # These have far less overhead, but may copy.
         low, high = ids.item(ids.argmin()), ids.item(ids.argmax())
@@ -54,67 +53,8 @@ def positions(index: NDArray, length: int, axis: int, mode: str = "raise") -> ND
 
 
 def unravel(places: NDArray, shape: Shape) -> list[NDArray]:
-    """Return the coordinates of row-major positions. NumPy's own refuses more than 2**63 elements."""
-    if len(shape) < 2:
-        return [places][: len(shape)]
-    rest = unbroadcast(np.atleast_1d(places)).astype(object if places.dtype.kind == "O" else np.uint64)
-    coordinates = []
-    for length in shape[:0:-1]:
-        rest, last = rest // length, rest % length
-        coordinates.append(last)
-    return [_like(places, axis.astype(np.intp)) for axis in (rest, *coordinates[::-1])]
-
-
-def ravel(coordinates: list[NDArray], shape: Shape) -> NDArray:
-    """Return the row-major positions of 1-D coordinates, in a shape of fewer than 2**63 elements."""
-    places = coordinates[0].astype(np.intp, copy=False)
-    for axis, length in zip(coordinates[1:], shape[1:], strict=True):
-        places = places * length + axis
-    return places
-
-
-def runs(*coordinates: NDArray) -> tuple[NDArray, NDArray]:
-    """Return the stable order of 1-D intp coordinates, and which places in it start a run of equal ones."""
-    count = len(coordinates[0])
-    is_first = np.ones(count, bool)
-    if not count:
-        return np.empty(0, np.intp), is_first
-    bits = count.bit_length()
-    extents = tuple(int(axis[axis.argmax()]) + 1 for axis in coordinates)
-    if math.prod(extents) << bits >= 2**63:
-        order = np.lexsort(coordinates[::-1])
-        is_first[1:] = np.any([np.diff(axis[order]) for axis in coordinates], axis=0)
-        return order, is_first
-    # With its place in the low bits each key is unique, and a plain sort is many times faster than argsort.
-    keys = ravel(list(coordinates), extents) << bits
-    keys |= np.arange(count)
-    keys.sort()
-    order = keys & ((1 << bits) - 1)
-    keys >>= bits
-    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-    return order, is_first
-
-
-def distinct(ids: NDArray) -> NDArray:
-    """Return the ids that occur, sorted. `np.unique` hashes first, which takes several times as long."""
-    ids = np.sort(unbroadcast(ids), axis=None).astype(np.intp, copy=False)
-    is_first = np.ones(len(ids), bool)
-    np.not_equal(ids[1:], ids[:-1], out=is_first[1:])
-    return ids[is_first]
-
-
-def in_range(ids: NDArray, span: range) -> NDArray:
-    """Tell which ids a range, which is not empty, holds."""
-    low, high = sorted((span[0], span[-1]))
-    inside = (ids >= low) & (ids <= high)
-    if abs(span.step) > 1:
-        inside &= (ids - low) % abs(span.step) == 0
-    return inside
-
-
-def listed(which: range | NDArray) -> NDArray:
-    """Return the ids of a range as an array, and an array as it is."""
-    return np.arange(which.start, which.stop, which.step) if isinstance(which, range) else which
+    """Like `coo.unravel`, for places of any shape, whose broadcast axes stay broadcast."""
+    return [_like(places, axis) for axis in coo.unravel(unbroadcast(np.atleast_1d(places)), shape)]
 
 
 def as_slice(span: range) -> slice:

@@ -4,33 +4,12 @@ import math
 
 import numpy as np
 
-from ...storage import Csc, Csr, Dense, NDArray, Rows, Storage
-from .. import convert, gather
+from ...storage import Coo, Csc, Csr, Dense, NDArray, Rows, Storage, coo
+from .. import build, convert, gather, take
 from ..guard import Guard
-from . import csr, dense, entries, ids, rows
+from . import dense, ids, row_sparse
 from .selection import Selection
 from .write import write
-
-
-def _place(selection: Selection, where: Selection, values: NDArray, stype: str, guard: Guard) -> Storage:
-    """Return a result that is zero but for `values`, at places that do not repeat."""
-    zeros = entries.empty(selection.shape, values.dtype, stype, guard)
-    # Added, as that keeps stored zeros in row_sparse storage.
-    return write(zeros, where, Dense(values), guard, add=True, in_place=True)
-
-
-def _from_entries(
-    selection: Selection, coordinates: list[NDArray], values: NDArray, stype: str, guard: Guard
-) -> Storage:
-    """Return a result from the coordinates of its entries. With one axis, they are in order."""
-    shape = selection.shape
-    if stype == "row_sparse" and len(shape) == 1:
-        return Rows.of(values, coordinates[0], shape)
-    if stype != "csr":
-        return _place(selection, Selection.points(coordinates), values, stype, guard)
-    order = ids.runs(*coordinates)[0]
-    convert.reserve_indptr(shape[0], guard)
-    return Csr.from_sorted(values[order], coordinates[0][order], coordinates[1][order], shape)
 
 
 def _read_points(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> Storage:
@@ -41,15 +20,17 @@ def _read_points(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -
     if stype == "dense":
         return Dense(gather.lookup(x, *where).reshape(selection.shape))
     slots, found = gather.locate(x, *where) if isinstance(x, Csr) else gather.locate(x.T, *where[::-1])
-    coordinates = ids.unravel(found.nonzero()[0], selection.shape)
-    return _from_entries(selection, coordinates, x.data[slots[found]], stype, guard)
+    entries = Coo(coo.unravel(found.nonzero()[0], selection.shape), x.data[slots[found]], selection.shape)
+    return build.from_coo(entries, stype, guard, canonical=True)
 
 
 def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> Storage:
     shape, at, block = selection.shape, selection.at, selection.block
     if not (shape or selection.indexed):
         row, column = selection.axes[0].start, selection.axes[1].start
-        return Dense(csr.element(x, row, column) if isinstance(x, Csr) else csr.element(x.T, column, row))
+        return Dense(
+            gather.element(x, row, column) if isinstance(x, Csr) else gather.element(x.T, column, row)
+        )
     if len(selection.indexed) == 2 or not shape:
         return _read_points(x, selection, stype, guard)
     first, second = (
@@ -57,35 +38,35 @@ def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> S
     )
     core: Csr | Csc
     if isinstance(x, Csr):
-        core = csr.select(x, first, second, guard)
+        core = take.submatrix(x, first, second, guard)
     else:
-        core = csr.select(x.T, second, first, guard).T
+        core = take.submatrix(x.T, second, first, guard).T
     lands = [at if axis in selection.indexed and block else selection.result_axis(axis) for axis in (0, 1)]
     if lands == [0, 1] and len(shape) == 2:
         return core
     if isinstance(core, Csr) and lands == [None, 0] and len(shape) == 1:
         return Rows.of(core.data, core.indices, shape)
-    own, values = entries.stored(core)
+    own, values, _ = core.to_coo()
     coordinates = [np.zeros(len(values), np.intp)] * len(shape)
     for axis, landed in enumerate(lands):
         if axis in selection.indexed:
             coordinates[at : at + len(block)] = ids.unravel(own[axis], block)
         elif landed is not None:
             coordinates[landed] = own[axis]
-    return _from_entries(selection, coordinates, values, stype, guard)
+    return build.from_coo(Coo(coordinates, values, shape), stype, guard, canonical=len(shape) == 1)
 
 
 def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Storage:
     shape, span = selection.shape, selection.axes[0]
     if isinstance(span, range):
-        slots, places = rows.in_span(x, span)
+        slots, places = row_sparse.in_span(x, span)
         data, part = x.data[slots], selection.with_first(range(len(places)))
         axis, count = selection.result_axis(0), 1
     else:
-        data, (part, places) = x.data, rows.in_block(x, selection)
+        data, (part, places) = x.data, row_sparse.in_block(x, selection)
         axis, count = selection.at if selection.block else None, len(selection.block)
     if not len(places):
-        return entries.empty(shape, x.dtype, stype, guard)
+        return build.zeros(shape, x.dtype, stype, guard)
     guard.reserve(math.prod(part.shape) * x.dtype.itemsize, "the selected rows")
     values = dense.read(data, part)
     if values.size < x.nnz and np.may_share_memory(values, x.data):
@@ -96,7 +77,12 @@ def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Stora
     if axis == 0 and count == 1 and stype == "row_sparse":
         return Rows.of(values, places, shape)
     arrays = ids.unravel(places, shape[axis : axis + count])
-    return _place(selection, Selection.along(shape, axis, arrays, places.shape), values, stype, guard)
+    where, zeros = (
+        Selection.along(shape, axis, arrays, places.shape),
+        build.zeros(shape, x.dtype, stype, guard),
+    )
+    # Added, as that keeps stored zeros in row_sparse storage.
+    return write(zeros, where, Dense(values), guard, add=True, in_place=True)
 
 
 def read(x: Storage, selection: Selection, stype: str, guard: Guard) -> Storage:
@@ -104,9 +90,9 @@ def read(x: Storage, selection: Selection, stype: str, guard: Guard) -> Storage:
     if isinstance(x, Dense):
         return Dense(dense.read(x.data, selection))
     if selection.is_empty:
-        return entries.empty(selection.shape, x.dtype, stype, guard)
+        return build.zeros(selection.shape, x.dtype, stype, guard)
     if stype == "dense":
-        guard.reserve(math.prod(selection.shape) * x.dtype.itemsize, "a dense result")
+        convert.reserve_dense(selection.shape, x.dtype.itemsize, guard)
     if isinstance(x, Rows):
         return _read_rows(x, selection, stype, guard)
     assert isinstance(x, Csr | Csc)
@@ -117,7 +103,7 @@ def retain(x: Storage, wanted: NDArray, guard: Guard) -> Rows:
     """Return `x` as a row_sparse that stores none but these sorted, unique rows."""
     if not len(wanted) or not x.size:
         return Rows.empty(x.shape, x.dtype)
-    part = read(x, Selection.along(x.shape, 0, [wanted], wanted.shape), x.stype, guard)
+    part = take.take_rows(x, wanted, guard)
     if isinstance(part, Dense):
         return Rows.of(part.data, wanted, x.shape)
     kept = convert.to_rows(part, guard)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...storage import NDArray, Shape
+from ...storage import NDArray, Shape, coo
 from . import ids
 
 _ALL = slice(None)
@@ -100,7 +100,7 @@ class Selection:
         count = math.prod(self.block)
         if count < 2 or not self.indexed:
             return np.empty(0, np.intp)
-        order, is_first = ids.runs(*map(self.flat, self.indexed))
+        order, is_first = coo.runs(*map(self.flat, self.indexed))
         return np.sort(order[:-1][~is_first[1:]])
 
     def view(self, data: NDArray) -> tuple[NDArray, tuple[Any, ...]]:

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from ...backends.views import unbroadcast
-from ...storage import Dense, NDArray, Rows, Shape, Storage
-from .. import gather
+from ...storage import Dense, NDArray, Rows, Shape, Storage, coo
+from .. import broadcast, convert
 from ..guard import Guard
-from . import dense, entries, ids
+from . import dense, ids
 from .selection import Selection
 
 
-def check_fits(value: Shape, shape: Shape) -> None:
+def check_broadcasts(value: Shape, shape: Shape) -> None:
     """Refuse a value that does not broadcast to the selection, leading axes of length one aside."""
     padded = (1,) * (len(value) - len(shape)) + shape
     if any(own not in (1, length) for own, length in zip(value[::-1], padded[::-1], strict=False)):
@@ -45,11 +45,12 @@ def as_points(
     selection: Selection, value: Storage, skipped: NDArray, guard: Guard
 ) -> tuple[Selection, NDArray]:
     """Return the source position and the value of each entry, but for `skipped` places of the block."""
-    where, values = entries.broadcast(value, selection.shape, guard)
+    entries = convert.non_zeros(value) if isinstance(value, Dense) else value.to_coo()
+    where, values, _ = broadcast.broadcast_coo(entries, selection.shape, guard)
     at, block = selection.at, selection.block
-    places = ids.ravel(where[at : at + len(block)], block) if block else np.zeros(len(values), np.intp)
+    places = coo.ravel(where[at : at + len(block)], block) if block else np.zeros(len(values), np.intp)
     if len(skipped):
-        kept = ~gather.search(skipped, places)[1]
+        kept = ~coo.search(skipped, places)[1]
         where, values, places = [axis[kept] for axis in where], values[kept], places[kept]
     coordinates = list(selection.subset(places).axes)
     for axis, span in enumerate(selection.axes):
@@ -84,7 +85,7 @@ def as_dense(
         places, values = value.indices.astype(np.intp), value.data
         if selection.at == 0 and len(selection.block) == 1:
             if len(skipped):
-                kept = ~gather.search(skipped, places)[1]
+                kept = ~coo.search(skipped, places)[1]
                 places, values = places[kept], values[kept]
             return selection.subset(places), values
         if not selection.indexed and selection.result_axis(0) == 0:

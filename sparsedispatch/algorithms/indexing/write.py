@@ -8,15 +8,18 @@ import math
 
 import numpy as np
 
-from ...backends import tiers
 from ...backends.views import unbroadcast
-from ...storage import Csr, Dense, NDArray, Rows, Shape, Sparse, Storage
-from .. import convert, finite, gather, merge
+from ...storage import Csr, Dense, NDArray, Rows, Shape, Sparse, Storage, aligned_copy, coo
+from .. import build, convert, finite, gather, merge, take
 from ..guard import EXPLICIT, Guard
-from . import csr, dense, entries, ids, rows
+from ..shapes.join import join_csr
+from . import dense, row_sparse
 from .growth import covered
 from .selection import Selection
-from .values import as_dense, as_points, cast, check_fits, is_uniform, lifted
+from .values import as_dense, as_points, cast, check_broadcasts, is_uniform, lifted
+
+# From this many entries, it pays to rebuild only the rows written to, if they are at most this share.
+_MANY_ENTRIES, _FEW_ROWS = 1 << 15, 0.25
 
 
 def _put(data: NDArray, selection: Selection, values: NDArray, add: bool) -> None:
@@ -29,27 +32,33 @@ def _put_rows(x: Rows, selection: Selection, values: NDArray, add: bool) -> None
     if selection.is_empty:
         return
     if isinstance(span := selection.axes[0], range):
-        slots, places = rows.in_span(x, span)
+        slots, places = row_sparse.in_span(x, span)
         part = x.data[slots]
         if len(places):
             _put(part, selection.with_first(range(len(places))), values, add)
         if not isinstance(slots, slice):
             x.data[slots] = part
     elif values.ndim:
-        _put(
-            x.data, selection.with_first(gather.search(x.indices, np.asarray(span, np.intp))[0]), values, add
-        )
+        _put(x.data, selection.with_first(coo.search(x.indices, np.asarray(span, np.intp))[0]), values, add)
     else:
-        _put(x.data, rows.in_block(x, selection)[0], values, add)
+        _put(x.data, row_sparse.in_block(x, selection)[0], values, add)
 
 
 def _touched(x: Rows, selection: Selection, guard: Guard) -> NDArray:
     if selection.is_empty:
         return np.empty(0, np.intp)
     if not isinstance(span := selection.axes[0], range):
-        return ids.distinct(span)
+        return coo.distinct(unbroadcast(span))
     convert.reserve_rows(len(span), x.shape, x.dtype.itemsize, guard)
-    return ids.listed(span if span.step > 0 else span[::-1])
+    return take.listed(span if span.step > 0 else span[::-1])
+
+
+def _with_rows(x: Csr, rows: NDArray, new: Csr, guard: Guard) -> Csr:
+    """Return `x` with the rows of `new` in place of these, which do not repeat."""
+    height, width = x.shape
+    source = np.arange(height)
+    source[rows] = np.arange(height, height + len(rows))
+    return take.take_rows(join_csr([x, new], 0, (height + len(rows), width), guard), source, guard)
 
 
 def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr | None:
@@ -60,18 +69,18 @@ def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, g
     own = lifted(value.data, 2).shape if isinstance(value, Dense) else value.shape
     if own != shape or value.shape != shape or value.dtype != x.dtype:
         return None
-    named = ids.listed(span) if isinstance(span, range) else selection.flat(0)
+    named = take.listed(span) if isinstance(span, range) else selection.flat(0)
     lost = selection.overwritten()
     if add and len(lost):
         return None
-    new, columns = convert.to_csr(value, guard), range(shape[1])
+    new = convert.to_csr(value, guard)
     if len(lost):
         kept = np.delete(np.arange(len(named)), lost)
-        new, named = csr.select(new, kept, columns, guard), named[kept]
+        new, named = take.take_rows(new, kept, guard), named[kept]
     if add:
-        old, new = merge.align(csr.select(x, named, columns, guard), new, union=True)
+        old, new = merge.align(take.take_rows(x, named, guard), new, union=True)
         new = old.with_data(old.data + new.data)
-    return csr.with_rows(x, named, new, guard)
+    return _with_rows(x, named, new, guard)
 
 
 def _write_csr(x: Csr, selection: Selection, points: Selection, values: NDArray, add: bool) -> Csr:
@@ -79,7 +88,7 @@ def _write_csr(x: Csr, selection: Selection, points: Selection, values: NDArray,
     if not len(values):
         return kept.with_data(kept.data.copy()) if kept is x else kept
     where = points.axes
-    order, is_first = ids.runs(*where)
+    order, is_first = coo.runs(*where)
     firsts = order[is_first]
     new = Csr.from_sorted(np.ones(len(firsts), bool), where[0][firsts], where[1][firsts], x.shape)
     result, marks = merge.align(kept, new, union=True)
@@ -97,12 +106,12 @@ def _row_count(selection: Selection) -> int:
 def _write_few_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr:
     """Rebuild just the rows that are written to. The others are only copied."""
     if isinstance(span := selection.axes[0], range):
-        named, inner = ids.listed(span), selection.with_first(range(len(span)))
+        named, inner = take.listed(span), selection.with_first(range(len(span)))
     else:
-        named = ids.distinct(span)
+        named = coo.distinct(unbroadcast(span))
         inner = selection.with_first(np.asarray(named.searchsorted(span)))
-    part = write(csr.select(x, named, range(x.shape[1]), guard), inner, value, guard, add=add)
-    return csr.with_rows(x, named, convert.to_csr(part, guard), guard)
+    part = write(take.take_rows(x, named, guard), inner, value, guard, add=add)
+    return _with_rows(x, named, convert.to_csr(part, guard), guard)
 
 
 def _apart(array: NDArray, x: Storage) -> NDArray:
@@ -123,16 +132,16 @@ def write(
 
     With `in_place`, the result is `x` itself whenever its pattern can stay.
     """
-    check_fits(value.shape, selection.shape)
-    if isinstance(x, Csr) or x.transposed:
+    check_broadcasts(value.shape, selection.shape)
+    if x.stype == "csr":
         x = convert.to_csr(x, guard)
     if selection.is_empty:
-        return x if in_place else x.with_data(np.array(x.data, order="C"))
+        return x if in_place else x.with_data(aligned_copy(x.data))
     value = value if add else cast(value, x.dtype)
     if isinstance(x, Csr) and not in_place:
         if (result := _write_whole_rows(x, selection, value, add, guard)) is not None:
             return result
-        if x.nnz >= tiers.LARGE and 4 * _row_count(selection) < x.shape[0]:
+        if x.nnz >= _MANY_ENTRIES and _row_count(selection) < _FEW_ROWS * x.shape[0]:
             return _write_few_rows(x, selection, value, add, guard)
     skipped = np.empty(0, np.intp) if add or is_uniform(value, selection) else selection.overwritten()
     if isinstance(x, Csr):
@@ -149,14 +158,14 @@ def write(
         value = Rows.empty(value.shape or (1,), x.dtype)
     part, values = as_dense(selection, value, skipped, guard)
     cleared = selection if isinstance(value, Sparse) and not add else None
-    target = rows.grown(x, _touched(x, part, guard), guard) if isinstance(x, Rows) else x
+    target = row_sparse.grown(x, _touched(x, part, guard), guard) if isinstance(x, Rows) else x
     return _write_values(x, target, cleared, part, values, add, in_place)
 
 
 def _sums(x: Storage, part: Selection) -> NDArray:
     """Return the stored values that were added to: finite terms may have overflowed."""
     if isinstance(x, Rows):
-        return x.data[gather.search(x.indices, _touched(x, part, EXPLICIT))[0]]
+        return x.data[coo.search(x.indices, _touched(x, part, EXPLICIT))[0]]
     return dense.read(x.data, part)
 
 
@@ -172,7 +181,7 @@ def _write_values(
         was_finite = x.known_finite
         x.begin_write()
     elif target is x:
-        target = x.with_data(np.array(x.data, order="C"))
+        target = x.with_data(aligned_copy(x.data))
     for selection, written in ((cleared, np.zeros((), x.dtype)), (part, values)):
         if selection is not None and isinstance(target, Rows):
             _put_rows(target, selection, written, add)
@@ -183,12 +192,17 @@ def _write_values(
     return target
 
 
-def write_masked(x: Storage, mask: NDArray, value: Dense, in_place: bool) -> Storage:
+def cleared(x: Storage, selection: Selection, guard: Guard) -> Storage:
+    """Return `x` with zeros in the selected part."""
+    return write(x, selection, Dense(np.zeros((), x.dtype)), guard)
+
+
+def write_masked(x: Storage, mask: NDArray, value: Storage, in_place: bool) -> Storage:
     """Return a dense `x` with `value` where a mask of its shape is true."""
     count = int(np.count_nonzero(mask))
-    check_fits(value.shape, (count,))
+    check_broadcasts(value.shape, (count,))
     mask, values = (_apart(array, x) for array in (mask, cast(value, x.dtype).data))
-    target = x if in_place else x.with_data(np.array(x.data, order="C"))
+    target = x if in_place else x.with_data(aligned_copy(x.data))
     if count:
         was_finite = target.known_finite
         target.begin_write()[mask] = values
@@ -202,6 +216,6 @@ def scatter(shape: Shape, selection: Selection, value: Storage, stype: str, guar
         if isinstance(value, Rows) and len(selection.block) == 1:
             selection, value = selection.subset(value.indices), Dense(value.data)
         if isinstance(value, Dense) and value.size:
-            return dense.sum_rows(value.data.reshape(-1, *shape[1:]), selection.flat(0), shape)
-    zeros = entries.empty(shape, value.dtype, stype, guard)
+            return build.sum_rows(value.data.reshape(-1, *shape[1:]), selection.flat(0), shape)
+    zeros = build.zeros(shape, value.dtype, stype, guard)
     return write(zeros, selection, value, guard, add=True, in_place=True)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from ...storage import Csc, Csr, NDArray, Rows, Shape, Sparse, Storage
-from .. import convert, gather, merge
+from ...storage import Coo, Csc, Csr, NDArray, Rows, Shape, Sparse, Storage
+from .. import build, convert, gather, merge
 from ..guard import Guard
-from . import positions
 
 _SCANNED = 1 << 12  # Up to this many entries and rows, reading them all is quicker than a search.
 
@@ -38,16 +37,14 @@ def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> ND
 
 def on_diagonal(
     values: Storage, line: tuple[int, int, int], shape: Shape, stype: str, guard: Guard
-) -> Csr | Rows:
+) -> Storage:
     """Return an array that stores just these values, on the diagonal ``(offset, axis1, axis2)``."""
     offset, axis1, axis2 = line
-    if not values.nnz:
-        return positions.empty(shape, values.dtype, stype, guard)
-    (*others, steps), stored = positions.positions(values)
+    (*others, steps), stored, _ = values.to_coo()
     steps, rest = steps.astype(np.int64), iter(others)
     moved = {axis1: steps + max(-offset, 0), axis2: steps + max(offset, 0)}
     places = [moved[axis] if axis in moved else next(rest) for axis in range(len(shape))]
-    return positions.from_positions(places, stored, shape, stype, guard)
+    return build.from_coo(Coo(places, stored, shape), stype, guard)
 
 
 def triangle(x: Sparse, k: int, lower: bool, guard: Guard) -> Csr | Rows:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...backends import pool, tiers
-from ...backends.views import as_bits, bits_dtype
-from ...storage import Csr, NDArray, Rows, Shape, index_dtype
+from ...backends import pool
+from ...backends.join import interleave_rows
+from ...storage import Csr, NDArray, Rows, Shape, coo, index_dtype
 from .. import convert
 from ..guard import Guard
 
@@ -44,23 +44,9 @@ def _csr_beside(parts: Sequence[Csr], shape: Shape, index: np.dtype[np.generic])
     indptr = np.zeros(shape[0] + 1, index)
     for part in parts:
         indptr += part.indptr
-    count = int(indptr[-1])
-    data, indices, cursors = np.empty(count, parts[0].dtype), np.empty(count, index), indptr[:-1].copy()
-    is_compiled = tiers.use_compiled(count, bits_dtype(data), hot="beside")
-    shift = 0
-    for part in parts:
-        offsets, columns = part.indptr.astype(index, copy=False), part.indices.astype(index, copy=False)
-        if is_compiled:
-            arguments = (offsets, columns, as_bits(part.data), shift, cursors, indices, as_bits(data))
-            spans = pool.split_rows(offsets, pool.part_count(part.nnz))
-            pool.run(tiers.compiled("join").append_to_rows, [(*arguments, *span) for span in spans])
-        else:
-            lengths = offsets[1:] - offsets[:-1]
-            slots = (cursors - offsets[:-1]).repeat(lengths) + np.arange(part.nnz)
-            data[slots], indices[slots] = part.data, columns + shift
-            cursors += lengths
-        shift += part.shape[1]
-    return Csr(data, indices, indptr, shape)
+    out = Csr(np.empty(indptr[-1], parts[0].dtype), np.empty(indptr[-1], index), indptr, shape)
+    interleave_rows(parts, out)
+    return out
 
 
 def join_csr(parts: Sequence[Csr], axis: int, shape: Shape, guard: Guard) -> Csr:
@@ -79,8 +65,7 @@ def join_rows(parts: Sequence[Rows], axis: int, shape: Shape, guard: Guard) -> R
             moved.append(np.add(part.indices, start, dtype=index))
             start += part.shape[0]
         return Rows(_end_to_end([part.data for part in parts], dtype), np.concatenate(moved), shape)
-    ids = np.sort(np.concatenate([part.indices for part in parts]), kind="stable")
-    ids = ids[np.diff(ids, prepend=-1) > 0]
+    ids = coo.distinct(np.concatenate([part.indices for part in parts])).astype(index)
     convert.reserve_rows(len(ids), shape, dtype.itemsize, guard)
     block = np.zeros((len(ids), *shape[1:]), dtype)
     for part in parts:

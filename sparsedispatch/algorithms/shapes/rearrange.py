@@ -4,41 +4,39 @@ import math
 
 import numpy as np
 
-from ...storage import Csc, Csr, Dense, Rows, Shape, Sparse, Storage, index_dtype
-from .. import broadcast, convert
+from ...storage import Coo, Csr, Dense, NDArray, Rows, Shape, Sparse, Storage, coo, index_dtype
+from .. import broadcast, build, convert
 from ..guard import Guard
-from . import positions
 
 
 def reshape(x: Sparse, shape: Shape, order: str, stype: str, guard: Guard) -> Storage:
-    """Return `x` in another shape of its size: csr if `stype` says so, else row_sparse if it has axes."""
+    """Return `x` in another shape of its size, and in a storage type that can hold it."""
     if shape == x.shape:
         return x
     if not shape:
         return Dense(x.data.reshape(()) if x.nnz else np.zeros((), x.dtype))
     if not x.nnz:
-        return positions.empty(shape, x.dtype, stype, guard)
-    if order == "F":
-        places, values = positions.positions(x)
-        flat = positions.ravel(places[::-1], x.shape[::-1])
-        return positions.from_positions(
-            positions.unravel(flat, shape[::-1])[::-1], values, shape, stype, guard
-        )
-    if isinstance(x, Csc):  # Building it could take an indptr for rows that the result does not have.
-        flat = positions.ravel(convert.coordinates(x), x.shape)
-        by_row = flat.argsort()
-        return positions.from_runs(x.data[by_row, None], flat[by_row], shape, stype, guard)
-    if isinstance(x, Csr):
-        flat = positions.ravel(convert.coordinates(x), x.shape)
-        return positions.from_runs(x.data[:, None], flat, shape, stype, guard)
-    if shape[0] == x.shape[0]:
-        return Rows(x.data.reshape(len(x.indices), *shape[1:]), x.indices, shape)
-    # Elements move in the longest runs that lie within one row of both shapes.
-    width = math.prod(x.shape[1:])
-    run = 1 if stype == "csr" else math.gcd(width, math.prod(shape[1:]))
-    dtype = positions.flat_dtype(shape)
-    flat = (x.indices.astype(dtype) * (width // run))[:, None] + np.arange(width // run).astype(dtype)
-    return positions.from_runs(x.data.reshape(-1, run), flat.reshape(-1), shape, stype, guard)
+        return build.zeros(shape, x.dtype, stype, guard)
+    if isinstance(x, Rows) and order == "C" and stype == "row_sparse":
+        return _reshape_rows(x, shape, guard)
+    coords, values, _ = x.to_coo()
+    step = -1 if order == "F" else 1
+    coords = coo.unravel(coo.ravel(coords[::step], x.shape[::step]), shape[::step])[::step]
+    is_row_major = order == "C" and not x.transposed
+    return build.from_coo(Coo(coords, values, shape), stype, guard, canonical=is_row_major)
+
+
+def _reshape_rows(x: Rows, shape: Shape, guard: Guard) -> Rows:
+    """Move elements in the longest runs that lie within one row of both shapes."""
+    if shape[0] != x.shape[0]:
+        old_width, width = math.prod(x.shape[1:]), math.prod(shape[1:])
+        run, dtype = math.gcd(old_width, width), coo.flat_dtype(shape)
+        within: NDArray = np.arange(old_width // run).astype(dtype)
+        flat: NDArray = x.indices.astype(dtype)[:, None] * len(within) + within
+        grid = (shape[0], width // run)
+        runs = Coo(coo.unravel(flat.reshape(-1), grid), x.data.reshape(-1, run), (*grid, run))
+        x = build.rows_from_coo(runs, guard, canonical=True)
+    return Rows(x.data.reshape(len(x.indices), *shape[1:]), x.indices, shape)
 
 
 def _transpose_rows(x: Rows, guard: Guard) -> Csr:
@@ -68,12 +66,12 @@ def transpose(x: Sparse, axes: tuple[int, ...], guard: Guard) -> Sparse:
     return Rows.of(block, np.arange(shape[0]), shape)
 
 
-def broadcast_to(x: Sparse, shape: Shape, stype: str, guard: Guard) -> Sparse:
+def broadcast_to(x: Sparse, shape: Shape, stype: str, guard: Guard) -> Storage:
     """Return `x` repeated to fill `shape`: csr if `stype` says so, and else row_sparse."""
     if shape == x.shape:
         return x
     if 0 in shape or not x.nnz:
-        return positions.empty(shape, x.dtype, stype, guard)
+        return build.zeros(shape, x.dtype, stype, guard)
     if stype == "csr":
         return broadcast.broadcast_csr(broadcast.lift_csr(x, guard), shape, guard)
     lifted = reshape(x, (1,) * (len(shape) - x.ndim) + x.shape, "C", stype, guard)

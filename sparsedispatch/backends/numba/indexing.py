@@ -51,7 +51,7 @@ def measure_rows(
     total = 0
     for k in range(len(rows)):
         prefetch(indptr, rows[min(k + 4 * _AHEAD, len(rows) - 1)], 1)
-        row = u(rows[k])
+        row = u(rows[k] + (len(indptr) - 1) * (rows[k] < 0))
         if row >= u(len(indptr) - 1):
             return -1
         start, stop = indptr[row] + 0, indptr[row + u(1)] + 0  # as int64

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...algorithms.indexing.ids import MODES
-from ...algorithms.indexing.keyed import has_sparse_ids
-from ...algorithms.indexing.keys import ARRAY, Key, Subscript
 from ...core.decision import Decision, Mode
 from ...core.handle import Handle
 from ...storage import Spec, foreign
+from .keys import ARRAY, Key, Subscript
+from .sparse_ids import has_sparse_ids
 
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are "

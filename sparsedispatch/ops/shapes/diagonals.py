@@ -3,12 +3,12 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...algorithms.guard import EXPLICIT
+from ...algorithms.guard import EXPLICIT, Guard
 from ...algorithms.shapes import diagonals
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
@@ -19,12 +19,14 @@ from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome
 from ..storage import as_many, sparse_mask
 
+Line: TypeAlias = tuple[int, int, int]  # a diagonal's offset, and its two axes
+
 
 def _diagonal_arguments(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Bound:
     return (a,), {"line": (operator.index(offset), operator.index(axis1), operator.index(axis2))}
 
 
-def _checked(shape: Shape, line: tuple[int, int, int]) -> tuple[int, int, int]:
+def _checked(shape: Shape, line: Line) -> Line:
     """Return a diagonal's offset, no further out than the corners, and its axes, counted from the front."""
     if len(shape) < 2:
         raise ValueError("diag requires an array of at least two dimensions")
@@ -34,17 +36,17 @@ def _checked(shape: Shape, line: tuple[int, int, int]) -> tuple[int, int, int]:
     return min(max(line[0], -shape[axis1]), shape[axis2]), axis1, axis2
 
 
-def _diagonal_shape(shape: Shape, line: tuple[int, int, int]) -> Shape:
+def _diagonal_shape(shape: Shape, line: Line) -> Shape:
     offset, axis1, axis2 = _checked(shape, line)
     length = max(min(shape[axis1] + min(offset, 0), shape[axis2] - max(offset, 0)), 0)
     return (*(side for axis, side in enumerate(shape) if axis not in (axis1, axis2)), length)
 
 
-def _diagonal(call: Call, a: Sparse, line: tuple[int, int, int]) -> Storage:
+def _diagonal(call: Call, a: Sparse, line: Line) -> Storage:
     return Dense(diagonals.diagonal(a, *_checked(a.shape, line), call.out.shape))
 
 
-def _diagonal_gradient(grad: Any, out: Any, a: Any, line: tuple[int, int, int]) -> Any:
+def _diagonal_gradient(grad: Any, out: Any, a: Any, line: Line) -> Any:
     # A lazy transpose may have more rows than an indptr could hold.
     if a.transposed:
         return _from_diagonal(grad, a.shape[::-1], line[0], line[2], line[1], "csr").T
@@ -77,12 +79,8 @@ def _from_diagonal_arguments(
     return (values,), {"shape": shape, "line": line, "storage": check_stype(storage, shape)}
 
 
-def _from_dense_diagonal(values: NDArray, shape: Shape, line: tuple[int, int, int], storage: str) -> Any:
-    if storage != "dense":
-        return diagonals.on_diagonal(Dense(values), line, shape, storage, EXPLICIT)
-    out, steps = np.zeros(shape, values.dtype), np.arange(values.shape[-1])
-    np.moveaxis(out, line[1:], (-2, -1))[..., steps + max(-line[0], 0), steps + max(line[0], 0)] = values
-    return out
+def _on_diagonal(call: Guard, values: Storage, shape: Shape, line: Line, storage: str) -> Storage:
+    return diagonals.on_diagonal(values, line, shape, storage, call)
 
 
 def _stored_from_diagonal(out: Spec, values: Spec, **params: Any) -> int:
@@ -93,14 +91,12 @@ def _stored_from_diagonal(out: Spec, values: Spec, **params: Any) -> int:
 _from_diagonal = Operator(
     name="diagonal_gradient",
     bind=_from_diagonal_arguments,
-    dense=_from_dense_diagonal,
+    dense=lambda values, **params: _on_diagonal(EXPLICIT, Dense(values), **params),
     describe=lambda values, shape, **params: Layout(shape, values.dtype),
     rule=also_dense(
         lambda values, storage, **params: Decision(Mode.FComputeEx, storage, "only the diagonal is written")
     ),
-    kernel=lambda call, values, shape, line, storage: diagonals.on_diagonal(
-        values, line, shape, storage, call
-    ),
+    kernel=_on_diagonal,
     nnz_bound=_stored_from_diagonal,
 )
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ...algorithms.convert import non_zeros
+from ...algorithms.indexing import ids
+from ...algorithms.indexing.selection import Selection
 from ...storage import NDArray, Shape, Storage
-from . import ids
-from .entries import non_zeros
-from .selection import Selection
 
 ARRAY = "array"  # stands in a subscript for the next index operand
 _MAX_AXES = 64
@@ -125,7 +125,7 @@ class Subscript(NamedTuple):
             if not is_mask(index):
                 arrays.append(index.data)
             elif index.ndim:
-                arrays += non_zeros(index)[0]
+                arrays += non_zeros(index).coords
             else:
                 shapes.append((int(index.data),))
         block = _broadcast(shapes + [array.shape for array in arrays])
@@ -136,7 +136,7 @@ class Subscript(NamedTuple):
                 outline.axes, [*outline.dims[: outline.at], None, *outline.dims[outline.at :]], 0, ()
             )
         for place, axis in enumerate(outline.indexed):
-            array = ids.positions(arrays[place], shape[axis], axis)
+            array = ids.in_bounds(arrays[place], shape[axis], axis)
             arrays[place] = (
                 array if array.ndim == len(block) else array[(*[None] * (len(block) - array.ndim), ...)]
             )
@@ -166,9 +166,9 @@ class Take(NamedTuple):
     def select(self, shape: Shape, index: Storage) -> Selection:
         if self.axis is not None and shape:
             axis = self.axis % len(shape)
-            found = ids.positions(index.data, shape[axis], axis, self.mode)
+            found = ids.in_bounds(index.data, shape[axis], axis, self.mode)
             return Selection.along(shape, axis, [found], index.shape)
-        found = ids.positions(index.data, math.prod(shape), 0, self.mode)
+        found = ids.in_bounds(index.data, math.prod(shape), 0, self.mode)
         if not found.size:
             return Selection([found] * len(shape), (), 0, index.shape)
         return Selection(ids.unravel(found, shape), (), 0, index.shape)
@@ -210,7 +210,7 @@ class Pick(NamedTuple):
     def select(self, shape: Shape, index: Storage) -> Selection:
         axis, block = self.axis % len(shape), self._block(shape)
         return _along(
-            shape, axis, ids.positions(index.data, shape[axis], axis, self.mode).reshape(block), block
+            shape, axis, ids.in_bounds(index.data, shape[axis], axis, self.mode).reshape(block), block
         )
 
 
@@ -236,7 +236,7 @@ class Along(NamedTuple):
         if self.axis is None:
             return Take(None).select(shape, index)
         axis, block = self.axis % len(shape), self.frame(shape, index).block
-        found = np.empty(block, np.intp) if 0 in block else ids.positions(index.data, shape[axis], axis)
+        found = np.empty(block, np.intp) if 0 in block else ids.in_bounds(index.data, shape[axis], axis)
         return _along(shape, axis, found, block)
 
 

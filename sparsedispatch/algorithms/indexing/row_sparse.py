@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from ...storage import NDArray, Rows
-from .. import convert, gather
+from ...storage import NDArray, Rows, coo
+from .. import convert, take
 from ..guard import Guard
-from . import ids
 from .selection import Selection
 
 
@@ -16,13 +15,13 @@ def in_span(x: Rows, span: range) -> tuple[slice | NDArray, NDArray]:
     start, stop = x.indices.searchsorted(np.array((low, high + 1), x.indices.dtype)).tolist()
     if span.step == 1:
         return slice(start, stop), x.indices[start:stop] - low
-    slots = (ids.in_range(x.indices[start:stop], span).nonzero()[0] + start)[:: 1 if span.step > 0 else -1]
+    slots = (take.in_range(x.indices[start:stop], span).nonzero()[0] + start)[:: 1 if span.step > 0 else -1]
     return slots, (x.indices[slots] - span.start) // span.step
 
 
 def in_block(x: Rows, selection: Selection) -> tuple[Selection, NDArray]:
     """Return the part of a selection by row ids that meets stored rows, over ``x.data``, and its places."""
-    slots, found = gather.search(x.indices, selection.flat(0))
+    slots, found = coo.search(x.indices, selection.flat(0))
     places = found.nonzero()[0]
     if len(selection.indexed) == 1:
         return selection.with_arrays([slots[places]], places.shape), places
@@ -31,7 +30,7 @@ def in_block(x: Rows, selection: Selection) -> tuple[Selection, NDArray]:
 
 def grown(x: Rows, wanted: NDArray, guard: Guard) -> Rows:
     """Return `x` with these sorted, unique rows stored too: `x` itself if they all are."""
-    missing = wanted[~gather.search(x.indices, wanted)[1]].astype(x.indices.dtype)
+    missing = wanted[~coo.search(x.indices, wanted)[1]].astype(x.indices.dtype)
     if not len(missing):
         return x
     count = len(x.indices) + len(missing)

@@ -1,0 +1,34 @@
+"""Putting csr matrices side by side."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..storage import Csr, coo
+from . import numba, pool
+from .primitive import primitive
+from .tiers import Work
+from .views import as_bits, bits_dtype
+
+
+@primitive(lambda parts, out: Work(out.nnz, (bits_dtype(out.data),)), same_bits=True)
+def interleave_rows(parts: Sequence[Csr], out: Csr) -> None:
+    """Fill `out`, whose indptr is the sum of the parts' own, with their rows side by side."""
+    cursors, shift = out.indptr[:-1].copy(), 0
+    for part in parts:
+        lengths = part.indptr[1:] - part.indptr[:-1]
+        slots = coo.ranges(cursors, lengths)
+        out.data[slots], out.indices[slots] = part.data, np.add(part.indices, shift, dtype=cursors.dtype)
+        cursors += lengths
+        shift += part.shape[1]
+
+
+@interleave_rows.numba
+def _append_to_rows(parts: Sequence[Csr], out: Csr) -> None:
+    cursors, shift = out.indptr[:-1].copy(), 0
+    for part in parts:
+        pattern = (ids.astype(cursors.dtype, copy=False) for ids in (part.indptr, part.indices))
+        arguments = (*pattern, as_bits(part.data), shift, cursors, out.indices, as_bits(out.data))
+        spans = pool.split_rows(part.indptr, pool.part_count(part.nnz))
+        pool.run(numba.join.append_to_rows, [(*arguments, *span) for span in spans])
+        shift += part.shape[1]

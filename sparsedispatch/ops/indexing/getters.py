@@ -1,0 +1,339 @@
+"""Operators that read a part of an array, and the one that puts their gradients back."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...algorithms import build, convert
+from ...algorithms.guard import EXPLICIT, Guard
+from ...algorithms.indexing import ids, read, write
+from ...algorithms.indexing.selection import Selection
+from ...algorithms.indexing.values import check_broadcasts
+from ...algorithms.take import take_rows
+from ...core.decision import ALL_DENSE, Choice, Decision, Layout, Mode
+from ...core.operator import Bound, MultiOperator, Operator, PerOperand, also_dense, declare
+from ...core.rules import all_dense
+from ...core.sharing import MAY_VIEW, Sharing
+from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype, coo
+from ..storage import inherited
+from .keys import ARRAY, Along, Key, Pick, Subscript, Take, check_ids, is_mask
+from .sparse_ids import has_sparse_ids, read_by_sparse_ids, write_by_sparse_ids
+from .subscripts import Split, check_mode, decide, split
+
+
+def depends_on_data(key: Key, indices: tuple[Spec, ...]) -> bool:
+    """Tell whether a mask makes the selection's shape an upper bound."""
+    return isinstance(key, Subscript) and any(map(is_mask, indices))
+
+
+def stored_rows(x: Spec) -> int:
+    """Bound the rows in which `x` stores anything."""
+    width = math.prod(x.shape[1:]) if x.stype != "csr" else 1
+    return min(-(-x.stored // max(width, 1)), x.shape[0])
+
+
+def _describe(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Layout:
+    return Layout(key.frame(x.shape, *indices).shape, x.dtype, upper_bound=depends_on_data(key, indices))
+
+
+def _rule(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Decision:
+    frame = key.frame(x.shape, *indices)
+    pairs = isinstance(key, Subscript) and len(frame.indexed) > 1 and frame.indexed[0] == 0
+    if x.stype == "dense" or not frame.shape or pairs or isinstance(key, Pick | Along):
+        return decide(key, indices, "dense", "the named elements are looked up")
+    stype = "csr" if x.stype == "csr" and len(frame.shape) == 2 else "row_sparse"
+    return decide(key, indices, stype, "the stored entries in the selection are kept")
+
+
+def _stored(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> int:
+    """Bound a selection, in which every id may name the fullest row or column."""
+    frame = key.frame(x.shape, *indices)
+    repeats = 1 if len(indices) == 1 and depends_on_data(key, indices) else math.prod(frame.block)
+    if x.stype != "dense" and out.stype == "row_sparse" and x.stype == out.stype:
+        if frame.result_axis(0) == 0:
+            return min(out.size, stored_rows(x) * math.prod(out.shape[1:]))
+        if frame.indexed == [0] and frame.at == 0 and frame.block:
+            return min(out.size, stored_rows(x) * repeats * math.prod(out.shape[1:]))
+        return out.size
+    width = math.prod(out.shape[1:]) if out.stype == "row_sparse" else 1
+    return min(out.size, x.stored * repeats * width)
+
+
+def _sharing(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> Sharing:
+    """Slices may give a view. Indexing by an array copies, unless that array is 0-d."""
+    return MAY_VIEW if isinstance(key, Subscript) and not any(index.ndim for index in indices) else Sharing()
+
+
+def _gradient_storage(grad: Any, x: Any, frame: Selection, key: Key) -> str:
+    """Return the storage in which a gradient costs what was selected."""
+    if not x.ndim:
+        return "dense"
+    if x.stype == "csr":
+        whole_rows = frame.axes[1] == range(x.shape[1]) and grad.stype == "dense"
+        return "row_sparse" if whole_rows or (x.transposed and x.shape[0] > x.shape[1]) else "csr"
+    if isinstance(key, Pick | Along) and key.axis is not None:
+        every_row = key.axis % x.ndim != 0
+    else:
+        every_row = not frame.indexed and len(frame.axes[0]) == x.shape[0]
+        # As in ``csr @ w[:, None]``, where the head has only some of the rows.
+        every_row = every_row and not (grad.stype == "row_sparse" and frame.result_axis(0) == 0)
+    return "dense" if every_row and x.stype == "dense" else "row_sparse"
+
+
+def _gradient(position: int, grad: Any, out: Any, x: Any, *indices: Any, key: Key, last: bool = False) -> Any:
+    if position:
+        return None
+    frame = key.frame(x.shape, *(index.spec for index in indices))
+    return scatter_add(grad, Split(key, indices), x.shape, _gradient_storage(grad, x, frame, key))
+
+
+def _keeps_entries(flags: Sequence[bool | None], out: Any, x: Any, *indices: Any, key: Key, **_: Any) -> bool:
+    """Tell whether the result stores every selected entry of an `x` that wants no gradient elsewhere."""
+    if not flags[0] or has_sparse_ids(key, indices):
+        return False
+    return _rule(x.spec, *(index.spec for index in indices), key=key).stype != "dense"
+
+
+def _read(guard: Guard, x: Storage, *indices: Storage, key: Key, stype: str, last: bool = False) -> Storage:
+    """Return the part of `x` that a key selects. With `last`, it is zero where an id comes again later."""
+    selection = key.select(x.shape, *indices)
+    result = read.read(x, selection, stype, guard)
+    if last and len(lost := selection.overwritten()):
+        return write.cleared(result, selection.in_result(lost), guard)
+    return result
+
+
+def _names_rows(key: Key, indices: Sequence[Spec]) -> bool:
+    """Tell whether a key is one dense list of signed row ids."""
+    if key not in (Subscript((ARRAY,)), Take(0, "raise")):
+        return False
+    return indices[0].stype == "dense" and indices[0].ndim == 1 and indices[0].dtype.kind == "i"
+
+
+def _csr_rows(guard: Guard, x: Storage, rows: Storage, key: Key) -> Storage:
+    """Return a batch of rows. A copy of stored entries checks the ids as it goes."""
+    return take_rows(x, rows.data if x.nnz else ids.in_bounds(rows.data, x.shape[0], 0), guard)
+
+
+def _choose_kernel(
+    out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False
+) -> Callable[..., Storage]:
+    stype = _rule(x, *indices, key=key).stype  # A storage type that was asked for is a cast of this one.
+    if has_sparse_ids(key, indices):
+        return functools.partial(read_by_sparse_ids, stype=stype, last=last)
+    if x.stype == "csr" and not (x.transposed or last) and _names_rows(key, indices):
+        return _csr_rows
+    return functools.partial(_read, stype=stype)
+
+
+def _read_dense(*arrays: NDArray, **params: Any) -> NDArray:
+    return _read(EXPLICIT, *map(Dense, arrays), stype="dense", **params).data
+
+
+def _choose_dense(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> Callable[..., NDArray]:
+    if isinstance(key, Subscript) and key.is_one_mask(x.shape, *indices):
+        return lambda x, mask, **params: x[mask]  # NumPy lists no coordinates for it.
+    return _read_dense
+
+
+def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callable[..., Bound]) -> Operator:
+    return declare(
+        Operator(
+            name=name,
+            summary=summary,
+            bind=bind,
+            dense=Choice(_choose_dense),
+            describe=_describe,
+            rule=_rule,
+            kernel=Choice(_choose_kernel),
+            nnz_bound=_stored,
+            shares=_sharing,
+            grads=PerOperand(_gradient),
+            pattern_suffices=_keeps_entries,
+            example=example,
+        )
+    )
+
+
+def _ids(*shape: int) -> Spec:
+    return Spec(shape, "int64")
+
+
+def _getitem_arguments(x: Any, key: Any, /) -> Bound:
+    found, indices, last = split(key)
+    return (x, *indices), {"key": found, "last": True} if last else {"key": found}
+
+
+def _axis(axis: Any) -> int | None:
+    return None if axis is None else operator.index(axis)
+
+
+def _take_arguments(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Bound:
+    return (x, indices), {"key": Take(_axis(axis), check_mode(mode))}
+
+
+def _pick_arguments(x: Any, index: Any, axis: int = -1, keepdims: bool = False, mode: str = "clip") -> Bound:
+    return (x, index), {"key": Pick(operator.index(axis), bool(keepdims), check_mode(mode))}
+
+
+def _along_arguments(arr: Any, indices: Any, axis: int | None = -1) -> Bound:
+    return (arr, indices), {"key": Along(_axis(axis))}
+
+
+getitem = _reader(
+    "getitem",
+    "`x[key]`, with all of NumPy's indexing. Paired ids, as in `x[rows, cols]`, give a dense result.",
+    _getitem_arguments,
+    lambda x: ((x, slice(1, 3)), {}),
+)
+take = _reader(
+    "take",
+    "The items of `x` at `indices` along an axis, or in the flattened array.",
+    _take_arguments,
+    lambda x: ((x, _ids(2)), {"axis": 0}),
+)
+pick = _reader(
+    "pick",
+    "One element along `axis` for each position of the other axes.",
+    _pick_arguments,
+    lambda x: ((x, _ids(4)), {}),
+)
+take_along_axis = _reader(
+    "take_along_axis",
+    "The elements that `indices` names along `axis`, for each position of the other axes.",
+    _along_arguments,
+    lambda x: ((x, _ids(4, 2)), {}),
+)
+
+
+def _scatter_arguments(values: Any, key: Any, shape: Any, storage: str = "row_sparse") -> Bound:
+    found, indices, _ = split(key)
+    shape = check_shape(shape)
+    return (values, *indices), {"key": found, "shape": shape, "storage": check_stype(storage, shape)}
+
+
+def _describe_scatter(values: Spec, *indices: Spec, key: Key, shape: Shape, storage: str) -> Layout:
+    frame = key.frame(shape, *indices)
+    if not depends_on_data(key, indices):
+        check_broadcasts(values.shape, frame.shape)
+    return Layout(shape, values.dtype)
+
+
+def _scatter_rule(values: Spec, *indices: Spec, key: Key, shape: Shape, storage: str) -> Decision:
+    if all_dense(values, *indices):
+        return Decision(Mode.FCompute, storage, ALL_DENSE.reason)
+    return decide(key, indices, storage, "the stored values are added up at their positions")
+
+
+def written(out: Spec, value: Spec, *indices: Spec, key: Key, **_: Any) -> int:
+    """Bound the elements that `out` stores for a value that is broadcast to a selection."""
+    frame = key.frame(out.shape, *indices)
+    count = value.stored * -(-math.prod(frame.shape) // max(value.size, 1))
+    if has_sparse_ids(key, indices):  # The pass for id 0 may store zeros.
+        count *= 2
+    if out.stype == "csr":
+        return min(count, out.size)
+    span = frame.axes[0]
+    rows = min(count, out.shape[0], math.prod(frame.block) if span is None else len(span))
+    if value.stype == "row_sparse" and value.shape == frame.shape and frame.result_axis(0) == 0:
+        rows = min(rows, stored_rows(value))
+    return rows * math.prod(out.shape[1:])
+
+
+def _scatter(
+    guard: Guard, values: Storage, *indices: Storage, key: Key, shape: Shape, storage: str
+) -> Storage:
+    if not shape and isinstance(key, Take):  # NumPy takes from a 0-d array as from a 1-D one.
+        return Dense(_scatter(guard, values, *indices, key=key, shape=(1,), storage=storage).data.reshape(()))
+    if has_sparse_ids(key, indices):
+        zeros = build.zeros(shape, values.dtype, storage, guard)
+        return write_by_sparse_ids(guard, zeros, indices[0], values, key, add=True)
+    return write.scatter(shape, key.select(shape, *indices), values, storage, guard)
+
+
+scatter_add = declare(
+    Operator(
+        name="scatter_add",
+        summary="Zeros of `shape` with `values` added at `key`: the gradient of every selection.",
+        bind=_scatter_arguments,
+        dense=lambda *arrays, **params: _scatter(EXPLICIT, *map(Dense, arrays), **params),
+        describe=_describe_scatter,
+        rule=also_dense(_scatter_rule),
+        kernel=_scatter,
+        nnz_bound=written,
+        grads=PerOperand(
+            lambda position, grad, out, values, *indices, key, **_: (
+                None if position else getitem(grad, Split(key, indices))
+            )
+        ),
+        example=lambda x: ((x, _ids(4), (8, 4)), {}),
+    )
+)
+
+
+def _retain_arguments(x: Any, rows: Any) -> Bound:
+    return (x, rows), {}
+
+
+def check_rows(x: Spec, index: Spec) -> None:
+    """Refuse row ids that are no numbers, and an array that has no rows."""
+    if not x.ndim:
+        raise ValueError("a 0-d array has no rows")
+    check_ids(index)
+
+
+def _describe_retain(x: Spec, rows: Spec) -> Layout:
+    check_rows(x, rows)
+    return Layout(x.shape, x.dtype)
+
+
+def _retain(guard: Guard, x: Storage, rows: Storage) -> Storage:
+    named = rows.data if rows.nnz == rows.size else np.append(rows.data, rows.dtype.type(0))
+    return read.retain(x, coo.distinct(ids.in_bounds(named, x.shape[0], 0)), guard)
+
+
+retain: Operator = declare(
+    Operator(
+        name="retain",
+        summary="A row_sparse of the shape of `x`, with the named rows of `x` and zeros elsewhere.",
+        bind=_retain_arguments,
+        dense=lambda x, rows: _retain(EXPLICIT, Dense(x), Dense(rows)),
+        describe=_describe_retain,
+        rule=also_dense(
+            lambda x, rows: Decision(Mode.FComputeEx, "row_sparse", "only the named rows are stored")
+        ),
+        kernel=_retain,
+        nnz_bound=lambda out, x, rows: (
+            min(rows.stored + 1, rows.size, stored_rows(x)) * math.prod(x.shape[1:])
+        ),
+        grads=(lambda grad, out, x, rows: retain(grad, rows), None),
+        pattern_suffices=inherited,
+        example=lambda x: ((x, _ids(2)), {}),
+    )
+)
+
+
+def _describe_nonzero(x: Spec, part: int) -> Layout:
+    if not x.ndim:
+        raise ValueError("calling nonzero on a 0-d array is not allowed: give it an axis first")
+    return Layout((min(x.stored, 2**63 - 1),), np.dtype(np.intp), upper_bound=True)
+
+
+nonzero = declare(
+    MultiOperator(
+        name="nonzero",
+        summary="The coordinates of the non-zero elements in row-major order, as one Array for each axis.",
+        dense=lambda x, part: tuple(map(np.ascontiguousarray, x.nonzero())),
+        describe=_describe_nonzero,
+        rule=lambda x, part: Decision(Mode.FComputeEx, "dense", "only stored entries can be non-zero"),
+        kernel=lambda call, x, part: tuple(
+            Dense(np.ascontiguousarray(axis)) for axis in convert.non_zeros(x).coords
+        ),
+        parts=lambda x: max(len(x.shape) if hasattr(x, "shape") else np.ndim(x), 1),
+        grads=(None,),
+    )
+)
