@@ -67,7 +67,7 @@ _define(formulas.sqrt, 1, lambda builder, x: call(builder, f"llvm.sqrt.{_suffix(
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
-    """Return, for ``(array, offset, left, vector)``: the first, if all lanes are left, and their mask."""
+    """Return, for ``(array, offset, left, vector)``: the address, if all lanes are left, and their mask."""
     vector = values[3].type
     first = builder.bitcast(address(context, builder, signature, values), vector.as_pointer())
     is_whole = builder.icmp_signed(">=", values[2], values[2].type(vector.count))
