@@ -25,7 +25,6 @@ from .core.decision import Mode as Mode
 from .core.events import Event as Event
 from .core.events import Trace as Trace
 from .core.events import trace as trace
-from .core.hooks import PlanError as PlanError
 from .core.infer import infer as infer
 from .core.operator import Operator as Operator
 from .core.operator import operators as operators
@@ -33,6 +32,7 @@ from .core.register import register as register
 from .errors import DensifyError as DensifyError
 from .errors import FallbackError as FallbackError
 from .errors import FallbackWarning as FallbackWarning
+from .errors import PlanError as PlanError
 from .io import LibsvmData as LibsvmData
 from .io import iter_libsvm as iter_libsvm
 from .io import load as load

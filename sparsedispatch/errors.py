@@ -16,6 +16,10 @@ class DensifyError(MemoryError):
     """A call would have allocated more than ``densify_limit``."""
 
 
+class PlanError(RuntimeError):
+    """Planned code needed a value, and a plan has descriptions alone."""
+
+
 def require(module: str, extra: str) -> Any:
     """Import a module of an optional extra, or say what to install."""
     try:

@@ -2,16 +2,17 @@
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from .errors import DensifyError, format_bytes
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-_ASSUMED_MEMORY = 16 << 30  # where the system has no sysconf to ask
+_SURELY_FITS = 64 << 20  # bytes; for less than this, asking the system would cost more than allocating
 
 
 def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
@@ -28,12 +29,9 @@ def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
 
 def usable_memory() -> int:
     """Return the least of physical memory, the cgroup limit and the address-space limit, in bytes."""
-    if sys.platform == "win32":
-        return _ASSUMED_MEMORY
-    import resource
-
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    limits: list[int] = [psutil.virtual_memory().total]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     for fields in (*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")):
         limits.extend(int(field) for field in fields if field.isdigit())
     return min(limit for limit in limits if limit > 0)
@@ -41,7 +39,7 @@ def usable_memory() -> int:
 
 def check_fits(nbytes: int, what: str) -> None:
     """Refuse what cannot fit. A system that overcommits would grant it, and then end the process."""
-    if nbytes > 1 << 26 and nbytes > (memory := usable_memory()):
+    if nbytes > _SURELY_FITS and nbytes > (memory := usable_memory()):
         raise DensifyError(
             f"{what} would take {format_bytes(nbytes)}, and this process may use {format_bytes(memory)}"
         )

@@ -23,11 +23,7 @@ class Settings:
     densify_limit: float
     assume_finite: bool
     threads: int
-    # Set by the gradient engine alone: `*` and `/` by a dense array then keep sparse storage.
-    in_backward: bool = False
-    # While it computes the gradient of a large sparse array, that array's size. The limit then binds a
-    # dense call too, if its result has as many elements.
-    sparse_size: int = 0
+    in_backward = False
 
 
 class Changes(TypedDict, total=False):

@@ -1,6 +1,5 @@
 """What a plan does with whole programs. tests/test_plan_parity.py covers each operator."""
 
-import contextlib
 import copy
 import logging
 import sys
@@ -9,10 +8,9 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
-from sparsedispatch.core.infer import arity
 
 from .support.memory import array_memory
-from .support.registry import BUILT_IN
+from .support.registry import BUILT_IN, scaled_call
 from .support.tracing import allocations
 
 HUGE = sd.Spec((10**8, 10**8), "float32", "csr", nnz=10**9)
@@ -54,15 +52,16 @@ def test_no_operator_or_gradient_allocates_in_a_huge_plan(stype):
         if leaves and isinstance(result, sd.Array) and result.dtype.kind == "f":
             result.backward()
 
-    huge, planned = sd.Spec(HUGE.shape, HUGE.dtype, stype, HUGE.nnz), []
+    failures = {}
     with allocations() as seen:
         for op in BUILT_IN.values():
-            specs = [huge] * arity(op)
-            args, kwargs = op.example(*specs) if op.example else (specs, {})
-            # Some operators take integers alone, and some examples fit only their 4 x 4 arrays.
-            with contextlib.suppress(IndexError, TypeError, ValueError):
-                planned.append(len(sd.plan(call, op, *args, **kwargs).events))
-    assert len(planned) > 0.85 * len(BUILT_IN) and seen.peak < 30e6  # SciPy's import takes most of that.
+            args, kwargs = scaled_call(op, stype, 10**8, stored=10**9)
+            try:
+                assert sd.plan(call, op, *args, **kwargs).events
+            except Exception as error:
+                failures[op.name] = error
+    assert failures == {}
+    assert seen.peak < 30e6  # SciPy's import takes most of that.
 
 
 @pytest.mark.parametrize(

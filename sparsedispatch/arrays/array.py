@@ -9,10 +9,9 @@ import numpy as np
 from .. import autograd, ops
 from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
-from ..core import hooks
+from ..core import interpreter
+from ..core.boundary import on_dense_copies
 from ..core.handle import Handle, as_array
-from ..core.hooks import Planned
-from ..core.outside import on_dense_copies
 from ..errors import format_bytes
 from ..ops.indexing.reading import getitem
 from ..ops.indexing.writing import setitem
@@ -25,7 +24,7 @@ from .numpy.ufuncs import call_ufunc
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
 
 
-class Array(Handle):
+class Array(Handle, is_array=True):
     """A dense, row_sparse or csr array. Storage changes what a call costs, never its values.
 
     Build one with ``sd.array``, ``sd.asarray``, ``sd.csr`` or ``sd.row_sparse``.
@@ -143,7 +142,7 @@ class Array(Handle):
 
         A tensor cannot be read-only, and a write to it must not undo what an owner knows of its values.
         """
-        hooks.need_values(self._storage)
+        interpreter.current().need_values(self._storage)
         return tensors.as_tensor(self._storage, share=self._storage.memory.borrowed)
 
     def tolist(self) -> Any:
@@ -203,7 +202,7 @@ class Array(Handle):
 
     def __repr__(self) -> str:
         header = f"<Array {self.spec}, {self.nnz} stored, {format_bytes(self.nbytes)}"
-        if isinstance(self._storage, Planned):
+        if not self._storage.has_values:
             return f"{header} at most, planned>"
         if not self.ndim:
             return f"{header}: {self.to_numpy()}>"
@@ -212,7 +211,7 @@ class Array(Handle):
 
     def __str__(self) -> str:
         """A 0-d array stands where NumPy has a scalar, so it prints as one."""
-        return repr(self) if self.ndim or isinstance(self._storage, Planned) else str(self.to_numpy())
+        return repr(self) if self.ndim or not self._storage.has_values else str(self.to_numpy())
 
     def _repr_html_(self) -> str:
         return picture.as_html(self._storage, repr(self))
@@ -401,7 +400,7 @@ class Array(Handle):
         if copy is False:
             raise ValueError(f"a {storage.stype} Array cannot be a NumPy array without a copy")
         reason = "NumPy asked for the dense array"
-        return on_dense_copies("asarray", reason, [storage], lambda arrays: np.asarray(arrays[0], dtype))
+        return on_dense_copies("asarray", reason, [self], lambda arrays: np.asarray(arrays[0], dtype))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return call_ufunc(ufunc, method, inputs, kwargs)
@@ -471,6 +470,3 @@ class Array(Handle):
                 value = given.astype(self.dtype, copy=given._storage.memory.borrowed)
         if isinstance(self._node, autograd.Leaf):
             self._node.set(value)
-
-
-Handle._result_type = Array

@@ -9,9 +9,10 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import ops
-from ..algorithms import convert
+from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
-from ..core import hooks
+from ..core import boundary
+from ..core.boundary import adopt, constructor
 from ..core.handle import Handle, to_storage
 from ..core.naming import named
 from ..storage import (
@@ -19,10 +20,11 @@ from ..storage import (
     Dense,
     NDArray,
     Rows,
+    Shape,
     Spec,
     Storage,
     allocate,
-    build,
+    as_values,
     check_dtype,
     check_shape,
     check_stype,
@@ -36,18 +38,18 @@ def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
         result = obj if dtype is None or check_dtype(dtype) == obj.dtype else ops.astype(obj, dtype)
         return result if stype in (None, obj.stype) else ops.cast_storage(result, stype)
     if dtype is not None and isinstance(obj, list | tuple | numbers.Number):
-        obj = build.as_values(obj, dtype)  # directly, as large integers do not survive a detour by float
+        obj = as_values(obj, dtype)  # directly, as large integers do not survive a detour by float
     as_rows = stype == "row_sparse" and foreign.is_scipy(obj)
-    storage = foreign.from_scipy(obj, as_rows=True) if as_rows else to_storage(obj)
+    storage = build.from_scipy(obj, as_rows=True) if as_rows else to_storage(obj)
     if dtype is not None and check_dtype(dtype) != storage.dtype:
         values = allocate(storage.data.shape, check_dtype(dtype))
         np.copyto(values, storage.data, casting="unsafe")
         storage = storage.with_data(values)
     if stype is not None:
         cast = convert.to_stype(storage, check_stype(stype, storage.shape), EXPLICIT)
-        is_view = storage.memory.borrowed and np.may_share_memory(cast.data, storage.data)
+        is_view = storage.borrowed and np.may_share_memory(cast.data, storage.data)
         storage = cast.borrow() if is_view else cast
-    return Array._wrap(hooks.made(storage))
+    return adopt(storage)
 
 
 @named("asarray")
@@ -62,7 +64,7 @@ def array(obj: Any, dtype: npt.DTypeLike | None = None, stype: str | None = None
     result = _convert(obj, dtype, stype)
     if isinstance(obj, Handle):
         return ops.copy(result) if result._storage.memory is obj._storage.memory else result
-    return Array._wrap(hooks.made(build.owned(result._storage)))
+    return adopt(result._storage.owned())
 
 
 @named("csr")
@@ -73,7 +75,7 @@ def csr(buffers: tuple[Any, ...], shape: Any = None, dtype: npt.DTypeLike | None
     """
     match buffers:
         case (data, indices, indptr):
-            storage = build.owned(build.csr_from_buffers(data, indices, indptr, shape, dtype))
+            storage = build.csr_from_buffers(data, indices, indptr, shape, dtype).owned()
         case (data, coordinates) if hasattr(coordinates, "__len__") and len(coordinates) == 2:
             rows, columns = coordinates
             storage = build.csr_from_coordinates(data, rows, columns, shape, dtype)
@@ -82,7 +84,7 @@ def csr(buffers: tuple[Any, ...], shape: Any = None, dtype: npt.DTypeLike | None
                 "expected (data, indices, indptr) or (data, (rows, cols)); "
                 'to convert, use sd.array(x, stype="csr")'
             )
-    return Array._wrap(hooks.made(storage))
+    return adopt(storage)
 
 
 @named("row_sparse")
@@ -90,33 +92,27 @@ def row_sparse(buffers: tuple[Any, Any], shape: Any = None, dtype: npt.DTypeLike
     """Build a row_sparse from ``(data, indices)``, which are copied. Repeated rows add up."""
     if not isinstance(buffers, tuple | list) or len(buffers) != 2:
         raise TypeError('expected (data, indices); to convert, use sd.array(x, stype="row_sparse")')
-    return Array._wrap(hooks.made(build.owned(build.rows_from_buffers(*buffers, shape, dtype))))
+    return adopt(build.rows_from_buffers(*buffers, shape, dtype).owned())
 
 
 def _spec(shape: Any, dtype: npt.DTypeLike | None, stype: str, stored: int) -> Spec:
-    """Describe a new array. A csr's offsets must fit in memory, unless it is only being planned."""
-    spec = Spec(shape, np.float64 if dtype is None else dtype, stype, stored)
-    if stype == "csr" and hooks.planner.get() is None:
-        convert.reserve_indptr(spec.shape[0], EXPLICIT)
-    return spec
-
-
-def zero_storage(spec: Spec) -> Storage:
-    """Return zeros, which are known to be finite."""
-    if spec.stype == "dense":
-        storage: Storage = Dense(allocate(spec.shape, spec.dtype, zeroed=True))
-    else:
-        storage = (Csr if spec.stype == "csr" else Rows).empty(spec.shape, spec.dtype)
-    storage.memory.finite = True
-    return storage
+    return Spec(shape, np.float64 if dtype is None else dtype, stype, stored)
 
 
 @named("zeros")
 def zeros(shape: Any, dtype: npt.DTypeLike | None = None, stype: str = "dense") -> Array:
     """Return zeros, float64 by default. A sparse result stores nothing."""
-    spec = _spec(shape, dtype, stype, 0)
-    planner = hooks.planner.get()
-    return Array._wrap(zero_storage(spec) if planner is None else planner.create(spec))
+    return boundary.zeros(_spec(shape, dtype, stype, 0))
+
+
+@constructor
+def _eye(spec: Spec, rows: range, k: int) -> Storage:
+    EXPLICIT.reserve(spec.nbytes, "the result")
+    ids = np.arange(rows.start, rows.stop)
+    if spec.stype == "row_sparse":
+        return Rows.of(np.eye(len(ids), spec.shape[1], rows.start + k, spec.dtype), ids, spec.shape)
+    matrix = Csr.from_sorted(np.ones(len(ids), spec.dtype), ids, ids + k, spec.shape)
+    return convert.to_stype(matrix, spec.stype, EXPLICIT)
 
 
 @named("eye")
@@ -125,17 +121,9 @@ def eye(
 ) -> Array:
     """Return an N x M matrix with ones on diagonal `k`."""
     shape, k = check_shape((N, N if M is None else M)), operator.index(k)
-    first = max(0, -k)
-    count = max(0, min(shape[0], shape[1] - k) - first)
-    spec = _spec(shape, dtype, stype, count * shape[1] if stype == "row_sparse" else count)
-    if (planner := hooks.planner.get()) is not None:
-        return Array._wrap(planner.create(spec))
-    EXPLICIT.reserve(spec.nbytes, "the result")
-    rows = np.arange(first, first + count)
-    if stype == "row_sparse":
-        return Array._wrap(Rows.of(np.eye(count, shape[1], first + k, spec.dtype), rows, shape))
-    matrix = Csr.from_sorted(np.ones(count, spec.dtype), rows, rows + k, shape)
-    return Array._wrap(convert.to_stype(matrix, stype, EXPLICIT))
+    rows = range(max(0, -k), min(shape[0], shape[1] - k))
+    stored = len(rows) * shape[1] if stype == "row_sparse" else len(rows)
+    return _eye(_spec(shape, dtype, stype, stored), rows=rows, k=k)
 
 
 def _non_zeros(rng: "np.random.Generator", shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray:
@@ -145,6 +133,25 @@ def _non_zeros(rng: "np.random.Generator", shape: tuple[int, ...], dtype: np.dty
     if dtype.kind == "c":
         return (values + 1j * rng.random(shape)).astype(dtype)
     return np.asarray(np.maximum(values.astype(dtype), np.finfo(dtype).tiny))
+
+
+@constructor
+def _random(spec: Spec, places: int, drawn: Shape, seed: "int | np.random.Generator | None") -> Storage:
+    """Put values of shape `drawn` at some of the `places`, which are elements or, for row_sparse, rows."""
+    shape = spec.shape
+    if places >= 2**63:
+        raise ValueError(f"shape {shape} has 2**63 elements or more, too many to draw positions from")
+    EXPLICIT.reserve(spec.nbytes, "the result")
+    rng = np.random.default_rng(seed)
+    chosen = np.sort(rng.choice(places, drawn[0], replace=False, shuffle=False))
+    values = _non_zeros(rng, drawn, spec.dtype)
+    if spec.stype == "row_sparse":
+        return Rows.of(values, chosen, shape)
+    if spec.stype == "csr":
+        return Csr.from_sorted(values, *np.divmod(chosen, max(shape[1], 1)), shape)
+    dense = np.zeros(shape, spec.dtype)
+    dense.put(chosen, values)
+    return Dense(dense)
 
 
 @named("random")
@@ -166,18 +173,4 @@ def random(
     places, unit = (shape[0], shape[1:]) if stype == "row_sparse" else (math.prod(shape), ())
     count = min(round(density * places), places)
     spec = _spec(shape, dtype, stype, count * math.prod(unit))
-    if (planner := hooks.planner.get()) is not None:
-        return Array._wrap(planner.create(spec))
-    if places >= 2**63:
-        raise ValueError(f"shape {shape} has 2**63 elements or more, too many to draw positions from")
-    EXPLICIT.reserve(spec.nbytes, "the result")
-    rng = np.random.default_rng(seed)
-    chosen = np.sort(rng.choice(places, count, replace=False, shuffle=False))
-    values = _non_zeros(rng, (count, *unit), spec.dtype)
-    if stype == "row_sparse":
-        return Array._wrap(Rows.of(values, chosen, shape))
-    if stype == "csr":
-        return Array._wrap(Csr.from_sorted(values, *np.divmod(chosen, max(shape[1], 1)), shape))
-    dense = np.zeros(shape, spec.dtype)
-    dense.put(chosen, values)
-    return Array._wrap(Dense(dense))
+    return _random(spec, places=places, drawn=(count, *unit), seed=seed)

@@ -8,7 +8,6 @@ import zlib
 import numpy as np
 
 from .. import markup
-from ..core.hooks import Planned
 from ..storage import Csc, Csr, NDArray, Rows, Storage
 
 CELLS = 128  # along each axis, at most
@@ -81,7 +80,7 @@ def _png(shares: NDArray) -> bytes:
 
 def as_html(x: Storage, text: str) -> str:
     """Return `text`, an array's repr, with a picture of its pattern if it has one."""
-    if not x.size or isinstance(x, Planned) or (x.stype == "dense" and x.ndim != 2):
+    if not x.size or not x.has_values or (x.stype == "dense" and x.ndim != 2):
         return markup.render("array.html", text=text)
     shares, is_estimate = filled(x)
     extents = x.shape[0], x.size // x.shape[0]

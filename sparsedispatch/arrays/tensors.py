@@ -6,8 +6,7 @@ import numpy as np
 
 from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
-from ..core import hooks
-from ..core.handle import wrap
+from ..core.boundary import adopt
 from ..core.naming import named
 from ..errors import require
 from ..storage import Csr, Dense, NDArray, Rows, Storage, build
@@ -55,7 +54,7 @@ def from_torch(tensor: Any) -> Any:
         raise TypeError(f"expected a torch.Tensor, not {type(tensor).__name__}")
     if tensor.device.type != "cpu":
         raise ValueError(f"the tensor is on device {tensor.device}, and kernels run on the CPU: call .cpu()")
-    return wrap(hooks.made(_storage(tensor.detach(), torch)))
+    return adopt(_storage(tensor.detach(), torch))
 
 
 def as_tensor(storage: Storage, share: bool) -> Any:

@@ -1,18 +1,20 @@
 """Reverse-mode gradients: the tape, the backward pass and the functional forms."""
 
 from .backward import backward
-from .functional import grad, value_and_grad
+from .functional import grad, stop_gradient_outside, value_and_grad
 from .special import special_gradients
-from .tape import Leaf, attach, check_leaving, pause, record
+from .tape import Leaf, attach, check_leaving, check_written, pause, record
 
 __all__ = [
     "Leaf",
     "attach",
     "backward",
     "check_leaving",
+    "check_written",
     "grad",
     "pause",
     "record",
     "special_gradients",
+    "stop_gradient_outside",
     "value_and_grad",
 ]

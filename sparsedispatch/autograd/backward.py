@@ -5,21 +5,21 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from .. import ops, settings
-from ..core import hooks
+from .. import ops
+from ..core.boundary import zeros
 from ..core.decision import broadcast_shapes
 from ..core.handle import Handle, to_storage, wrap
+from ..core.interpreter import current, using
 from ..core.operator import PerOperand
-from ..storage import Dense, Rows, Spec, Storage
+from ..storage import Dense, Spec, Storage
+from .formulas import FormulaCalls
 from .sums import Sum
 from .tape import Leaf, Node, pause
 
-_NO_CHANGE = nullcontext()
 _adding = threading.RLock()  # so that threads that add to one gradient lose none of their parts
 
 
@@ -123,11 +123,8 @@ def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | None = None) -
 def zero_gradient(value: Any, stored_only: bool) -> Any:
     """Return the gradient of a leaf that nothing flowed to, at no cost in its size."""
     stype = "row_sparse" if value.ndim else "dense"
-    if (planner := hooks.planner.get()) is not None:
-        zeros = wrap(planner.create(Spec(value.shape, value.dtype, stype, nnz=0)))
-    else:
-        zeros = wrap(Rows.empty(value.shape, value.dtype) if value.ndim else Dense(np.zeros((), value.dtype)))
-    return ops.sparse_mask(zeros, value) if stored_only else zeros
+    nothing = zeros(Spec(value.shape, value.dtype, stype, nnz=0))
+    return ops.sparse_mask(nothing, value) if stored_only else nothing
 
 
 def _head(root: Any, head: Any) -> Any:
@@ -140,18 +137,12 @@ def _head(root: Any, head: Any) -> Any:
     if storage.dtype.kind == "c":
         raise TypeError(f"backward: the head must be real, not {storage.dtype}")
     head = head if isinstance(head, Handle) else wrap(storage)
-    return ops.copy(head) if storage.memory.borrowed else head
+    return ops.copy(head) if storage.borrowed else head
 
 
-def _limited(value: Any) -> AbstractContextManager[None]:
-    """Put the gradient of a large sparse array under the limit, though dense operands alone may give it."""
-    if value.stype == "dense":
-        return _NO_CHANGE
-    is_large = value.size * value.dtype.itemsize > max(settings.current().densify_limit, value.nbytes)
-    return settings.override(sparse_size=value.size) if is_large else _NO_CHANGE
-
-
-def _step(node: Node, live: Collection[Any], pending: dict[Any, Sum], intact: Collection[Any]) -> None:
+def _step(
+    node: Node, live: Collection[Any], pending: dict[Any, Sum], intact: Collection[Any], calls: FormulaCalls
+) -> None:
     """Pass one node's gradient on to its operands."""
     grad, out, inputs = pending.pop(node).total(), wrap(node.out), None
     for position, (source, value) in enumerate(zip(node.sources, node.inputs, strict=True)):
@@ -163,8 +154,9 @@ def _step(node: Node, live: Collection[Any], pending: dict[Any, Sum], intact: Co
         if value.dtype.kind == "c" or out.dtype.kind == "c":
             raise TypeError(f"backward: {_where(node)} has complex values, and gradients are real only")
         inputs = inputs or _operands(node, intact)
-        with _limited(value):
-            part = formula(grad, out, *inputs, **node.params)
+        calls.limit_like(value)
+        part = formula(grad, out, *inputs, **node.params)
+        calls.limit_like(None)
         if part is not None:
             pending[source].add(_fit(part, inputs[position], source.stored_only, node))
 
@@ -182,14 +174,14 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
     order, live = _in_order(node, wanted) if isinstance(node, Node) else ([], {node: root})
     # A recorded write, as in ``y += f(y)``, holds the old `y`, which the calls before it can therefore use.
     intact = {(w.storage, w.version) for step in order for w in step.watches if w.owner._version == w.version}
-    with pause(), settings.override(in_backward=True), np.errstate(all="ignore"):
+    with pause(), using(calls := FormulaCalls(current())), np.errstate(all="ignore"):
         head = _head(root, head)
         pending: dict[Any, Sum] = defaultdict(Sum)
         if root.dtype.kind == "f":  # A comparison is piecewise constant, so nothing flows from it.
             pending[node].add(_fit(head, root, node.stored_only))
         for step in order:
             if step in pending:
-                _step(step, live, pending, intact)
+                _step(step, live, pending, intact, calls)
         return {
             leaf: pending[leaf].total() if leaf in pending else zero_gradient(value, leaf.stored_only)
             for leaf, value in live.items()

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hooks
+from .. import ops
 from ..core.handle import Handle, to_storage, wrap
 from ..core.operator import Operator, PerOperand
 from ..core.rules import dense_result
 from .backward import gradients, zero_gradient
-from .tape import Leaf, attach, record
+from .tape import Leaf, attach, is_recorded, is_recording, make_node, record
 
 
 def _refuse(*values: Any) -> None:
@@ -23,6 +23,11 @@ def _refuse(*values: Any) -> None:
 
 # Stands on an outer tape for a whole call, whose results backward would otherwise take for constants.
 _GRAD = Operator(name="grad", dense=np.asarray, describe=None, rule=dense_result(), grads=PerOperand(_refuse))
+
+
+def stop_gradient_outside(mask: Any, x: Any) -> Any:
+    """Return the values of `x`, to which a gradient flows only where `mask` is true."""
+    return ops.where(mask, x, ops.stop_gradient(x)) if is_recorded(x) else x
 
 
 def _variable(argument: Any) -> Any:
@@ -62,12 +67,12 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> C
                 wrap(found[leaf]._storage.view()) if leaf in found else zero_gradient(x, leaf.stored_only)
             )
             leaf.req = "null"
-        if (outer := hooks.recorder.get()) is not None:
+        if is_recording():
             sources = [
                 x for x in (value, *(args[position] for position in positions)) if isinstance(x, Handle)
             ]
             for result in results:
-                result._node = outer(_GRAD, sources, {}, result._storage, False)
+                result._node = make_node(_GRAD, sources, {}, result._storage, False)
         return results[0], tuple(results[1:]) if np.iterable(argnums) else results[1]
 
     return evaluate

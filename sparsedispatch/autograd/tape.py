@@ -1,25 +1,27 @@
 """The record of calls that backward walks. Each Array points at the node that made it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from .. import ops
 from ..algorithms.finite import unbroadcast
-from ..core import hooks
+from ..core.boundary import constructor
+from ..core.call import Call
 from ..core.callsite import call_site
+from ..core.declaration import Declaration
 from ..core.handle import Handle, wrap
-from ..core.operator import Operator
-from ..storage import Storage, check_stype
+from ..core.interpreter import Layer, Restorable, current, using
+from ..core.nests import leaves
+from ..storage import Spec, Storage, check_stype
 
 REQUESTS = ("write", "add", "null")
 
 
-@attrs.define(eq=False)
-class Leaf:
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class Leaf(Restorable):
     """An Array's request for a gradient, and the gradient itself."""
 
     req: str
@@ -30,7 +32,6 @@ class Leaf:
     is_leaf = True
 
     def set(self, grad: Any) -> None:
-        hooks.before_change(self, "grad", "writes")
         self.grad = grad
         self.writes += 1
 
@@ -48,7 +49,7 @@ class Watch(NamedTuple):
 class Node:
     """One recorded call."""
 
-    op: Operator
+    op: Declaration
     inputs: list[Any]  # Arrays and scalars
     watches: list[Watch]  # one for each Array
     sources: "list[Node | Leaf | None]"  # where each operand's gradient goes
@@ -60,17 +61,19 @@ class Node:
     is_leaf = False
 
 
-def _snapshot(operand: Any) -> Any:
-    """Copy borrowed values: their owner could change them before backward, and we could not tell."""
-    if not isinstance(operand, Handle) or not operand._storage.memory.borrowed:
-        return operand
-    if (planner := hooks.planner.get()) is not None:
-        return wrap(planner.create(operand._storage.spec))
-    storage = operand._storage
+@constructor
+def _kept(spec: Spec, storage: Storage) -> Storage:
     values = unbroadcast(storage.data).copy()
     if values.shape != storage.data.shape:
         values = np.broadcast_to(values, storage.data.shape)
-    return wrap(storage.with_data(values))
+    return storage.with_data(values)
+
+
+def _snapshot(operand: Any) -> Any:
+    """Copy borrowed values: their owner could change them before backward, and we could not tell."""
+    if not isinstance(operand, Handle) or not operand._storage.borrowed:
+        return operand
+    return _kept(operand._storage.spec, storage=operand._storage)
 
 
 def _watch(position: int, x: Handle) -> Watch:
@@ -85,15 +88,15 @@ def _watch(position: int, x: Handle) -> Watch:
     return Watch(position, x._storage, x, x._version)
 
 
-def _viewed(op: Operator, watches: Sequence[Watch], result: Storage) -> Watch | None:
+def _viewed(op: Declaration, watches: Sequence[Watch], result: Storage) -> Watch | None:
     first = watches[0]
-    if first.storage.memory is not result.memory or result.memory.borrowed or op is ops.stop_gradient:
+    if first.storage.memory is not result.memory or result.memory.borrowed or op.grads == (None,):
         return None
-    return first if isinstance(first.owner._node, Leaf) and not isinstance(result, hooks.Planned) else None
+    return first if isinstance(first.owner._node, Leaf) and result.has_values else None
 
 
-def _record(
-    op: Operator,
+def make_node(
+    op: Declaration,
     operands: Sequence[Any],
     params: Mapping[str, Any],
     result: Storage,
@@ -118,23 +121,83 @@ def _record(
     return Node(op, inputs, watches, sources, params, out, stored_only, call_site(), viewed)
 
 
+def _arguments(call: Call) -> list[Any]:
+    """Return a call's operands as Arrays and scalars."""
+    return [
+        wrap(value) if isinstance(value, Storage) and not isinstance(given, Handle) else given
+        for given, value in zip(call.given, call.operands, strict=True)
+    ]
+
+
+def _is_on_tape(value: Any) -> bool:
+    return isinstance(value, Handle) and value._node is not None
+
+
+class Recorder(Layer):
+    """The interpreter within ``sd.record()``. It gives a node to each result of an operand that has one."""
+
+    def evaluate(self, call: Call) -> Any:
+        result, resolved = self.below.evaluate(call), call.resolved
+        if resolved.op.kind == "external":
+            # It has no gradient. On the tape, it makes backward fail where it would else drop one.
+            for _, array in leaves(result if any(map(is_recorded, call.given)) else ()):
+                if isinstance(array, Handle):
+                    array._node = make_node(resolved.op, _arguments(call), {}, array._storage, True)
+        elif any(map(_is_on_tape, call.given)):
+            result._node = make_node(
+                resolved.op, _arguments(call), call.params, result._storage, resolved.from_dense
+            )
+        return result
+
+    def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
+        recorded = [(call, inputs) for call in calls if (inputs := _before_write(call))]
+
+        def finish() -> None:
+            for call, inputs in recorded:
+                target, resolved = call.into[0], call.resolved
+                target._node = make_node(
+                    resolved.op, inputs, call.params, target._storage, resolved.from_dense
+                )
+            if then is not None:
+                then()
+
+        self.below.write(calls, finish if recorded else then)
+
+
+def _before_write(call: Call) -> list[Any]:
+    """Return the operands of a write as they are before it, or nothing if the write is not to be recorded."""
+    target = call.into[0]
+    on_tape = [x for x in call.given if _is_on_tape(x)]
+    is_leaf = isinstance(target._node, Leaf)
+    if is_leaf and any(x is not target for x in on_tape):
+        raise RuntimeError(
+            f"{call.resolved}: an array with attach_grad cannot take recorded values in place. "
+            "Write a = a + b in place of a += b, or move the update out of sd.record()."
+        )
+    if is_leaf or not on_tape:
+        return []
+    call.in_place = False  # The tape keeps the old storage, so that is replaced and not overwritten.
+    before = wrap(target._storage)
+    before._node, before._version = target._node, target._version
+    return [before if x is target else x for x in _arguments(call)]
+
+
+def is_recording() -> bool:
+    """Tell whether this thread or task is within ``sd.record()``. A `Recorder` is always the top layer."""
+    return isinstance(current(), Recorder)
+
+
 @contextmanager
-def _recording(recorder: hooks.Recorder | None) -> Iterator[None]:
-    token = hooks.recorder.set(recorder)
-    try:
-        yield
-    finally:
-        hooks.recorder.reset(token)
-
-
-def record() -> AbstractContextManager[None]:
+def record() -> Iterator[None]:
     """Record the calls that this thread or task makes within the block, for ``backward``."""
-    return _recording(_record)
+    with using(current() if is_recording() else Recorder(current())):
+        yield
 
 
 def pause() -> AbstractContextManager[None]:
     """Record nothing within the block."""
-    return _recording(None)
+    top = current()
+    return using(top.below if isinstance(top, Recorder) else top)
 
 
 def attach(x: Handle, req: str, stype: str | None, stored_only: bool) -> None:
@@ -148,11 +211,10 @@ def attach(x: Handle, req: str, stype: str | None, stored_only: bool) -> None:
         check_stype(stype, storage.shape)
     if stored_only and storage.stype == "dense":
         raise ValueError("attach_grad: stored_only needs a sparse array, and this one is dense")
-    hooks.before_change(x, "_node")
+    current().changing(x, "_node")
     if isinstance(leaf := x._node, Leaf):
         # Calls that are already recorded follow the new request, unless they rely on the old stored_only.
         is_kept = req != "null" and leaf.stored_only == bool(stored_only)
-        hooks.before_change(leaf, "req", "stype")
         leaf.req, leaf.stype = req if is_kept else "null", stype
         leaf.set(None)
         if is_kept:
@@ -160,9 +222,23 @@ def attach(x: Handle, req: str, stype: str | None, stored_only: bool) -> None:
     x._node = None if req == "null" else Leaf(req, stype, bool(stored_only))
 
 
+def is_recorded(value: Any) -> bool:
+    """Tell whether a gradient could flow back through `value`, and the tape is running."""
+    return _is_on_tape(value) and value._storage.dtype.kind in "fc" and is_recording()
+
+
+def check_written(name: str, values: Iterable[Any]) -> None:
+    """Refuse to write recorded values to an ndarray, which could not pass their gradient on."""
+    if any(map(is_recorded, values)):
+        raise RuntimeError(
+            f"{name}: a NumPy array cannot take recorded values, as their gradient would be lost. "
+            "Write a = a + x in place of a += x, or pass x through sd.stop_gradient."
+        )
+
+
 def check_leaving(x: Handle, name: str) -> None:
     """Refuse to hand a recorded value to NumPy, whose result backward would take for a constant."""
-    if x._node is not None and x._storage.dtype.kind in "fc" and hooks.recorder.get() is not None:
+    if is_recorded(x):
         raise RuntimeError(
             f"{name} has no gradient, and its operand ({x._storage.spec}) is being recorded. Use an sd "
             "operator (a SciPy matrix on the left needs sd.asarray), or leave the tape with "

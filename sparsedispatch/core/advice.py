@@ -5,7 +5,6 @@ The candidates are tried in order, those that keep the call's values first.
 
 import inspect
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,17 +12,11 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
-from .. import settings
 from ..storage import Spec
 from .decision import Description, Mode, can_hold, stype_of
 from .resolve import Resolved, resolve
 
-FILL_IN = "Remove the nan, inf or zero divisor from the other operand to keep the pattern."
 SELECT_FEWER = "Select fewer rows or columns first."
-STORED_ONLY = (
-    "This call is part of backward. If the gradient of a sparse array is needed only where it "
-    "stores something, use attach_grad(stored_only=True)."
-)
 EXPLICIT_COPY = 'Select the rows that you need first, or call .tostype("dense") if you mean to make the copy.'
 
 _SPARSE = ("csr", "row_sparse")
@@ -100,7 +93,7 @@ def _on_stored_values(call: Resolved) -> Iterator[str]:
         return
     advice = f"If absent entries should stay zero, {_with_data(call, lead)}."
     rows = (out.shape[1:], (1, *out.shape[1:]))
-    sign = {"add": "+", "subtract": "-"}.get(op.name)
+    sign = "+" if call.kernel is np.add else "-" if call.kernel is np.subtract else ""
     if sign and out.ndim == 2 and lead == 0 and 1 in arrays and arrays[1].shape in rows:  # centring
         advice = f"If a product follows, shift after it: (x {sign} y) @ w is x @ w {sign} y @ w. {advice}"
     yield advice
@@ -109,7 +102,9 @@ def _on_stored_values(call: Resolved) -> Iterator[str]:
 def _with_data(call: Resolved, lead: int) -> str:
     """Spell out the call on the stored values of operand `lead`, called x."""
     name = call.op.name
-    if not call.params.keys() <= inspect.signature(call.op).parameters.keys():  # They are not the caller's.
+    if (
+        not call.params.keys() <= inspect.signature(call.op.bind).parameters.keys()
+    ):  # They are not the caller's.
         return f"apply {name} to sd.stored_values(x), and put the result back with x.with_data"
     others = iter("yz")
     arguments = []
@@ -122,35 +117,31 @@ def _with_data(call: Resolved, lead: int) -> str:
     for key, value in call.params.items():
         if value is not None:
             arguments.append(f'{key}="{value}"' if isinstance(value, str | np.dtype) else f"{key}={value}")
-    prefix = "sd." * hasattr(sys.modules["sparsedispatch"], name)
+    prefix = "sd." if call.op.kind == "built-in" else ""
     return f"write x.with_data({prefix}{name}({', '.join(arguments)}))"
 
 
 def _by_registering(call: Resolved) -> Iterator[str]:
-    if isinstance(call.op.kernel, Mapping) and call.op.nnz_bound is None and call.op.scalars:
+    if call.op.kind == "registered" and isinstance(call.op.kernel, Mapping):
         stypes = tuple(map(stype_of, call.inputs))
         if stypes not in call.op.kernel:
             yield f"Give sd.register a storage rule and a kernel for {stypes}."
 
 
 def _candidates(call: Resolved) -> Iterator[str]:
-    yield from _by_device(call)
-    if settings.current().in_backward:  # The call is a formula's, so the user cannot change its arguments.
-        yield STORED_ONLY
-    if call.op.kernel is None and call.op.describe is None:  # Code outside the library asked for the copy.
+    if call.op.kind == "external":
         yield "Hand on .to_scipy() or .data to stay sparse, or .to_numpy() if you mean to make the copy."
-    for search in (
-        _by_result_storage,
-        _by_stored_only,
-        _by_operand_storage,
-        _on_stored_values,
-        _by_registering,
-    ):
-        yield from search(call)
+    yield from _by_result_storage(call)
+    yield from _by_stored_only(call)
+    yield from _by_operand_storage(call)
+    yield from _on_stored_values(call)
+    yield from _by_registering(call)
 
 
-def way_out(resolved: Resolved) -> str:
-    """Return a sentence or two on how to avoid this fallback."""
-    if (found := _cache.get(resolved)) is None:
-        found = _cache[resolved] = next(_candidates(resolved), EXPLICIT_COPY)
-    return found
+def way_out(resolved: Resolved, fixed: str = "") -> str:
+    """Return how to avoid this fallback. `fixed` is the advice if the call's arguments cannot be changed."""
+    if found := next(_by_device(resolved), fixed):
+        return found
+    if resolved not in _cache:
+        _cache[resolved] = next(_candidates(resolved), EXPLICIT_COPY)
+    return _cache[resolved]

@@ -1,23 +1,30 @@
 """One running call: its limits, its fallback policy, its log line and its event."""
 
 import logging
+import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from typing import Any, TypeVar
 
+import attrs
 import numpy as np
 
+from ..backends.primitive import ran
+from ..backends.tiers import Backend
 from ..errors import DensifyError, FallbackError, FallbackWarning, format_bytes
 from ..settings import Settings
 from ..storage import Spec, Storage
 from . import advice, events
 from .callsite import call_site, user_frame
 from .decision import Mode, Scalar
+from .declaration import FillIn
+from .handle import Handle
 from .resolve import Resolved
 
 logger = logging.getLogger("sparsedispatch")
-_warned_sites: set[tuple[str, str, int]] = set()
+_warned: set[tuple[str, str, int]] = set()
 
 if (_level := os.environ.get("SPARSEDISPATCH_LOG", "").strip().upper()) in logging.getLevelNamesMapping():
     logger.addHandler(logging.StreamHandler())
@@ -25,24 +32,43 @@ if (_level := os.environ.get("SPARSEDISPATCH_LOG", "").strip().upper()) in loggi
 elif _level:
     warnings.warn(f"SPARSEDISPATCH_LOG={_level.lower()} is not a logging level; try debug", stacklevel=2)
 
-_FILL_IN_REASON = "an operand holds nan, inf or a zero divisor, so absent entries become nan"
+T = TypeVar("T")
+_BY_NAN = FillIn(
+    "an operand holds nan, inf or a zero divisor, so absent entries become nan",
+    "Remove the nan, inf or zero divisor from the other operand to keep the pattern.",
+)
 
 
 def spec_of(operand: Storage | Scalar) -> Spec:
     """Describe an operand for an event. A scalar is a 0-d array."""
     if isinstance(operand, Storage):
         return operand.spec
-    return (
-        Spec((), type(operand), nnz=1)
-        if isinstance(operand, int)
-        else Spec((), np.result_type(operand), nnz=1)
-    )
+    return Spec((), type(operand) if isinstance(operand, int) else np.result_type(operand), nnz=1)
+
+
+@attrs.define
+class Origin:
+    """What stands behind calls that the library makes for the user, as those of a gradient's formula."""
+
+    way_out: str  # the advice for their fallbacks, as the user cannot change their arguments
+    # A dense call comes under `densify_limit` too if its result has this many elements, for this reason.
+    limited_size: float = math.inf
+    why_limited: str = ""
 
 
 class Call:
-    """What a kernel is told of its call. It is the kernel's `Guard`."""
+    """One call on its way through the interpreters. A kernel is given it as its `Guard`."""
 
-    __slots__ = ("allowed", "densified_bytes", "logged", "operands", "params", "resolved", "settings")
+    # What most calls leave as it is.
+    into: Sequence[Handle] = ()  # the Arrays that are written
+    in_place = False  # the first of them is the first operand, and may be overwritten
+    computed: list[Any] | None = None  # all results of a `MultiOperator`, once one part has made them
+    origin: Origin | None = None
+    densified_bytes = 0
+    seconds = 0.0
+    backend = "numpy"
+    logged = False
+    allowed = False
 
     def __init__(
         self,
@@ -50,14 +76,13 @@ class Call:
         operands: Sequence[Storage | Scalar],
         params: Mapping[str, Any],
         settings: Settings,
+        given: Sequence[Any] = (),
     ) -> None:
         self.resolved = resolved
         self.operands = operands
         self.params = params
         self.settings = settings
-        self.densified_bytes = 0
-        self.logged = False
-        self.allowed = False  # a dry run has applied the policy and the limit, and warned
+        self.given = given  # the operands as the caller passed them
 
     @property
     def out(self) -> Spec:
@@ -68,9 +93,8 @@ class Call:
     def reserve(self, nbytes: int, what: str) -> None:
         """Refuse an allocation that passes the limit and outgrows every operand."""
         if nbytes > self.settings.densify_limit and self.is_too_large(nbytes):
-            raise self._past_limit(
-                nbytes, what, advice.STORED_ONLY if self.gradient_bytes else advice.SELECT_FEWER
-            )
+            way_out = self.origin.way_out if self.origin and self.limited_bytes else advice.SELECT_FEWER
+            raise self._past_limit(nbytes, what, way_out)
 
     def is_too_large(self, nbytes: int) -> bool:
         """Tell whether `reserve` would refuse this."""
@@ -78,12 +102,13 @@ class Call:
         return nbytes > max(self.settings.densify_limit, *sizes, 0)
 
     @property
-    def gradient_bytes(self) -> int:
-        """The size of a dense call's result, if it is a sparse array's whole gradient and is no view."""
+    def limited_bytes(self) -> int:
+        """The size of a dense call's result, if its `Origin` puts that under the limit and it is no view."""
         resolved, out = self.resolved, self.resolved.out
-        if out is None or resolved.decision.mode is not Mode.FCompute or resolved.op.name == "broadcast_to":
+        if self.origin is None or out is None or out.size < self.origin.limited_size:
             return 0
-        return out.dense_nbytes if out.stype == "dense" and 0 < self.settings.sparse_size <= out.size else 0
+        is_dense = resolved.decision.mode is Mode.FCompute and out.stype == "dense"
+        return out.dense_nbytes if is_dense and resolved.sharing(out).values is None else 0
 
     def fill_in(self, nbytes: int) -> None:
         """Apply the policy and the limit to the growth of a sparse result."""
@@ -108,14 +133,10 @@ class Call:
             raise self._past_limit(nbytes, f"{event.reason}, and {what}", event.advice)
         if policy == "warn":
             warnings.warn(str(self.event()), FallbackWarning, stacklevel=user_frame()[1])
-        elif (
-            policy == "log"
-            and nbytes
-            and (site := (self.resolved.op.name, *call_site())) not in _warned_sites
-        ):
+        elif policy == "log" and nbytes and (site := (self.resolved.op.name, *call_site())) not in _warned:
             # Logged before the copy is made, as the copy may be what ends the process. Dask probes with
             # empty arrays, which copy nothing and are left to the debug log.
-            _warned_sites.add(site)
+            _warned.add(site)
             logger.warning("%s", self.event())
             self.logged = True
 
@@ -124,28 +145,37 @@ class Call:
         limit = format_bytes(self.settings.densify_limit)
         return DensifyError(f"{what} would take {format_bytes(nbytes)} (densify_limit is {limit}). {way_out}")
 
-    def event(self, output: Spec | None = None, seconds: float = 0.0) -> events.Event:
+    def event(self, output: Spec | None = None) -> events.Event:
         """Return the call's event. Without an `output`, it is what is known before the run."""
         resolved = self.resolved
         mode, reason, way_out = resolved.decision.mode, resolved.decision.reason, ""
         if mode is Mode.Fallback:
-            way_out = advice.way_out(resolved)
+            way_out = advice.way_out(resolved, self.origin.way_out if self.origin else "")
         elif self.densified_bytes:
-            reason, way_out = (
-                resolved.op.fill_in[:2] if resolved.op.fill_in else (_FILL_IN_REASON, advice.FILL_IN)
-            )
-        elif self.settings.sparse_size and self.is_too_large(self.gradient_bytes):
-            reason, way_out = "the gradient of a sparse array is that of its dense equal", advice.STORED_ONLY
+            reason, way_out, _ = resolved.op.fill_in or _BY_NAN
+        elif self.origin and self.is_too_large(self.limited_bytes):
+            reason, way_out = self.origin.why_limited, self.origin.way_out
         inputs = tuple(map(spec_of, self.operands))
         output = output or resolved.out or Spec((0, 0), bool, resolved.decision.stype)
-        name = resolved.op.name
+        cost, site = (self.densified_bytes, self.seconds), call_site()
         return events.Event(
-            name, inputs, output, mode, reason, self.densified_bytes, seconds, *call_site(), way_out
+            resolved.op.name, inputs, output, mode, reason, *cost, *site, way_out, self.backend
         )
 
-    def publish(self, output: Spec, seconds: float) -> None:
+    def timed(self, work: Callable[[], T]) -> T:
+        """Do some of the call's work, and note for its event how long that took and on which back end."""
+        backends: set[Backend] = set()
+        token, start = ran.set(backends), perf_counter()
+        try:
+            return work()
+        finally:
+            self.seconds += perf_counter() - start
+            self.backend = max(backends, default=self.backend)  # "triton", if that ran beside "numba"
+            ran.reset(token)
+
+    def publish(self, output: Spec) -> None:
         """Tell the log and the traces of the finished call."""
-        event = self.event(output, seconds)
+        event = self.event(output)
         if not self.logged:
             logger.debug("%s", event)
         for sink in (*events.local_sinks.get(), *events.process_sinks):

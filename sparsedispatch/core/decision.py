@@ -73,6 +73,11 @@ def shape_of(operand: Any) -> Shape:
     return getattr(operand, "shape", ())
 
 
+def device_of(operands: tuple[Description, ...]) -> str:
+    """Return the device on which a call runs: the first among its operands that is not the CPU."""
+    return next((x.device for x in operands if isinstance(x, Spec) and x.device != "cpu"), "cpu")
+
+
 def can_hold(stype: str, shape: Shape) -> bool:
     """Tell whether a storage type has arrays of this shape."""
     return len(shape) == 2 if stype == "csr" else stype == "dense" or len(shape) > 0
@@ -93,4 +98,4 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def call_text(name: str, operands: tuple[Description, ...]) -> str:
     """Return a call as logs and errors show it."""
-    return f"{name}({', '.join(map(str, operands))})"
+    return f"{name}({', '.join(map(str, operands))})" if operands else name

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
@@ -28,6 +28,15 @@ class Event:
     filename: str
     lineno: int
     advice: str = ""  # the way out, for a fallback
+    backend: str = "numpy"  # "numba" or "triton" if a kernel of that back end ran
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """A field that a pickle from an earlier release lacks has its default."""
+            if name not in (fields := attrs.fields_dict(type(self))):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return fields[name].default
 
     @property
     def is_fallback(self) -> bool:

@@ -99,6 +99,7 @@ def explain(
             inputs = tuple(_description(op, operand, device) for operand in operands)
         except Exception as error:
             raise with_context(error, op.name) from None
+        params = {name: value for name, value in params.items() if name not in op.opaque}
         own = params.pop("stype", None)
         try:
             return resolve(

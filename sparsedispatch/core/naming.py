@@ -19,6 +19,8 @@ _BINDER = re.compile(r"^[\w.<>]+\(\) (?=missing|takes|got)")  # Python names the
 def with_context(error: Exception, context: str) -> Exception:
     """Return an error of the same class that starts with `context`, or else `error` with it as a note."""
     own = type(error)
+    if str(error).startswith(f"{context}: "):
+        return error
     # NumPy's private classes, such as that of a ufunc without a loop, are caught by their bases.
     is_private = own.__module__.startswith("numpy._")
     for kind in _KINDS:

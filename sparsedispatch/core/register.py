@@ -114,6 +114,7 @@ def register(
     return declare(
         Operator(
             name=name,
+            kind="registered",
             summary=(inspect.getdoc(function) or "").partition("\n")[0],
             bind=_binder(function, len(next(iter(kernels))) if kernels else None),
             dense=_adapt_dense(function),

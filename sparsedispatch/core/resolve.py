@@ -2,24 +2,36 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from ..storage import Spec, check_stype
-from .decision import Choice, Decision, Description, Mode, Rule, call_text, can_hold, stype_of
+from .decision import (
+    Choice,
+    Decision,
+    Description,
+    Layout,
+    Mode,
+    Rule,
+    call_text,
+    can_hold,
+    device_of,
+    is_sparse,
+    stype_of,
+)
+from .declaration import Declaration, Kernel
 from .naming import with_context
-
-if TYPE_CHECKING:
-    from .operator import Operator
+from .sharing import Sharing
 
 
 @attrs.frozen(eq=False)
 class Resolved:
     """A call, decided. Its Specs have no ``nnz``, as it serves every call with the same descriptions."""
 
-    op: "Operator"
+    op: Declaration
     inputs: tuple[Description, ...]
     params: Mapping[str, Any]
     requested: str | None
@@ -30,6 +42,11 @@ class Resolved:
     densified_bytes: int  # what a Fallback makes dense
     dense_result_bytes: int  # the size of a dense result of a sparse call, where it is known
     from_dense: bool  # a sparse result is the cast of a dense one, so its pattern follows the values
+
+    def sharing(self, out: Spec) -> Sharing:
+        """Return what the operator declares that this result shares with the operands."""
+        shares = self.op.shares
+        return shares(out, *self.inputs, **self.params) if callable(shares) else shares
 
     def __str__(self) -> str:
         return call_text(self.op.name, self.inputs)
@@ -53,20 +70,31 @@ def ask(
     return decision
 
 
-def _find_kernel(
-    op: "Operator", inputs: tuple[Description, ...]
-) -> tuple[Callable[..., Any] | Choice | None, str]:
+def _sparse_kernel(op: Declaration, inputs: tuple[Description, ...]) -> Kernel | Choice | str:
     """Return the sparse kernel for these operands, or the reason why there is none."""
-    for operand in inputs:
-        if isinstance(operand, Spec) and operand.device != "cpu":
-            return None, f"no sparse kernel for device {operand.device!r}"
+    if (device := device_of(inputs)) != "cpu":
+        return f"no sparse kernel for device {device!r}"
     stypes = tuple(map(stype_of, inputs))
     kernel = op.kernel.get(stypes) if isinstance(op.kernel, Mapping) else op.kernel
-    return kernel, f"no kernel for ({', '.join(stypes)})"
+    return kernel or f"no kernel for ({', '.join(stypes)})"
+
+
+def _dense_bytes(specs: list[Spec], layout: Layout | None, decision: Decision) -> tuple[int, int]:
+    """Return the bytes that a call makes dense, and those of a dense result that comes under the limit."""
+    sparse = [spec for spec in specs if spec.stype != "dense"]
+    is_fallback = decision.mode is Mode.Fallback
+    densified = sum(spec.dense_nbytes for spec in sparse) if is_fallback else 0
+    if layout is None or layout.upper_bound or layout.explicit or not sparse:
+        return densified, 0
+    size = math.prod(layout.shape)
+    result = size * layout.dtype.itemsize if is_fallback or decision.stype == "dense" else 0
+    if is_fallback and all(size > spec.size for spec in specs):  # Broadcasting made the result the cost.
+        densified = max(densified, result)
+    return densified, result
 
 
 def _resolve(
-    op: "Operator",
+    op: Declaration,
     inputs: tuple[Description, ...],
     params: Mapping[str, Any],
     requested: str | None,
@@ -75,57 +103,53 @@ def _resolve(
     layout = op.describe(*inputs, **params) if op.describe else None
     if requested is not None:
         check_stype(requested, layout.shape if layout else None)
-    mode, stype, reason = attrs.astuple(ask(op.rule, inputs, params, requested))
-    specs = [operand for operand in inputs if isinstance(operand, Spec)]
-    sparse = [spec for spec in specs if spec.stype != "dense"]
+    ruled = ask(op.rule, inputs, params, requested)
+    mode, stype, reason = ruled.mode, ruled.stype, ruled.reason
+    has_sparse = any(map(is_sparse, inputs))
 
-    kernel = None
-    if not sparse:
+    kernel = op.dense
+    if not has_sparse:
         mode = Mode.FCompute
     elif mode is Mode.FCompute:  # NumPy can only run on a dense copy, and that is never silent.
         mode = Mode.Fallback
     elif mode is Mode.FComputeEx:
-        kernel, missing = _find_kernel(op, inputs)
-        if kernel is None:
-            mode, reason = Mode.Fallback, missing
-        elif in_place and stype == "dense" != requested:
-            mode, reason = (
-                Mode.Fallback,
-                f"the dense result fills in the {requested} array being written",
-            )
+        found = _sparse_kernel(op, inputs)
+        if isinstance(found, str):
+            mode, reason = Mode.Fallback, found
+        elif in_place and stype == "dense" and requested != "dense":
+            mode, reason = Mode.Fallback, f"the dense result fills in the {requested} array being written"
+        else:
+            kernel = found
     from_dense = stype == "dense" or mode is not Mode.FComputeEx
     if requested is not None and requested != stype:
         stype, reason = requested, f"{reason}; the result is cast to {requested}, as asked"
     if layout and not can_hold(stype, layout.shape):
         reason, stype = f"{stype} storage cannot hold shape {layout.shape}", "dense"
-        mode = Mode.Fallback if sparse else mode
+        mode, kernel = Mode.Fallback if has_sparse else mode, op.dense
 
     out = None
     if layout:
         transposed = layout.transposed and stype == "csr" and mode is Mode.FComputeEx
-        out = Spec(layout.shape, layout.dtype, stype, transposed=transposed)
-    upper_bound = bool(layout and layout.upper_bound)
-    dense_result = 0
-    is_limited = layout and sparse and not layout.upper_bound and not layout.explicit
-    if out and is_limited and (stype == "dense" or mode is Mode.Fallback):
-        dense_result = out.dense_nbytes
-    densified = 0
-    if mode is Mode.Fallback:
-        densified = sum(spec.dense_nbytes for spec in sparse)
-        if out and all(out.size > spec.size for spec in specs):  # Broadcasting made the result the cost.
-            densified = max(densified, dense_result)
+        out = Spec(layout.shape, layout.dtype, stype, None, device_of(inputs), transposed)
     decision = Decision(mode, stype, reason)
-    if kernel is None or mode is not Mode.FComputeEx:
-        kernel = op.dense
-    if isinstance(kernel, Choice):
-        kernel = kernel.choose(out, *inputs, **params)
+    densified, dense_result = _dense_bytes([x for x in inputs if isinstance(x, Spec)], layout, decision)
     return Resolved(
-        op, inputs, params, requested, decision, kernel, out, upper_bound, densified, dense_result, from_dense
+        op=op,
+        inputs=inputs,
+        params=params,
+        requested=requested,
+        decision=decision,
+        kernel=kernel.choose(out, *inputs, **params) if isinstance(kernel, Choice) else kernel,
+        out=out,
+        upper_bound=bool(layout and layout.upper_bound),
+        densified_bytes=densified,
+        dense_result_bytes=dense_result,
+        from_dense=from_dense,
     )
 
 
 def resolve(
-    op: "Operator",
+    op: Declaration,
     inputs: tuple[Description, ...],
     params: Mapping[str, Any],
     requested: str | None = None,

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from ..arrays import Array, array, zeros
 from ..autograd import Leaf, pause
-from ..core import hooks
+from ..core.boundary import constructor
+from ..core.interpreter import RUN, Restorable, current
 from ..core.naming import with_context
 from ..ops.updates import COMMON, Update, checked
-from ..storage import Dense, Spec, allocate
+from ..storage import Dense, Spec, Storage, allocate
 from .parameters import Params, listed
 
 
@@ -21,19 +22,18 @@ class _Progress(NamedTuple):
     last_grad: tuple[Leaf, int, int] | None = None  # tells the gradient of the last step from a new one
 
 
-def _zero_state(spec: Spec, weight: Array) -> Array:
+@constructor
+def _zero_state(spec: Spec, weight: Array) -> Storage:
     """Return zeros on the weight's pattern, so that no step has to allocate them."""
-    if (planner := hooks.planner.get()) is not None:
-        return Array._wrap(planner.create(spec))
     if spec.stype == "dense":
-        return Array._wrap(Dense(allocate(spec.shape, spec.dtype, zeroed=True)))
+        return Dense(allocate(spec.shape, spec.dtype, zeroed=True))
     if weight.transposed:
-        return zeros(spec.shape, spec.dtype, spec.stype)
+        return zeros(spec.shape, spec.dtype, spec.stype)._storage
     storage: Any = weight._storage
     shape = (len(storage.indices), *spec.shape[1:]) if spec.stype == "row_sparse" else storage.data.shape
-    state = storage.with_data(allocate(shape, spec.dtype, zeroed=True))
+    state: Storage = storage.with_data(allocate(shape, spec.dtype, zeroed=True))
     state.shape = spec.shape
-    return Array._wrap(state)
+    return state
 
 
 def _entry(mapping: Any, key: str, where: str) -> Any:
@@ -44,7 +44,7 @@ def _entry(mapping: Any, key: str, where: str) -> Any:
     return mapping[key]
 
 
-class Optimizer:
+class Optimizer(Restorable):
     """The base of the optimizers. All take these arguments.
 
     Args:
@@ -74,7 +74,7 @@ class Optimizer:
         except (TypeError, ValueError) as error:
             raise with_context(error, type(self).__name__) from None
         self._progress = [
-            _Progress(tuple(_zero_state(update.state_spec(param.spec), param) for _ in update.state))
+            _Progress(tuple(_zero_state(update.state_spec(param.spec), weight=param) for _ in update.state))
             for param in self._params
         ]
 
@@ -94,9 +94,7 @@ class Optimizer:
 
     @lr.setter
     def lr(self, value: float) -> None:
-        rate = self._update.checked_lr(value)
-        hooks.before_change(self, "_lr")
-        self._lr = rate
+        self._lr = self._update.checked_lr(value)
 
     def step(self) -> None:
         """Update, in place, each parameter whose gradient has been written since its last step.
@@ -111,12 +109,10 @@ class Optimizer:
                 if stamp != old.last_grad:
                     new = _Progress(old.arrays, old.steps + 1, stamp)
                     due.append((position, (param, *old.arrays), leaf.grad, new))
-        if hooks.planner.get() is None:
-            for _, written, grad, _ in due:
-                self._update.prepare(written, grad, self._lr, self._options)
-        hooks.before_change(self, "_progress")
         self._progress = list(self._progress)
         with pause():
+            for _, written, grad, _ in due if current() is RUN else ():
+                self._update.prepare(written, grad, self._lr, self._options)
             for position, written, grad, new in due:
                 self._update.advance(written, grad, self._lr, new.steps, self._options)
                 self._progress[position] = new
@@ -158,7 +154,6 @@ class Optimizer:
                 progress = [self._restored(at, state, update, options) for at, state in enumerate(states)]
         except (TypeError, ValueError) as error:
             raise with_context(error, f"{type(self).__name__}.load_state_dict") from None
-        hooks.before_change(self, "_options", "_update", "_lr", "_progress")
         self._options, self._update, self._lr, self._progress = options, update, lr, progress
 
     def _restored(self, position: int, state: Any, update: Update, options: Mapping[str, Any]) -> _Progress:

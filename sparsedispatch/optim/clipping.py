@@ -7,7 +7,6 @@ import numpy as np
 from .. import ops
 from ..arrays import Array
 from ..autograd import pause
-from ..core import hooks
 from ..core.naming import named
 from ..ops.updates import checked
 from .parameters import Params, listed
@@ -33,7 +32,6 @@ def clip_grad_norm(params: Params, max_norm: float) -> Array:
         clipped = [_scaled(leaf.grad, factor) for leaf in leaves]
     for leaf, grad in zip(leaves, clipped, strict=True):
         # No new write is counted, or a gradient that a step has used would be used again.
-        hooks.before_change(leaf, "grad")
         grad._version = leaf.grad._version
         leaf.grad = grad
     return norm

@@ -1,18 +1,18 @@
 """The result of a planned call, with an upper bound on what it stores."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from ..core.callsite import call_site
-from ..core.decision import Description, Layout, Mode, broadcast_shapes, can_hold, shape_of
-from ..core.hooks import PlanError, Planned
+from ..core.decision import Description, Layout, Mode, broadcast_shapes, can_hold, device_of, shape_of
 from ..core.resolve import Resolved, ask
+from ..errors import PlanError
 from ..ops.elementwise import rule as elementwise
 from ..storage import Spec, Storage
+from .ledger import Planned
 
 
 class Outcome(NamedTuple):
@@ -38,7 +38,7 @@ def counted(index: Storage) -> Spec:
     return attrs.evolve(index.spec, stype=stype, nnz=np.count_nonzero(index.data))
 
 
-def _try_out(resolved: Resolved, params: Mapping[str, Any]) -> Layout:
+def _try_out(resolved: Resolved) -> Layout:
     """Describe a user's operator that has no ``result=``, if on small arrays it is element-wise."""
     samples = [
         np.ones([min(length, 2) for length in x.shape], x.dtype) if isinstance(x, Spec) else x
@@ -48,7 +48,7 @@ def _try_out(resolved: Resolved, params: Mapping[str, Any]) -> Layout:
     cause = None
     try:
         with np.errstate(all="ignore"):
-            found = dense(*samples, **params)
+            found = dense(*samples, **resolved.params)
         if found.shape == broadcast_shapes(*map(shape_of, samples)):
             return Layout(broadcast_shapes(*map(shape_of, resolved.inputs)), found.dtype)
     except Exception as error:
@@ -60,18 +60,16 @@ def _try_out(resolved: Resolved, params: Mapping[str, Any]) -> Layout:
     ) from cause
 
 
-def outcome(resolved: Resolved, inputs: tuple[Description, ...], params: Mapping[str, Any]) -> Outcome:
+def outcome(resolved: Resolved, inputs: tuple[Description, ...]) -> Outcome:
     """Bound a call's result for finite data, given `inputs` that carry their stored counts."""
-    op, decision = resolved.op, resolved.decision
+    op, decision, params = resolved.op, resolved.decision, resolved.params
     # With the counts, a shape that depends on data has a closer bound than `resolved.out` could give.
-    layout = op.describe(*inputs, **params) if op.describe else _try_out(resolved, params)
-    specs = [x for x in inputs if isinstance(x, Spec)]
-    device = next((x.device for x in specs if x.device != "cpu"), "cpu")
+    layout = op.describe(*inputs, **params) if op.describe else _try_out(resolved)
 
     def stored_as(stype: str) -> Spec:
         stype = stype if can_hold(stype, layout.shape) else "dense"
         is_lazy = stype == "csr" and resolved.out is not None and resolved.out.transposed
-        return Spec(layout.shape, layout.dtype, stype, None, device, is_lazy)
+        return Spec(layout.shape, layout.dtype, stype, None, device_of(inputs), is_lazy)
 
     ruled = ask(op.rule, resolved.inputs, params, resolved.requested)
     natural = stored_as("dense" if ruled.mode is Mode.Fallback else ruled.stype)

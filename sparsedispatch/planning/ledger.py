@@ -6,12 +6,13 @@ rebound, functions return and the tape is dropped. Each holds `Block` objects th
 
 import itertools
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
 
-from ..core.hooks import Planned
+from ..core.callsite import call_site
+from ..errors import PlanError
 from ..storage import NDArray, Spec, Storage
 from ..storage.formats import Memory
 
@@ -59,10 +60,52 @@ def value_bytes(spec: Spec) -> int:
     return spec.stored * spec.dtype.itemsize
 
 
-def planned(spec: Spec, held: Held) -> Planned:
-    storage = Planned(spec)
-    storage.memory = held
-    return storage
+def no_values(spec: Spec) -> PlanError:
+    filename, lineno = call_site()
+    return PlanError(
+        f"{filename}:{lineno} needs the values of {spec}, and a plan has none. "
+        "Decide from shapes or dtypes, or move this line out of the planned function."
+    )
+
+
+class Planned(Storage):
+    """A description that stands in for storage. ``nnz`` is an upper bound."""
+
+    __slots__ = ("described", "stype", "transposed")
+    has_values = False
+
+    def __init__(self, spec: Spec, memory: Memory) -> None:
+        self.described = spec
+        self.shape = spec.shape
+        self.stype = spec.stype  # type: ignore[misc]
+        self.transposed = spec.transposed  # type: ignore[misc]
+        self.memory = memory
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise no_values(self.described) if name in ("data", "indices", "indptr") else AttributeError(name)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.described.dtype
+
+    @property
+    def nnz(self) -> int:
+        return self.described.stored
+
+    @property
+    def nbytes(self) -> int:
+        return self.described.nbytes
+
+    @property
+    def spec(self) -> Spec:
+        return self.described
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return (self.described,)
+
+    def view(self) -> "Planned":
+        return Planned(self.described, self.memory).share(self)
 
 
 class Ledger:

@@ -8,16 +8,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .. import settings
-from ..core import hooks
 from ..core.call import Call
-from ..core.decision import Description, Mode, Scalar
+from ..core.decision import Mode
 from ..core.handle import Handle, wrap
+from ..core.interpreter import Interpreter, current, using
+from ..core.nests import map_leaves
 from ..core.resolve import Resolved
 from ..core.sharing import Sharing, is_alike
+from ..errors import PlanError, format_bytes
 from ..storage import Spec, Storage
 from . import bounds, probing
-from .ledger import Block, Held, Ledger, planned, value_bytes
+from .ledger import Block, Held, Ledger, Planned, no_values, value_bytes
 from .steps import Plan, Step
 
 
@@ -25,18 +26,18 @@ def _is_past_limit(call: Call, outcome: bounds.Outcome) -> bool:
     if call.densified_bytes > call.settings.densify_limit:
         return True
     if outcome.explicit or call.resolved.decision.mode is Mode.FCompute:
-        return call.is_too_large(call.gradient_bytes)
+        return call.is_too_large(call.limited_bytes)
     return call.is_too_large(max(outcome.computed.nbytes, outcome.returned.nbytes))
 
 
-def _sharing(resolved: Resolved, inputs: Sequence[Description], out: Spec) -> Sharing:
+def _sharing(resolved: Resolved, out: Spec) -> Sharing:
     """Return what the operator declares that `out` shares, less what this call cannot."""
-    op, first = resolved.op, inputs[0]
+    op, first = resolved.op, resolved.inputs[0]
     if resolved.decision.mode is Mode.Fallback:
         return Sharing(in_place=False)
-    shared = op.shares(out, *inputs, **resolved.params) if callable(op.shares) else op.shares
+    shared = resolved.sharing(out)
     if shared.values is None and shared.pattern is not None:
-        source = inputs[shared.pattern]
+        source = resolved.inputs[shared.pattern]
         if out.stype == "dense" or not (isinstance(source, Spec) and is_alike(source, out)):
             shared = shared._replace(pattern=None)
     if not isinstance(first, Spec):
@@ -58,8 +59,13 @@ def _is_cut_out(nbytes: int, source: Storage, held: Held) -> bool:
     return is_whole and 2 * nbytes < source.nbytes
 
 
-class _Planner:
-    """What the dispatcher calls in place of a kernel."""
+def _lacks_values(storage: Storage) -> bool:
+    """Tell whether an array is planned, or would have to be made dense."""
+    return isinstance(storage, Planned) or storage.stype != "dense"
+
+
+class _Planner(Interpreter):
+    """Stands at the bottom of the stack in place of the interpreter that runs kernels."""
 
     def __init__(self) -> None:
         self.ledger = Ledger()
@@ -67,21 +73,38 @@ class _Planner:
         self.last_bound = ""  # the latest shape that depended on data
         self._kept: dict[int, tuple[weakref.ref[object], dict[str, Any]]] = {}
 
-    def create(self, spec: Spec) -> Storage:
-        spec = bounds.bounded(spec, spec.stored)
-        storage = planned(spec, self.ledger.allocate(spec))
-        self.ledger.tick()
-        return storage
+    def evaluate(self, call: Call) -> Any:
+        if call.resolved.op.kind == "constructor":
+            return wrap(self._create(call.params["spec"]))
+        return self._external(call) if call.resolved.op.kind == "external" else wrap(self._step(call))
+
+    def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
+        for call in calls:
+            result = self._step(call)
+            for array in call.into:
+                self.changing(array, "_storage", "_version", "_node")
+                array._count_write()
+            call.into[0]._storage = result
+        if then is not None:
+            then()
 
     def adopt(self, storage: Storage) -> None:
-        self.ledger.held_by(storage, is_new=not storage.memory.borrowed)
+        self.ledger.held_by(storage, is_new=not storage.borrowed)
         self.ledger.tick()
 
-    def keep(self, owner: object, names: Sequence[str]) -> None:
+    def need_values(self, storage: Storage) -> None:
+        if _lacks_values(storage):
+            error = no_values(storage.spec)
+            if storage.stype != "dense":
+                size = format_bytes(storage.spec.dense_nbytes)
+                error.add_note(f"In a real run this line is a fallback, which makes {size} dense.")
+            raise error
+
+    def changing(self, owner: object, *names: str) -> None:
         # Neither a planned value nor its owner may be held here, as that would stretch its life.
         key, kept = id(owner), self._kept
         if key not in kept:
-            if isinstance(owner, Handle) and isinstance(owner._storage, hooks.Planned):
+            if isinstance(owner, Handle) and isinstance(owner._storage, Planned):
                 return
             kept[key] = weakref.ref(owner, lambda _: kept.pop(key, None)), {}
         for name in names:
@@ -93,22 +116,23 @@ class _Planner:
             _, (reference, values) = self._kept.popitem()
             if (owner := reference()) is not None:
                 for name, value in values.items():
-                    setattr(owner, name, value)
+                    object.__setattr__(owner, name, value)
 
-    def step(
-        self,
-        resolved: Resolved,
-        operands: Sequence[Storage | Scalar],
-        params: Mapping[str, Any],
-        written: Sequence[Storage],
-        in_place: bool = False,
-    ) -> Storage:
+    def _create(self, spec: Spec) -> Storage:
+        spec = bounds.bounded(spec, spec.stored)
+        storage = Planned(spec, self.ledger.allocate(spec))
+        self.ledger.tick()
+        return storage
+
+    def _step(self, call: Call) -> Storage:
+        resolved, operands = call.resolved, call.operands
+        written = [array._storage for array in call.into]
         inputs = tuple(x.spec if isinstance(x, Storage) else x for x in operands)
         specs = [x for x in inputs if isinstance(x, Spec)]
         known = inputs
         if resolved.upper_bound:
             known = (inputs[0], *(bounds.counted(x) for x in operands[1:] if isinstance(x, Storage)))
-        outcome = bounds.outcome(resolved, known, params)
+        outcome = bounds.outcome(resolved, known)
         computed, out = outcome.computed, outcome.returned
         is_fallback = resolved.decision.mode is Mode.Fallback
         scratch = sum(x.dense_nbytes for x in specs if x.stype != "dense") if is_fallback else 0
@@ -117,9 +141,9 @@ class _Planner:
             scratch += value_bytes(out)
             out = attrs.evolve(out, dtype=written[0].dtype)
 
-        shared = _sharing(resolved, inputs, out)
+        shared = _sharing(resolved, out)
         held = {id(x): self.ledger.held_by(x) for x in (*operands, *written) if isinstance(x, Storage)}
-        if in_place and shared.in_place and _is_unshared(written[0], held[id(written[0])]):
+        if call.in_place and shared.in_place and _is_unshared(written[0], held[id(written[0])]):
             result, scratch = Held(held[id(written[0])].value_blocks, []), 0
         else:
             result = self._blocks(shared, out, operands, held)
@@ -129,26 +153,30 @@ class _Planner:
                 result.may_view |= {Block(self.ledger, max(grown.nbytes - state.nbytes, 0))}
                 scratch += state.nbytes
 
-        call = Call(resolved, operands, params, settings.current())
         call.densified_bytes = resolved.densified_bytes
         if resolved.op.fill_in and resolved.op.fill_in.bound and not is_fallback:
-            call.densified_bytes = resolved.op.fill_in.bound(*inputs, **params)
+            call.densified_bytes = resolved.op.fill_in.bound(*inputs, **resolved.params)
         site = self._note(call, out, _is_past_limit(call, outcome), scratch)
         if resolved.upper_bound:
             self.last_bound = f"{resolved.op.name} at {site} was planned as {out}, which is an upper bound"
-        return planned(out, result)
+        return Planned(out, result)
 
-    def outside(self, resolved: Resolved, operands: Sequence[Storage]) -> Any:
-        found = probing.results(resolved.op.name, [x.spec for x in operands], resolved.kernel)
+    def _external(self, call: Call) -> Any:
+        """Plan a NumPy function that has no operator, by trying it on samples. On real values, run it."""
+        resolved, operands = call.resolved, [x for x in call.operands if isinstance(x, Storage)]
+        found = None
+        if call.params["pure"] and any(map(_lacks_values, operands)):
+            found = probing.results(resolved.op.name, [x.spec for x in operands], call.params["use"])
         if found is None:
-            return None
+            for operand in operands:
+                self.need_values(operand)
+            return super().evaluate(call)
         kind, specs = found[0], [bounds.bounded(spec, 0) for spec in found[1]]
         held = [self.ledger.held_by(x) for x in operands]
         blocks = [self.ledger.allocate(spec) for spec in specs]
         if operands[0].stype == "dense" and resolved.op.name in probing.MAYBE_VIEWS:
             blocks[0].may_view, blocks[0].is_view = held[0].may_view.union(held[0].value_blocks), True
-        arrays = [wrap(planned(*pair)) for pair in zip(specs, blocks, strict=True)]
-        call = Call(resolved, operands, {}, settings.current())
+        arrays = [wrap(Planned(*pair)) for pair in zip(specs, blocks, strict=True)]
         nbytes = call.densified_bytes = resolved.densified_bytes
         self._note(call, specs[0], nbytes > call.settings.densify_limit, nbytes)
         return arrays[0] if kind is None else getattr(kind, "_make", tuple)(arrays)
@@ -186,20 +214,13 @@ class _Planner:
         return result
 
     def stand_in(self, value: Any) -> Any:
-        """Return an argument with an Array for each Spec in it. Real arrays count from the start."""
+        """Return an Array for a Spec, and any other argument as it is. Real arrays count from the start."""
         if isinstance(value, Spec):
-            return wrap(self.create(value))
+            return wrap(self._create(value))
         if isinstance(value, Handle):
             self.ledger.held_by(value._storage)
         elif isinstance(value, np.ndarray):
             self.ledger.real(value)
-        elif isinstance(value, dict):
-            items = {key: self.stand_in(item) for key, item in value.items()}
-            return value if all(items[key] is value[key] for key in items) else items
-        elif isinstance(value, list | tuple):
-            parts = [self.stand_in(item) for item in value]
-            if any(part is not item for part, item in zip(parts, value, strict=True)):
-                return getattr(value, "_make", type(value))(parts)
         return value
 
     def finish(self) -> Plan:
@@ -217,12 +238,12 @@ def plan(f: Callable[..., Any], /, *specs: Any, **named: Any) -> Plan:
     if not callable(f):
         raise TypeError(f"plan: the first argument must be a function, not {type(f).__name__}")
     planner = _Planner()
-    token = hooks.planner.set(planner)
     try:
-        specs, named = planner.stand_in((specs, named))
-        f(*specs, **named)
+        specs, named = map_leaves(planner.stand_in, (specs, named))
+        with using(current().onto(planner)):
+            f(*specs, **named)
         return planner.finish()
-    except hooks.PlanError as error:
+    except PlanError as error:
         for step in {step.site: step for step in planner.finish().fallbacks}.values():
             error.add_note(f"Before that: {step}")
         raise
@@ -233,5 +254,4 @@ def plan(f: Callable[..., Any], /, *specs: Any, **named: Any) -> Plan:
             )
         raise
     finally:
-        hooks.planner.reset(token)
         planner.restore()

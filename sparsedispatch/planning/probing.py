@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.handle import Handle
 from ..storage import NDArray, Spec
 
 # Only these are tried: they have no side effect, and their shapes and dtypes follow from descriptions.
@@ -54,7 +55,7 @@ def _try(
         return None
     kind = type(result) if isinstance(result, tuple) else None
     arrays = result if kind else [result]
-    if not all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc" for x in arrays):
+    if not all(isinstance(x, Handle) for x in arrays):
         return None
     return kind, [Spec(tuple(_length(length, primes) for length in x.shape), x.dtype) for x in arrays]
 

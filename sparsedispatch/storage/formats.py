@@ -64,6 +64,7 @@ class Storage:
     __slots__ = ("__weakref__", "data", "memory", "shape")
     stype: ClassVar[str]
     transposed: ClassVar[bool] = False
+    has_values: ClassVar[bool] = True  # False for a description that only stands in for an array
     # The name of each buffer in files and pickles, and the attribute that holds it.
     layout: ClassVar[dict[str, str]] = {"data": "data"}
 
@@ -94,6 +95,11 @@ class Storage:
     @property
     def spec(self) -> Spec:
         return Spec(self.shape, self.dtype, self.stype, self.nnz, transposed=self.transposed)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """What decisions are cached by. It is quick to make, and tells apart all in `spec` but ``nnz``."""
+        return type(self), self.shape, self.data.dtype
 
     @property
     def fill(self) -> NDArray | None:

@@ -1,38 +1,17 @@
 """What NumPy's protocols share: the fallback for a call with no operator, and writing to ``out=``."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ... import ops
+from ... import autograd, ops
 from ...algorithms import convert
-from ...core import hooks
-from ...core.decision import ALL_DENSE
+from ...core import interpreter
+from ...core.boundary import on_dense_copies
 from ...core.handle import Handle, to_storage, wrap
 from ...core.nests import leaves, map_leaves
-from ...core.operator import Operator
-from ...core.outside import on_dense_copies
 from ...storage import Dense, NDArray, Storage, foreign, read_only
-
-
-def is_recorded(value: Any) -> bool:
-    """Tell whether a gradient could flow back through `value`, and the tape is running."""
-    return (
-        isinstance(value, Handle)
-        and value._node is not None
-        and value._storage.dtype.kind in "fc"
-        and hooks.recorder.get() is not None
-    )
-
-
-def refuse_recorded(name: str, values: Iterable[Any]) -> None:
-    """Refuse to write recorded values to an ndarray, which could not pass their gradient on."""
-    if any(map(is_recorded, values)):
-        raise RuntimeError(
-            f"{name}: a NumPy array cannot take recorded values, as their gradient would be lost. "
-            "Write a = a + x in place of a += x, or pass x through sd.stop_gradient."
-        )
 
 
 def check_out(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], out: Any, casting: Any) -> None:
@@ -60,8 +39,8 @@ def store(name: str, result: Any, out: Any) -> Any:
         result = ops.broadcast_to(result, out.shape)
     if isinstance(out, Handle):
         return ops.copy(result, out=out)
-    refuse_recorded(name, [result])
-    hooks.need_values(result._storage)
+    autograd.check_written(name, [result])
+    interpreter.current().need_values(result._storage)
     if result.stype == "dense":
         out[...] = result.to_numpy()
     else:
@@ -81,15 +60,6 @@ def _as_result(value: Any, storages: Sequence[Storage], given: Sequence[NDArray]
     viewed = (x for x in storages if isinstance(x, Dense) and np.may_share_memory(result.data, x.data))
     source = next(viewed, None)
     return wrap(result if source is None else result.cut_from(source))
-
-
-def _without_gradient(name: str, result: Any, operands: Sequence[Handle]) -> Any:
-    """Put a result on the tape, so that a backward pass through it fails, and loses no gradient."""
-    recorder = hooks.recorder.get()
-    if recorder is not None and isinstance(result, Handle) and any(map(is_recorded, operands)):
-        op = Operator(name=name, dense=np.asarray, describe=None, rule=lambda *operands: ALL_DENSE)
-        result._node = recorder(op, operands, {}, result._storage, True)
-    return result
 
 
 def fall_back(
@@ -119,8 +89,8 @@ def fall_back(
     handles = list(operands.values())
     storages = [handle._storage for handle in handles]
     if writes or any(isinstance(target, np.ndarray) for target in targets):
-        refuse_recorded(name, handles)
-    written: dict[int, Any] = {}  # the caller's `out`, by the id of the ndarray that NumPy gets for it
+        autograd.check_written(name, handles)
+    written: dict[int, Any] = {}  # the caller's `out`, by the id of the ndarray or Array that stands for it
 
     def run(arrays: list[NDArray]) -> Any:
         copies = dict(zip(operands, map(read_only, arrays), strict=True))
@@ -133,13 +103,16 @@ def fall_back(
         dense_args, dense_kwargs = map_leaves(lambda value: copies.get(id(value), value), (args, kwargs))
         if targets:
             dense_kwargs = {**dense_kwargs, "out": map_leaves(writable, out)}
-        return function(*dense_args, **dense_kwargs)
+        return map_leaves(take_in, function(*dense_args, **dense_kwargs))
 
-    def finish(value: Any) -> Any:
+    def take_in(value: Any) -> Any:
         _, target = written.get(id(value), (None, None))
-        if isinstance(target, np.ndarray):
-            return target
-        result = _without_gradient(name, _as_result(value, storages, given), handles)
-        return result if target is None else store(name, result, target)
+        result = target if isinstance(target, np.ndarray) else _as_result(value, storages, given)
+        written[id(result)] = result, target
+        return result
 
-    return map_leaves(finish, on_dense_copies(name, reason, storages, run, pure=not (given or targets)))
+    def finish(result: Any) -> Any:
+        _, target = written.get(id(result), (None, None))
+        return store(name, result, target) if isinstance(target, Handle) else result
+
+    return map_leaves(finish, on_dense_copies(name, reason, handles, run, pure=not (given or targets)))

@@ -14,7 +14,7 @@ from ...core.naming import with_context
 from ...core.operator import Operator
 from ...ops.elementwise.family import from_ufunc
 from ...storage import Dense
-from .fallback import check_out, fall_back, is_recorded, refuse_recorded, store
+from .fallback import check_out, fall_back, store
 from .functions import call_ours, is_default
 
 # SciPy's special functions that are operators of ours, by SciPy's names.
@@ -58,7 +58,7 @@ def _try_on_nothing(ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Any],
 
 def _in_place(op: Operator, inputs: Sequence[Any], out: Any, options: Mapping[str, Any]) -> Any:
     """Run ``ndarray += x`` as for an Array on the same memory, so that a sparse sum costs what `x` stores."""
-    refuse_recorded(op.name, inputs)
+    autograd.check_written(op.name, inputs)
     target = wrap(Dense(out))
     op(*(target if x is out else x for x in inputs), out=target, **options)
     if (values := target._storage.data) is not out:
@@ -87,7 +87,7 @@ def _as_it_is_now(value: Any) -> Any:
 
 def _masked(op: Operator, inputs: Sequence[Any], mask: Any, options: Mapping[str, Any]) -> Any:
     """Compute everywhere, but let neither a warning nor a gradient come from where `mask` is false."""
-    inputs = [ops.where(mask, x, ops.stop_gradient(x)) if is_recorded(x) else x for x in inputs]
+    inputs = [autograd.stop_gradient_outside(mask, x) for x in inputs]
     with np.errstate(all="ignore"):
         return op(*inputs, **options)
 

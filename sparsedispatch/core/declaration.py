@@ -1,0 +1,101 @@
+"""The record that declares an operator: all that running, planning and differentiating it need."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import attrs
+
+from ..storage import Storage
+from .decision import ALL_DENSE, Choice, Decision, Description, Layout, Rule, is_sparse
+from .sharing import NOTHING, Sharing
+
+Bound: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
+Gradient: TypeAlias = Callable[..., Any]
+Kernel: TypeAlias = Callable[..., Storage | tuple[Storage, ...]]
+# Finishes a write that can no longer be refused. It may return storages to replace the targets' own.
+Commit: TypeAlias = Callable[[], Sequence[Storage] | None]
+
+
+def one_operand(x: Any, /) -> Bound:
+    return (x,), {}
+
+
+@attrs.frozen
+class PerOperand:
+    """The gradients of any number of operands: ``formula(position, grad, out, *inputs, **params)``."""
+
+    formula: Gradient
+
+
+class FillIn(NamedTuple):
+    """Why an operator's sparse result can fill in where nan is not the cause, and what to do about it."""
+
+    reason: str
+    way_out: str
+    bound: Callable[..., int] | None = None  # for plans: ``bound(*descriptions, **params)``, in bytes
+
+
+@attrs.frozen
+class also_dense:
+    """Marks a rule that decides all-dense calls too, as their result can be sparse."""
+
+    rule: Rule
+
+
+def _complete(rule: Rule | also_dense) -> Rule:
+    """Return a rule that answers for all operands, from one that is written for sparse ones."""
+    if isinstance(rule, also_dense):
+        return rule.rule
+
+    @functools.wraps(rule)
+    def complete(*operands: Description, **params: Any) -> Decision:
+        return rule(*operands, **params) if any(map(is_sparse, operands)) else ALL_DENSE
+
+    return complete
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Declaration:
+    """The fields of an `Operator`."""
+
+    name: str
+    summary: str = ""
+    # A constructor has no operands and makes no event. External code returns any value, not just an array.
+    kind: Literal["built-in", "registered", "constructor", "external"] = "built-in"
+    # The public signature. Splits the arguments into array operands and hashable parameters, which every
+    # function below takes as ``*operands, **params``. It reads no data, as operands may be Specs.
+    bind: Callable[..., Bound] = one_operand
+    # Whether scalar operands stay scalars, for NumPy's promotion rules, or become 0-d arrays.
+    scalars: bool = False
+    # Parameters that only `dense`, `kernel` and `update` are given. No decision depends on their values.
+    opaque: tuple[str, ...] = ()
+    # Typical ``(args, kwargs)`` around some 4 x 4 arrays, for `infer` on bare storage types.
+    example: Callable[..., Bound] | None = None
+
+    # Over descriptions: checks the call, and gives the result's shape and dtype. None when unknown.
+    describe: Callable[..., Layout] | None
+    # Over descriptions, of which one at least is sparse. A parameter called ``stype`` gets the request.
+    rule: Rule = attrs.field(converter=_complete)
+    # ``nnz_bound(out, *descriptions, **params)`` bounds the elements that a sparse result stores.
+    nnz_bound: Callable[..., int] | None = None
+    # The buffers that the result shares with operands, or ``shares(out, *descriptions, **params)``.
+    shares: Sharing | Callable[..., Sharing] = NOTHING
+    fill_in: FillIn | None = None
+
+    # Over ndarrays: FCompute, Fallback, and the reference for the kernel.
+    dense: Callable[..., Any] | Choice
+    # FComputeEx: ``kernel(call, *storages, **params)``. A mapping is keyed by the operands' storage types.
+    kernel: Kernel | Choice | Mapping[tuple[str, ...], Kernel] | None = None
+    # In place: ``update(call, *storages, **params)`` writes to the leading operands and returns True, or
+    # returns a `Commit` that will. After False, the result is computed as usual and replaces the first.
+    update: Callable[..., bool | Commit] | None = None
+
+    # ``formula(grad, out, *inputs, **params)`` for each operand, over Arrays. None in place of a formula,
+    # or returned by one, is a zero gradient. None in place of them all makes backward an error.
+    grads: Sequence[Gradient | None] | PerOperand | None = None
+    # Formulas that stand in for `grads` when an operand wants its gradient masked to its own pattern.
+    masked_grads: Sequence[Gradient | None] = ()
+    # ``pattern_suffices(flags, out, *inputs, **params)``: whether backward needs the sparse result's
+    # gradient on its pattern alone. An operand's flag says the same of it, and is None if it needs none.
+    pattern_suffices: Callable[..., bool] | None = None

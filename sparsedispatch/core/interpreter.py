@@ -1,0 +1,113 @@
+"""Interpreters: the ways in which a resolved call is carried out.
+
+Each thread or task has a stack of them. At the bottom is the one that runs kernels, or else a planner. Above
+it stand layers, such as the tape's, which do their part and hand the call down.
+"""
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ..storage import Storage
+from . import run
+from .call import Call
+from .decision import Description
+from .declaration import Declaration
+from .resolve import Resolved, resolve
+
+
+class Interpreter:
+    """The interpreter that runs calls, and the base of the others."""
+
+    decisions: dict[Hashable, Resolved] = {}  # noqa: RUF012 (the cache of all that resolve alike)
+
+    def resolve(
+        self,
+        op: Declaration,
+        inputs: tuple[Description, ...],
+        params: Mapping[str, Any],
+        stype: str | None,
+        in_place: bool,
+    ) -> Resolved:
+        """Decide a call that is not among `decisions`."""
+        return resolve(op, inputs, params, stype, in_place)
+
+    def evaluate(self, call: Call) -> Any:
+        """Return a call's result."""
+        return run.evaluate(call)
+
+    def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
+        """Write each call's result to its ``into``, all or none, and call `then` as part of that."""
+        run.write(calls, then)
+
+    def adopt(self, storage: Storage) -> None:
+        """Hear of an array that was built from the user's own data."""
+
+    def need_values(self, storage: Storage) -> None:
+        """Hear that every element of an array is about to leave the library, and raise if it cannot."""
+
+    def changing(self, owner: object, *names: str) -> None:
+        """Hear that these attributes of a user's object are about to be assigned."""
+
+    def onto(self, bottom: "Interpreter") -> "Interpreter":
+        """Return this stack's layers over another bottom."""
+        return bottom
+
+
+class Layer(Interpreter):
+    """An interpreter that hands everything down. A subclass overrides what it takes part in."""
+
+    def __init__(self, below: Interpreter) -> None:
+        self.below = below
+        self.decisions = below.decisions
+
+    def resolve(self, *call: Any) -> Resolved:
+        return self.below.resolve(*call)
+
+    def evaluate(self, call: Call) -> Any:
+        return self.below.evaluate(call)
+
+    def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
+        self.below.write(calls, then)
+
+    def adopt(self, storage: Storage) -> None:
+        self.below.adopt(storage)
+
+    def need_values(self, storage: Storage) -> None:
+        self.below.need_values(storage)
+
+    def changing(self, owner: object, *names: str) -> None:
+        self.below.changing(owner, *names)
+
+    def onto(self, bottom: Interpreter) -> Interpreter:
+        layer = copy.copy(self)
+        layer.below = self.below.onto(bottom)
+        return layer
+
+
+RUN = Interpreter()
+_top: ContextVar[Interpreter] = ContextVar("sparsedispatch_interpreter", default=RUN)
+current: Callable[[], Interpreter] = _top.get
+
+
+@contextmanager
+def using(interpreter: Interpreter) -> Iterator[None]:
+    """Make this the top of the stack within a block."""
+    token = _top.set(interpreter)
+    try:
+        yield
+    finally:
+        _top.reset(token)
+
+
+class Restorable:
+    """The base of objects with state, such as optimizers. A plan undoes assignments to their attributes."""
+
+    __slots__ = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (top := current()) is not RUN and hasattr(self, name):
+            top.changing(self, name)
+        super().__setattr__(name, value)
