@@ -52,12 +52,10 @@ def _sum_as_kernels_do(terms: NDArray) -> NDArray:
 @sddmm.numba
 def _by_rows(indices: NDArray, indptr: NDArray, a: NDArray, b: NDArray) -> NDArray:
     out, kernel = allocate((len(indices), *a.shape[1:-1]), a.dtype), numba.sddmm.sddmm
-    if a.ndim == 2:
-        a, b = a[:, None], b[:, None]
-    _, heads, rank = a.shape
+    heads, rank = math.prod(a.shape[1:-1]), a.shape[-1]
     if a.dtype.kind == "f":
         tiles = tiling(rank, a.itemsize, _VECTOR_BYTES)
         kernel = numba.sddmm.sddmm_tiled(tiles.lanes, not tiles.paired, heads, tiles.ahead)
     work = product_work(len(indices), heads * rank)
-    pool.over_rows(kernel, indptr, work, indices, indptr, a, b, out.ravel())
+    pool.over_rows(kernel, indptr, work, indices, indptr, a, b, out)
     return out

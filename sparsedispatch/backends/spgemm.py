@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import Coo, Csr, NDArray, allocate, coo, index_dtype
+from ..storage import Csr, NDArray, allocate, coo, index_dtype
 from . import numba, pool
 from .primitive import primitive
 from .terms import CHUNK, multiply
@@ -21,6 +21,7 @@ from .tiers import Work
 _TERM_WORK = 2  # A term is visited to count and again to fill.
 _SAMPLES = 1024  # places at which the terms so far are noted, to cut the rows evenly
 _FEW_ENTRIES = 1 << 15  # Terms are counted in a left factor up to this size. A larger one is work enough.
+_FEW_TERMS = 1 << 12  # A bound on the terms that is this low is as good as their count.
 _FLAG = np.dtype(np.int8)
 
 
@@ -32,7 +33,9 @@ def _lengths_met(a: Csr, b: Csr) -> NDArray:
 
 def _work(a: Csr, b: Csr, reserve: object) -> Work:
     entries = a.nnz + a.shape[0]
-    terms = int(_lengths_met(a, b).sum()) if entries < _FEW_ENTRIES else 0
+    terms = a.nnz * min(b.nnz, b.shape[1])  # at most
+    if terms > _FEW_TERMS:
+        terms = int(_lengths_met(a, b).sum()) if entries < _FEW_ENTRIES else 0
     return Work(entries + _TERM_WORK * terms, (a.dtype,))
 
 
@@ -41,17 +44,30 @@ def _work(a: Csr, b: Csr, reserve: object) -> Work:
 def spgemm(a: Csr, b: Csr, reserve: Callable[[int], None]) -> Csr:
     """Return ``a @ b``, sorted and with computed zeros kept. `reserve` may refuse a count of entries."""
     lengths, shape = _lengths_met(a, b), (a.shape[0], b.shape[1])
-    before, rows, found, stored = coo.offsets(lengths), a.row_ids(), [], 0
-    for start, stop in pool.split_rows(before[a.indptr], 1 + int(before[-1]) // CHUNK):
-        entries = slice(a.indptr[start], a.indptr[stop])
+    rows, found, stored = a.row_ids(), [], 0
+    for entries in _chunks(a.indptr, lengths):
         counts = lengths[entries]
-        slots = coo.ranges(b.indptr[a.indices[entries]], counts)
-        terms = multiply(a.data[entries].repeat(counts), b.data[slots])
-        coords, sums, _ = coo.sum_repeats(Coo((rows[entries].repeat(counts), b.indices[slots]), terms, shape))
-        reserve(stored := stored + len(sums))
-        found.append((sums + sums.dtype.type(0), *coords))  # A sum starts from +0.0.
-    data, rows, columns = map(np.concatenate, zip(*found, strict=True))
-    return Csr.from_sorted(data, rows, columns, shape)
+        slots = coo.ranges(b.indptr.take(a.indices[entries]), counts)
+        keys = (rows[entries] * np.int64(shape[1])).repeat(counts) + b.indices.take(slots)
+        order = keys.argsort(kind="stable")  # Each row of `b` is a sorted run, which this sort merges.
+        is_first = coo.run_starts(keys.take(order))
+        keys = keys.take(order[is_first])
+        reserve(stored := stored + len(keys))
+        sums, terms = np.zeros(len(keys), a.dtype), multiply(a.data[entries].repeat(counts), b.data[slots])
+        np.add.at(sums, is_first.cumsum() - 1, terms.take(order))
+        found.append((sums, keys))
+    data, keys = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
+    rows, columns = np.divmod(keys, shape[1])
+    return Csr.of(data, columns, rows.searchsorted(np.arange(shape[0] + 1)), shape)
+
+
+def _chunks(indptr: NDArray, lengths: NDArray) -> list[slice]:
+    """Cut the entries of a csr, between rows, into runs that take part in about `CHUNK` terms."""
+    count = 1 + int(lengths.sum()) // CHUNK
+    if count == 1:
+        return [slice(None)]
+    ranges = pool.split_rows(coo.offsets(lengths)[indptr], count)
+    return [slice(indptr[start], indptr[stop]) for start, stop in ranges]
 
 
 def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import settings
-from ..storage import NDArray, allocate
+from ..storage import NDArray, Shape, allocate
 from . import numba, pool
 from .columns import columns_in_use
 from .primitive import primitive
@@ -38,8 +38,8 @@ def _width(x: NDArray) -> int:
 
 
 def _work(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int = 0) -> Work | None:
-    terms = len(indices) * _width(x)
-    return Work(terms, (x.dtype,)) if terms else None
+    stored = len(indices)
+    return Work(stored * x.size // len(x), (x.dtype,)) if stored and x.size else None
 
 
 @functools.cache
@@ -79,26 +79,35 @@ def spmm(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray) -> NDArra
     return _in_order(data, indices, indptr, x, len(indptr) - 1, transposed=False)
 
 
+@functools.cache
+def _matrix_kernel(axes: Shape, dtype: np.dtype[np.generic], transposed: bool) -> Callable[..., None]:
+    """Return the kernel for a dense factor that has these axes after its first."""
+    kernels = numba.spmm
+    if dtype.kind not in "fiu":
+        return kernels.spmm_transposed if transposed else kernels.spmm
+    specialised = kernels.spmm_transposed_tiled if transposed else kernels.spmm_tiled
+    return specialised(tiling(axes[-1], dtype.itemsize, _VECTOR_BYTES), math.prod(axes[:-1]))
+
+
 @spmm.numba
 def _by_rows(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray) -> NDArray:
-    kernel: Callable[..., None]
-    kernels, out = numba.spmm, allocate((len(indptr) - 1, *x.shape[1:]), x.dtype)
-    if x.size == len(x):
-        kernel = kernels.spmv_ragged if x.dtype.kind == "f" and _is_ragged(indptr) else kernels.spmv
-        x = x.ravel()
-    else:
-        x, kernel = x if x.ndim == 3 else x[:, None], kernels.spmm
-        if x.dtype.kind in "fiu":
-            kernel = kernels.spmm_tiled(tiling(x.shape[2], x.itemsize, _VECTOR_BYTES), x.shape[1])
-    operands = (data.ravel(), indices, indptr, x, out.ravel())
-    pool.over_rows(kernel, indptr, product_work(len(indices), _width(x)), *operands)
+    rows, axes, width = len(indptr) - 1, x.shape[1:], x.size // len(x)
+    if width > 1:
+        out, kernel = allocate((rows, *axes), x.dtype), _matrix_kernel(axes, x.dtype, False)
+        pool.over_rows(kernel, indptr, product_work(len(indices), width), data, indices, indptr, x, out)
+        return out
+    if axes:
+        return _by_rows(data.ravel(), indices, indptr, x.ravel()).reshape(rows, *axes)
+    is_ragged = rows > _LEARNT_ROWS and x.dtype.kind == "f" and _is_ragged(indptr)
+    out, kernel = np.empty(rows, x.dtype), numba.spmm.spmv_ragged if is_ragged else numba.spmm.spmv
+    pool.over_rows(kernel, indptr, len(indices), data, indices, indptr, x, out)
     return out
 
 
 def _is_ragged(indptr: NDArray) -> bool:
     """Tell, from a sample, whether the rows are short and a third or more differ from the one before."""
     rows = len(indptr) - 1
-    if rows <= _LEARNT_ROWS or indptr[-1] > _LONG_ROW * rows:
+    if indptr[-1] > _LONG_ROW * rows:
         return False
     step = rows // _SAMPLED_ROWS | 1
     bends = indptr[:-2:step] + indptr[2::step] != 2 * indptr[1:-1:step]
@@ -138,32 +147,37 @@ def spmm_transposed(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray
     return _add_up(sums)
 
 
+def _owners(out: NDArray, work: int, shares: int) -> int:
+    """Return how many threads divide the rows of each partial sum among them, which changes no bits."""
+    row_bytes = out.nbytes // len(out)
+    if out.ndim == 1 or (out.nbytes <= _CACHE_BYTES and row_bytes < _VECTOR_BYTES):
+        return 1
+    threads = min(pool.part_count(work), settings.current().threads)
+    return max(min(threads // shares, 1 + row_bytes // _BYTES_PER_OWNER), 1)
+
+
 def _by_shares(
     data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, zero: float = 0.0
 ) -> NDArray:
-    kernel: Callable[..., None]
-    kernels, shares, row_bytes = numba.spmm, _shares(indptr, x, columns), _width(x) * x.itemsize
-    sums, owners = [allocate((columns, *x.shape[1:]), x.dtype) for _ in shares], 1
-    if x.size == len(x):
-        x, kernel = x.ravel(), kernels.spmv_transposed
-    else:
-        x, kernel = x if x.ndim == 3 else x[:, None], kernels.spmm_transposed
-        if x.dtype.kind in "fiu":
-            kernel = kernels.spmm_transposed_tiled(tiling(x.shape[2], x.itemsize, _VECTOR_BYTES), x.shape[1])
-        # Threads can also own some rows of a result each, which changes no bits.
-        if sums[0].nbytes > _CACHE_BYTES or row_bytes >= _VECTOR_BYTES:
-            threads = min(pool.part_count(product_work(len(indices), _width(x))), settings.current().threads)
-            owners = max(min(threads // len(shares), 1 + row_bytes // _BYTES_PER_OWNER), 1)
+    shape, width = (columns, *x.shape[1:]), x.size // len(x)
+    if width == 1 and x.ndim > 1:
+        return _by_shares(data.ravel(), indices, indptr, x.ravel(), columns, zero).reshape(shape)
+    kernel = _matrix_kernel(shape[1:], x.dtype, True) if width > 1 else numba.spmm.spmv_transposed
 
-    def add_into(out: NDArray, owned: tuple[int, int], start: int, stop: int) -> None:
+    def add_into(out: NDArray, low: int, high: int, start: int, stop: int) -> NDArray:
         # Zeroed here, or the kernel's reads would make each fresh page fault twice.
-        out[owned[0] : owned[1]].fill(zero)
-        bounds = (start, stop) if x.ndim == 1 else (owned, start, stop)
-        kernel(data.ravel(), indices, indptr, x, out.ravel(), *bounds)
+        out[low:high].fill(zero)
+        bounds = (low, high, start, stop) if width > 1 else (start, stop)
+        kernel(data, indices, indptr, x, out, *bounds)
+        return out
 
-    owned = pool.split_range(columns, owners)
-    pool.run(add_into, [(out, own, *rows) for out, rows in zip(sums, shares, strict=True) for own in owned])
-    return _add_up(sums)
+    work = product_work(len(indices), width)
+    if work < 2 * pool.GRAIN:
+        return add_into(allocate(shape, x.dtype), 0, columns, 0, len(x))
+    shares = [(allocate(shape, x.dtype), rows) for rows in _shares(indptr, x, columns)]
+    owned = pool.split_range(columns, _owners(shares[0][0], work, len(shares)))
+    pool.run(add_into, [(out, *own, *rows) for out, rows in shares for own in owned])
+    return _add_up([out for out, _ in shares])
 
 
 spmm_transposed.numba(_by_shares)
@@ -193,7 +207,7 @@ def _from_negative_zero(
     sums = _by_shares(data, indices, indptr, x, columns, -0.0)
     words = sums.ravel().view(f"i{sums.itemsize}")
     unreached = -(1 << (8 * sums.itemsize - 1))
-    if words.min() != unreached:
+    if words[words.argmin()] != unreached:
         return sums, np.arange(columns, dtype=indices.dtype)
     ids = np.empty(columns, indices.dtype)
     count = numba.columns.drop_absent(words, unreached, ids)

@@ -1,6 +1,6 @@
 """SDDMM: dot products of rows of two C-contiguous factors, at the positions that a csr stores.
 
-The factors have the axes (rows, heads, rank), and the result has an element for each entry and head.
+The factors may have the axes (rows, heads, rank), and the result then has an element for each entry and head.
 """
 
 import functools
@@ -16,7 +16,7 @@ def sddmm(
     indices: NDArray, indptr: NDArray, a: NDArray, b: NDArray, out: NDArray, start: int, stop: int
 ) -> None:
     """Write ``a[i] @ b[j]`` for the entries of rows ``start:stop``, in any dtype."""
-    _, heads, rank = a.shape
+    heads, rank = out.size // len(indices), a.shape[-1]
     for row in range(start, stop):
         for entry in range(at(indptr, row), at(indptr, row + 1)):
             for head in range(heads):
@@ -35,7 +35,7 @@ def sddmm_tiled(lanes: int, exact: bool, heads: int, ahead: int) -> Callable[...
     def tiled(
         indices: NDArray, indptr: NDArray, a: NDArray, b: NDArray, out: NDArray, start: int, stop: int
     ) -> None:
-        rank, last = lanes if exact else a.shape[2], len(indices) - 1
+        rank, last = lanes if exact else a.shape[-1], len(indices) - 1
         final = rank - lanes
         repeated = -rank % lanes  # lanes of the last tile that its neighbour has covered
         for row in range(start, stop):

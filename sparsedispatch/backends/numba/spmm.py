@@ -1,7 +1,7 @@
 """SpMV and SpMM: a csr, or its transpose, times a C-contiguous dense factor of the same dtype.
 
 Every kernel adds the terms of an element one after the other, in the order in which they are stored. A matrix
-has the axes (rows, heads, width), and ``data`` then holds a value for each entry and head.
+may have the axes (rows, heads, width), and ``data`` then holds a value for each entry and head.
 """
 
 import functools
@@ -116,7 +116,7 @@ def spmm(
     data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
 ) -> None:
     """Write rows of ``csr @ x`` for a matrix of any dtype."""
-    _, heads, width = x.shape
+    heads, width = data.size // len(indices), x.shape[-1]
     for row in range(start, stop):
         for head in range(heads):
             target = (row * heads + head) * width
@@ -135,12 +135,13 @@ def spmm_transposed(
     indptr: NDArray,
     x: NDArray,
     out: NDArray,
-    owned: tuple[int, int],
+    low: int,
+    high: int,
     start: int,
     stop: int,
 ) -> None:
-    """Add the share of rows ``start:stop`` in ``csr.T @ x`` to the `owned` rows of `out`, in any dtype."""
-    (low, high), (_, heads, width) = owned, x.shape
+    """Add the share of rows ``start:stop`` in ``csr.T @ x`` to rows ``low:high`` of `out`, in any dtype."""
+    heads, width = data.size // len(indices), x.shape[-1]
     for row in range(start, stop):
         for entry in range(at(indptr, row), at(indptr, row + 1)):
             for head in range(heads if low <= at(indices, entry) < high else 0):
@@ -165,7 +166,7 @@ def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
     def tiled(
         data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
     ) -> None:
-        width = x.shape[2] if paired else lanes
+        width = x.shape[-1] if paired else lanes
         stride, last = heads * width, len(indices) - 1
         for row in range(start, stop):
             head = left = 0
@@ -201,12 +202,13 @@ def spmm_transposed_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
         indptr: NDArray,
         x: NDArray,
         out: NDArray,
-        owned: tuple[int, int],
+        low: int,
+        high: int,
         start: int,
         stop: int,
     ) -> None:
-        width = x.shape[2] if paired else lanes
-        (low, high), stride, last = owned, heads * width, len(indices) - 1
+        width = x.shape[-1] if paired else lanes
+        stride, last = heads * width, len(indices) - 1
         for row in range(start, stop):
             head = left = 0
             while head < heads:
