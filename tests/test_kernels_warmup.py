@@ -46,7 +46,7 @@ def test_the_pytorch_layer_finds_its_kernels(tmp_path):
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
     python("-c", WARM_ONE_WIDTH, env=environment)
     kept = set(tmp_path.rglob("*.nbc"))
-    assert sum(path.name.startswith("layer.") for path in kept) == 3
+    assert any(path.name.startswith("spmm.") for path in kept)
     python("-c", LAYERS, env=environment)
     assert set(tmp_path.rglob("*.nbc")) == kept
 

@@ -10,10 +10,8 @@ from .. import ops, settings
 from ..algorithms import convert
 from ..algorithms.finite import scan
 from ..algorithms.guard import EXPLICIT
-from ..algorithms.products import layer
 from ..arrays import Array, asarray
 from ..arrays.tensors import as_tensor, from_torch
-from ..core.call import is_watched
 from ..errors import require
 from ..storage import Csr, NDArray
 
@@ -26,15 +24,6 @@ __all__ = ["SparseLinear", "matmul"]
 _DTYPES = (torch.float16, torch.float32, torch.float64)
 
 
-def _is_routine(batch: Csr, dense: NDArray, rows: int) -> bool:
-    """Tell whether a product of `rows` rows may skip dispatch, which would neither report nor refuse it."""
-    return (
-        layer.takes(batch, dense)
-        and rows * dense.shape[1] * dense.itemsize <= settings.current().densify_limit
-        and not is_watched()
-    )
-
-
 def _matmul(batch: Csr, dense: Any) -> NDArray:
     product: NDArray = ops.matmul(Array._wrap(batch), dense)._storage.data
     return product
@@ -43,41 +32,28 @@ def _matmul(batch: Csr, dense: Any) -> NDArray:
 def _product(batch: Csr, table: NDArray, check_finite: bool) -> NDArray:
     if check_finite:
         return _matmul(batch, table)
-    if (
-        batch.shape[1] == len(table)
-        and table.flags.c_contiguous
-        and _is_routine(batch, table, batch.shape[0])
-    ):
-        product, finite = layer.product(batch, table)
-    else:
-        with settings.override(assume_finite=True):
-            product = _matmul(batch, table)
-        finite = scan(product)
+    with settings.override(assume_finite=True):
+        product = _matmul(batch, table)
     # A nan or inf in a row that the batch uses shows in the product, and only then can the rest differ.
-    if finite or settings.current().assume_finite:
+    if settings.current().assume_finite or scan(product):
         return product
     return _matmul(batch, ops.retain(table, batch.indices))
 
 
-def _terms(batch: Csr, head: NDArray) -> tuple[NDArray, NDArray] | None:
-    """Return ``batch.T @ head`` as a row for each stored entry and their ids, if `head` is finite."""
-    stored = batch.nnz
-    if _is_routine(batch, head, stored):
-        return layer.terms(batch, head)
-    if not scan(head):
-        return None
-    offsets = np.arange(stored + 1, dtype=batch.indptr.dtype)
-    entries = Csr.of(batch.data, batch.row_ids(), offsets, (stored, len(head)))
+def _terms(batch: Csr, head: NDArray) -> NDArray:
+    """Return the terms of ``batch.T @ head`` for a finite `head`: a row for each stored entry."""
+    offsets = np.arange(batch.nnz + 1, dtype=batch.indptr.dtype)
+    entries = Csr.of(batch.data, batch.row_ids(), offsets, (batch.nnz, len(head)))
     with settings.override(assume_finite=True):
-        return _matmul(entries, head), batch.indices.astype(np.int64)
+        return _matmul(entries, head)
 
 
 def _gradient(batch: Csr, head: NDArray, sparse_grad: bool) -> Any:
     """Return ``batch.T @ head`` as a tensor."""
     # Ids seldom repeat in a tall table, and PyTorch's optimizers sort and add up the rows whether or not we
     # have. So each entry gives a row of its own.
-    if sparse_grad and batch.nnz < batch.shape[1] and (terms := _terms(batch, head)):
-        rows, ids = terms
+    if sparse_grad and batch.nnz < batch.shape[1] and scan(head):
+        rows, ids = _terms(batch, head), batch.indices.astype(np.int64)
     else:
         product = ops.matmul(Array._wrap(batch.T), head)
         if not sparse_grad:

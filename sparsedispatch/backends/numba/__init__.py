@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from . import folds as folds
     from . import indexing as indexing
     from . import join as join
-    from . import layer as layer
     from . import libsvm as libsvm
     from . import merge as merge
     from . import sddmm as sddmm
