@@ -7,7 +7,7 @@ zero in all three, and every formula keeps that zero.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,18 +18,16 @@ from . import convert, merge
 from .guard import Guard
 from .take import take_rows
 
-# Writes a step, and returns the storages that then hold the weight and its state.
-Commit: TypeAlias = Callable[[], Sequence[Storage]]
-
 _BAND = 1 << 18  # elements of a sparse gradient that are made dense at once, and so stay in the cache
 
 
 def _widened(x: Any, pattern: Any) -> Any:
-    """Return `x` on a pattern that covers its own."""
+    """Return `x` on the index buffers of a pattern that covers its own."""
     if len(x.indices) == len(pattern.indices):
         return x
-    values = merge.align(x, pattern, union=True)[0].data
-    return x.from_buffers({**pattern.buffers(), "data": values}, x.shape)
+    widened = pattern.with_data(merge.align(x, pattern, union=True)[0].data)
+    widened.shape = x.shape
+    return widened
 
 
 def _with_nan_rows(method: Method, grad: Csr, history: NDArray, lazy: bool, guard: Guard) -> Csr:
@@ -57,7 +55,7 @@ def _conform(
     sparse: Any = convert.to_stype(grad, weight.stype, guard)
     if method.by_row and isinstance(sparse, Csr):
         sparse = _with_nan_rows(method, sparse, written[1].data, lazy, guard)
-    patterns = [x for x in written if not isinstance(x, Dense)]
+    patterns: list[Any] = [x for x in written if not isinstance(x, Dense)]
     # A search costs what the batch does, where a merge would cost all that the weight stores.
     is_covered = isinstance(sparse, Rows) and coo.search(weight.indices, sparse.indices)[1].all()
     others = patterns if is_covered else [*patterns, sparse]
@@ -133,10 +131,13 @@ def _write(method: Method, written: Sequence[Storage], grad: Storage, lazy: bool
     return written
 
 
-def stage(method: Method, written: Sequence[Storage], grad: Storage, lazy: bool, guard: Guard) -> Commit:
-    """Do all that can be refused in a step, and change no value. Return the function that does the rest.
+def stage(
+    method: Method, written: Sequence[Storage], grad: Storage, lazy: bool, guard: Guard
+) -> Callable[[], Sequence[Storage]]:
+    """Do all that can be refused in a step, and change no value.
 
-    `written` is a weight and its state. A `lazy` step leaves the rows that a sparse gradient does not store.
+    The function returned does the rest, and gives the storages that replace `written`, a weight and its
+    state. A `lazy` step leaves the rows that a sparse gradient does not store.
     """
     lazy = lazy and not isinstance(grad, Dense)
     written, grad = _conform(method, written, grad, lazy, guard)

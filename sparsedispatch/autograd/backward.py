@@ -15,21 +15,14 @@ from ..core.decision import broadcast_shapes
 from ..core.handle import Handle, to_storage, wrap
 from ..core.interpreter import current, using
 from ..core.operator import PerOperand
+from ..interrupts import held_at_fork
 from ..storage import Dense, Spec, Storage
 from .formulas import FormulaCalls
 from .sums import Sum
 from .tape import Leaf, Node, pause
 
 _adding = threading.RLock()  # so that threads that add to one gradient lose none of their parts
-
-
-def _renew_lock() -> None:
-    global _adding
-    _adding = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+held_at_fork.insert(0, _adding)  # first, as its holder may go on to import and compile
 
 
 def _where(node: Node) -> str:

@@ -37,7 +37,7 @@ class Leaf(Restorable):
 
 
 class Watch(NamedTuple):
-    """An operand's values, which are as they were recorded while `owner` has this count of writes."""
+    """How backward tells that an operand has changed: `owner` is no longer at this count of writes."""
 
     position: int
     storage: Storage
@@ -55,7 +55,7 @@ class Node:
     sources: "list[Node | Leaf | None]"  # where each operand's gradient goes
     params: Mapping[str, Any]
     out: Storage  # not the Array, which points back here
-    stored_only: bool
+    stored_only: bool  # the result's gradient is needed at its stored positions alone
     site: tuple[str, int]
     viewed: Watch | None  # the leaf whose values the result views
     is_leaf = False
@@ -77,10 +77,11 @@ def _snapshot(operand: Any) -> Any:
 
 
 def _watch(position: int, x: Handle) -> Watch:
-    """Watch an operand itself or, if it is a recorded view of a leaf, that leaf.
+    """Return the watch on an operand. For a recorded view of a leaf, such as ``w.T``, it is on the leaf.
 
-    Were the tape to hold ``w.reshape(...)``, each step would copy the table to spare that view. There is no
-    need: once `w` is written, backward through the view is refused.
+    Writes are copy-on-write, so if the tape held such a view, every optimizer step would copy all of `w` to
+    keep the view's values. The tape holds an alias instead, which the step overwrites. Nothing reads the
+    new values, as backward refuses to pass through a leaf that was written.
     """
     node = x._node
     if isinstance(node, Node) and (leaf := node.viewed) and leaf.owner._version == leaf.version:
@@ -89,8 +90,9 @@ def _watch(position: int, x: Handle) -> Watch:
 
 
 def _viewed(op: Declaration, watches: Sequence[Watch], result: Storage) -> Watch | None:
+    """Return the watch on a leaf, if `result` views its values and can pass a gradient on to it."""
     first = watches[0]
-    if first.storage.memory is not result.memory or result.memory.borrowed or op.grads == (None,):
+    if not first.storage.same_memory(result) or result.borrowed or op.grads == (None,):
         return None
     return first if isinstance(first.owner._node, Leaf) and result.has_values else None
 
@@ -102,6 +104,7 @@ def make_node(
     result: Storage,
     from_dense: bool = False,
 ) -> Node:
+    """Return the record of a call. `from_dense` says that its result was computed dense, and then cast."""
     sources = [x._node if isinstance(x, Handle) else None for x in operands]
     inputs = [_snapshot(x) for x in operands]
     stored_only = False

@@ -36,10 +36,10 @@ def _row_means(values: NDArray) -> NDArray:
     """Return a column of means, summed in a kernel's order: along each lane, and then by halves."""
     height, width = values.shape
     lanes = _lanes(width, values.itemsize)
-    sums = np.pad(values, ((0, 0), (0, -width % lanes))).reshape(height, -1, lanes).sum(axis=1)
+    sums: NDArray = np.pad(values, ((0, 0), (0, -width % lanes))).reshape(height, -1, lanes).sum(axis=1)
     while lanes := lanes // 2:
         sums = sums[:, :lanes] + sums[:, lanes:]
-    return np.divide(sums, width)
+    return sums / sums.dtype.type(width)
 
 
 def _work(method: Method, blocks: Sequence[NDArray], grad: NDArray, ids: NDArray | None) -> Work | None:

@@ -1,35 +1,32 @@
 """The optimizers' steps, as operators: ``name(weight, *state, grad, lr, **options)`` is the new weight.
 
-A plain call changes no operand. `Update.advance` is the call that writes the weight and its state in place.
+A plain call changes no operand. `Update.as_write` gives the call that writes the weight and its state.
 The learning rate and Adam's step count are 0-d operands, so that one cached decision serves every step.
 """
 
 import functools
-import inspect
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, Signature
 from typing import Any
 
 import attrs
 import numpy as np
 
-from .. import settings
-from ..algorithms import convert, updates
+from ..algorithms import updates
 from ..algorithms.guard import EXPLICIT, Guard
 from ..backends import formulas
 from ..backends.updates import working_dtype
-from ..core import dispatch
 from ..core.call import Call
 from ..core.decision import Layout
+from ..core.declaration import Commit
 from ..core.handle import Handle
-from ..core.naming import with_context
 from ..core.operator import Bound, FillIn, Operator, declare
-from ..core.resolve import resolve
 from ..core.rules import same_storage
-from ..storage import Csc, Dense, Spec, Storage
+from ..storage import Dense, Spec, Storage
 
-COMMON = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None, "lazy": True}
+_COMMON = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None, "lazy": True}
 
 
 def checked(name: str, value: Any) -> Any:
@@ -93,15 +90,20 @@ class Update:
         """Whether the step count is an operand, as it is where moments are corrected for their start."""
         return "betas" in self.defaults
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every keyword that it takes, with its default."""
+        return {**self.defaults, **_COMMON}
+
+    def signature(self, *names: str) -> Signature:
+        """Return the signature of a function that takes these arguments, and then the options."""
+        keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=x) for name, x in self.options.items()]
+        return Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names] + keywords)
+
     @functools.cached_property
     def operator(self) -> Operator:
-        kind = inspect.Parameter
         names = ("weight", *self.state, "grad", "lr", *(["t"] if self.counts_steps else []))
-        options = {**self.defaults, **COMMON}
-        signature = inspect.Signature(
-            [kind(name, kind.POSITIONAL_OR_KEYWORD) for name in names]
-            + [kind(name, kind.KEYWORD_ONLY, default=value) for name, value in options.items()]
-        )
+        options, signature = self.options, self.signature(*names)
 
         def bind(*args: Any, **kwargs: Any) -> Bound:
             given = {**options, **signature.bind(*args, **kwargs).arguments}
@@ -132,7 +134,7 @@ class Update:
         """Describe each of a weight's state arrays."""
         dtype = working_dtype(weight.dtype)
         if not self.by_row:
-            return Spec(weight.shape, dtype, weight.stype, weight.nnz)
+            return Spec(weight.shape, dtype, weight.stype, weight.nnz, transposed=weight.transposed)
         shape = (*weight.shape[:1], *[1] * (weight.ndim - 1))
         if weight.stype != "row_sparse":
             return Spec(shape, dtype)
@@ -190,7 +192,9 @@ class Update:
             named.update(beta1=beta1, beta2=beta2, corrected_lr=lr * math.sqrt(1 - beta2**t) / (1 - beta1**t))
         return formulas.Method(self.formula, formulas.Constants(lr, **named), self.by_row)
 
-    def _stage(self, guard: Guard, *operands: Storage, lazy: bool, **options: Any) -> updates.Commit:
+    def _stage(
+        self, guard: Guard, *operands: Storage, lazy: bool, **options: Any
+    ) -> Callable[[], Sequence[Storage]]:
         count = 1 + len(self.state)
         grad, *scalars = operands[count:]
         return updates.stage(self._method(scalars, options), operands[:count], grad, lazy, guard)
@@ -200,36 +204,17 @@ class Update:
         copies = [x.with_data(x.data.copy()) for x in operands[:count]]
         return self._stage(guard, *copies, *operands[count:], **options)()[0]
 
-    def _in_place(self, call: Call, *operands: Storage, advance: bool = False, **options: Any) -> bool:
-        if advance:  # Otherwise this is a plain call with out=, which must leave the state alone.
-            call.allowed = True  # by `prepare`
-            for old, new in zip(operands, self._stage(call, *operands, **options)(), strict=False):
-                if new is not old:
-                    old.grow_to(new)
-        return advance
+    def _in_place(
+        self, call: Call, *operands: Storage, advance: bool = False, **options: Any
+    ) -> Commit | bool:
+        # Without `advance` this is a plain call with out=, which must leave the state alone.
+        return advance and self._stage(call, *operands, **options)
 
-    def prepare(self, written: Sequence[Handle], grad: Handle, lr: float, options: Mapping[str, Any]) -> None:
-        """Do all that could fail in `advance`, and change no value."""
-        for x in written:
-            if isinstance(x._storage, Csc):
-                x._storage = convert.to_csr(x._storage, EXPLICIT)
-        if written[0]._storage.stype != "dense":
-            operands = [
-                *(x._storage for x in (*written, grad)),
-                *(Dense(np.array(x)) for x in self._scalars(lr, 1)),
-            ]
-            resolved = resolve(self.operator, tuple(map(dispatch.describe, operands)), options)
-            try:
-                self._stage(Call(resolved, operands, options, settings.current()), *operands, **options)
-            except MemoryError as error:
-                raise with_context(error, str(resolved)) from None
-
-    def advance(
+    def as_write(
         self, written: Sequence[Handle], grad: Handle, lr: float, t: int, options: Mapping[str, Any]
-    ) -> None:
-        """Update a weight, which is a leaf, and its state in place, after `prepare`."""
-        operands = (*written, grad, *self._scalars(lr, t))
-        dispatch.apply(self.operator, operands, {**options, "advance": True}, into=written)
+    ) -> tuple[Operator, Sequence[Any], Mapping[str, Any], Sequence[Handle]]:
+        """Return the call, for `apply_together`, that updates a weight and its state in place."""
+        return self.operator, (*written, grad, *self._scalars(lr, t)), {**options, "advance": True}, written
 
 
 def _declared(*args: Any, **kwargs: Any) -> Update:

@@ -2,14 +2,15 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, Unpack
 
-from ..arrays import Array, array, zeros
+from ..arrays import Array, array
 from ..autograd import Leaf, pause
 from ..core.boundary import constructor
-from ..core.interpreter import RUN, Restorable, current
+from ..core.dispatch import apply_together
+from ..core.interpreter import Restorable
 from ..core.naming import with_context
-from ..ops.updates import COMMON, Update, checked
+from ..ops.updates import Update, checked
 from ..storage import Dense, Spec, Storage, allocate
 from .parameters import Params, listed
 
@@ -27,11 +28,9 @@ def _zero_state(spec: Spec, weight: Array) -> Storage:
     """Return zeros on the weight's pattern, so that no step has to allocate them."""
     if spec.stype == "dense":
         return Dense(allocate(spec.shape, spec.dtype, zeroed=True))
-    if weight.transposed:
-        return zeros(spec.shape, spec.dtype, spec.stype)._storage
-    storage: Any = weight._storage
-    shape = (len(storage.indices), *spec.shape[1:]) if spec.stype == "row_sparse" else storage.data.shape
-    state: Storage = storage.with_data(allocate(shape, spec.dtype, zeroed=True))
+    storage = weight._storage
+    shape = (len(storage.data), *spec.shape[1:]) if spec.stype == "row_sparse" else storage.data.shape
+    state = storage.with_data(allocate(shape, spec.dtype, zeroed=True))
     state.shape = spec.shape
     return state
 
@@ -42,6 +41,21 @@ def _entry(mapping: Any, key: str, where: str) -> Any:
     if key not in mapping:
         raise ValueError(f"{where} lacks the key {key!r}")
     return mapping[key]
+
+
+class Options(TypedDict, total=False):
+    """The keywords of all optimizers. Each class takes the first four, and those that its formula names."""
+
+    weight_decay: float
+    rescale_grad: float
+    clip_gradient: float | None
+    lazy: bool
+    momentum: float
+    betas: tuple[float, float]
+    eps: float
+    rho: float
+    l1: float
+    beta: float
 
 
 class Optimizer(Restorable):
@@ -58,11 +72,18 @@ class Optimizer(Restorable):
 
     _update: Update
 
-    def __init__(self, params: Params, lr: float, own: Mapping[str, Any], common: Mapping[str, Any]) -> None:
+    def __init_subclass__(cls) -> None:
+        """Let ``help`` show the keywords of a class that inherits its constructor, with their defaults."""
+        cls.__signature__ = None  # type: ignore[attr-defined]
+        if cls.__init__ is Optimizer.__init__ and hasattr(cls, "_update"):
+            cls.__signature__ = cls._update.signature("params", "lr")  # type: ignore[attr-defined]
+
+    def __init__(self, params: Params, lr: float, **given: Unpack[Options]) -> None:
         try:
-            if unknown := common.keys() - COMMON.keys():
-                raise TypeError(f"unknown option {min(unknown)!r}; it takes {', '.join([*own, *COMMON])}")
-            options = {**own, **COMMON, **common}
+            defaults = self._update.options
+            if unknown := given.keys() - defaults.keys():
+                raise TypeError(f"unknown option {min(unknown)!r}; it takes {', '.join(defaults)}")
+            options = {**defaults, **given}
             self._params = listed(params)
             if not self._params:
                 raise ValueError("params is empty")
@@ -99,23 +120,21 @@ class Optimizer(Restorable):
     def step(self) -> None:
         """Update, in place, each parameter whose gradient has been written since its last step.
 
-        A step that is refused leaves every weight and all state as they were.
+        A step happens whole or not at all: Ctrl-C waits for its end, and a refusal comes before any write.
         """
-        due = []
+        writes, progress = [], list(self._progress)
         for position, (param, old) in enumerate(zip(self._params, self._progress, strict=True)):
             leaf = param._node
             if isinstance(leaf, Leaf) and leaf.grad is not None:
                 stamp = (leaf, leaf.writes, leaf.grad._version)
                 if stamp != old.last_grad:
-                    new = _Progress(old.arrays, old.steps + 1, stamp)
-                    due.append((position, (param, *old.arrays), leaf.grad, new))
-        self._progress = list(self._progress)
+                    progress[position] = _Progress(old.arrays, old.steps + 1, stamp)
+                    written = (param, *old.arrays)
+                    writes.append(
+                        self._update.as_write(written, leaf.grad, self._lr, old.steps + 1, self._options)
+                    )
         with pause():
-            for _, written, grad, _ in due if current() is RUN else ():
-                self._update.prepare(written, grad, self._lr, self._options)
-            for position, written, grad, new in due:
-                self._update.advance(written, grad, self._lr, new.steps, self._options)
-                self._progress[position] = new
+            apply_together(writes, then=lambda: setattr(self, "_progress", progress))
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to None."""

@@ -149,6 +149,10 @@ class Storage:
         """Return this storage, or a copy if its values are borrowed."""
         return self.with_data(aligned_copy(self.data)) if self.memory.borrowed else self
 
+    def same_memory(self, other: "Storage") -> bool:
+        """Tell whether both view one allocation."""
+        return self.memory is other.memory
+
     def aliasing(self, source: "Storage") -> Self:
         """Record that the values are those of `source`, without copy-on-write: a write to it shows here.
 
@@ -205,12 +209,6 @@ class Storage:
         if memory.finite is None:
             memory.finite = scan(memory.values)
         return memory.finite
-
-    def grow_to(self, grown: Self) -> None:
-        """Take over the buffers of `grown`, which holds the same values and more stored zeros."""
-        grown.memory.finite, grown.memory.was_finite = self.memory.finite, self.memory.was_finite
-        for attribute in (*self.layout.values(), "memory"):
-            setattr(self, attribute, getattr(grown, attribute))
 
     def make_writable(self) -> NDArray:
         """Return ``data``, C-contiguous and seen by no other storage: the copy of copy-on-write."""
