@@ -15,7 +15,7 @@ import scipy.sparse
 import scipy.special
 
 import sparsedispatch as sd
-from sparsedispatch.autograd import special
+from sparsedispatch.ops.elementwise import special
 
 from .support.checks import assert_equals
 
@@ -340,7 +340,7 @@ def test_copies_and_numpy_functions_lose_no_gradient():
         sorted_.backward()
 
 
-@pytest.mark.parametrize("name", special._SLOPES)
+@pytest.mark.parametrize("name", special._GRADIENTS)
 def test_special_functions_against_finite_differences(name, rng):
     function = getattr(scipy.special, name)
     values = rng.uniform(0.1, 0.9, (function.nin, 8))

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import sparsedispatch as sd
 from sparsedispatch import settings
-from sparsedispatch.algorithms import convert, elementwise, finite, gather, merge, scale
+from sparsedispatch.algorithms import convert, finite, gather, merge
 from sparsedispatch.algorithms.guard import EXPLICIT
+from sparsedispatch.backends import elementwise as maps
+from sparsedispatch.backends import merge as merges
 from sparsedispatch.backends import pool, tiers, transpose
 from sparsedispatch.storage import Csr, Dense, Rows, index_dtype
 
@@ -24,7 +27,7 @@ def path(path, monkeypatch):
     """On the compiled path, even a tiny input is also cut into tiles and buckets."""
     if path == "compiled":
         monkeypatch.setattr(convert, "_TILE", 50)
-        monkeypatch.setattr(finite, "_TILE", 50)
+        monkeypatch.setattr(maps, "_TILE", 50)
         for name, value in {"_BUCKET": 32, "_FEW_BUCKETS": 1, "_MOST_BUCKETS": 16}.items():
             monkeypatch.setattr(transpose, name, value)
     return path
@@ -35,7 +38,7 @@ def merging(request, path, monkeypatch):
     """Force one way of sizing the result of a merge."""
     monkeypatch.setattr(pool, "GRAIN", 1 << 16 if request.param == "one part" else 2)
     if request.param == "counted":
-        monkeypatch.setattr(merge, "_COUNTED", 0)
+        monkeypatch.setattr(merges, "_COUNTED", 0)
 
 
 def values(rng, shape, dtype, special=True):
@@ -121,7 +124,7 @@ def test_align_csr(path, merging, rng, union):
         left, right = merge.align(a, b, union=union)
         assert_csr(left, csr_of(dense_a, mask))
         assert_csr(right, csr_of(dense_b, mask))
-        assert merge.same_pattern(left, right)
+        assert left.shares_pattern(right)
 
 
 @pytest.mark.parametrize("union", [True, False])
@@ -134,24 +137,19 @@ def test_align_rows(path, rng, union):
         assert_rows(right, dense_b, in_a | in_b if union else in_a & in_b)
 
 
-@pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply])
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply, np.not_equal])
 @pytest.mark.parametrize("dtypes", [("f4", "f4"), ("f4", "f8"), ("i8", "?"), ("c8", "f4")])
-def test_fused(path, merging, rng, ufunc, dtypes):
-    is_product = ufunc is np.multiply
-    is_fused = path != "small" and not (is_product and "c8" in dtypes)
+def test_combine(path, merging, rng, ufunc, dtypes):
+    union = ufunc is not np.multiply
     for in_a, in_b in pattern_pairs(rng):
-        a, dense_a, _ = sample(rng, in_a.shape, dtypes[0], mask=in_a, special=not is_product)
-        b, dense_b, _ = sample(rng, in_a.shape, dtypes[1], mask=in_b, special=not is_product)
-        result = merge.fused(ufunc, a, b)
-        if not (is_fused and a.nnz and b.nnz):
-            assert result is None
-        else:
-            assert_csr(result, csr_of(ufunc(dense_a, dense_b), in_a & in_b if is_product else in_a | in_b))
-    for shape in [(90,), (90, 19), (90, 2, 3)] if is_fused else []:
+        a, dense_a, _ = sample(rng, in_a.shape, dtypes[0], mask=in_a, special=union)
+        b, dense_b, _ = sample(rng, in_a.shape, dtypes[1], mask=in_b, special=union)
+        expected = csr_of(ufunc(dense_a, dense_b), in_a | in_b if union else in_a & in_b)
+        assert_csr(merge.combine(ufunc, a, b, union=union), expected)
+    for shape in [(90,), (90, 19), (90, 2, 3)]:
         (a, dense_a, in_a), (b, dense_b, in_b) = (sample_rows(rng, shape, dtype) for dtype in dtypes)
-        assert_rows(
-            merge.fused(ufunc, a, b), ufunc(dense_a, dense_b), in_a & in_b if is_product else in_a | in_b
-        )
+        result = merge.combine(ufunc, a, b, union=union)
+        assert_rows(result, ufunc(dense_a, dense_b), in_a | in_b if union else in_a & in_b)
 
 
 @pytest.mark.parametrize("ufunc", [np.add, np.subtract])
@@ -160,14 +158,9 @@ def test_a_merge_keeps_the_sign_of_a_nan(path, rng, ufunc):
     a, _, _ = sample(rng, (23, 70), "f4", special=False)
     b, _, _ = sample(rng, (23, 70), "f4")
     b.data[:] = np.nan
-    values = elementwise.on_union(ufunc, (a, b), "csr", a.shape, 4, EXPLICIT).data
+    values = merge.combine(ufunc, a, b, union=True).data
     assert np.isnan(values).sum() == b.nnz
     assert not np.signbit(values[np.isnan(values)]).any()
-
-
-def test_fused_declines_what_it_cannot_do_exactly(path, rng):
-    for ufunc, dtype in [(np.maximum, "f4"), (np.multiply, "c8"), (np.add, "f2"), (np.subtract, "?")]:
-        assert merge.fused(ufunc, *(sample(rng, (9, 9), dtype)[0] for _ in range(2))) is None
 
 
 def test_int64_indices(path, rng):
@@ -179,8 +172,8 @@ def test_int64_indices(path, rng):
     row = np.broadcast_to(np.float32(3), (1, WIDE))
     assert_same(gather.at_entries(Dense(row), a), np.full(a.nnz, 3, "f4"))
     if path != "small":
-        assert_csr(merge.fused(np.add, a, b), widened(csr_of(dense_a + dense_b, in_a | in_b)))
-        assert_same(scale.scaled(np.multiply, a, row), a.data * 3)
+        assert_csr(merge.combine(np.add, a, b, union=True), widened(csr_of(dense_a + dense_b, in_a | in_b)))
+        assert_same(maps.scaled(a, row, False), a.data * 3)
     tall = [
         Rows.of(np.ones((2, 2)), np.array(ids), (WIDE, 2)) for ids in ([1, WIDE - 1], [2**32 + 1, WIDE - 1])
     ]
@@ -202,8 +195,11 @@ def test_a_hot_small_merge_moves_to_compiled_code(rng, monkeypatch):
     monkeypatch.setattr(tiers, "LARGE", 1 << 15)
     monkeypatch.setattr(tiers, "HOT", 3)
     monkeypatch.setattr(tiers, "_calls", type(tiers._calls)())
-    a, b = (sample(rng, (9, 9), "f4")[0] for _ in range(2))
-    assert [merge.fused(np.add, a, b) is None for _ in range(5)] == [True, True, True, False, False]
+    a, b = (sd.random((9, 9), density=0.3, seed=seed) for seed in range(2))
+    with sd.trace() as calls:
+        for _ in range(5):
+            a + b
+    assert [event.backend for event in calls] == ["numpy"] * 3 + ["numba"] * 2
 
 
 def test_select(rng):
@@ -218,11 +214,7 @@ def test_scaled(path, rng, ufunc, dtypes):
         x, dense, mask = sample(rng, (rows, columns), dtypes[0], 0.8)
         for shape in [(1, 1), (1, columns), (rows, 1), (rows, columns)]:
             for factors in layouts(values(rng, shape, dtypes[1])):
-                result = scale.scaled(ufunc, x, factors)
-                if path != "small" and x.nnz and factors.flags.forc and dtypes[0] == "f4":
-                    assert result is not None
-                if result is not None:
-                    assert_same(result, ufunc(dense, factors)[mask])
+                assert_same(maps.scaled(x, factors, ufunc is np.divide), ufunc(dense, factors)[mask])
 
 
 @pytest.mark.parametrize("ufunc", [np.add, np.subtract])
@@ -233,8 +225,8 @@ def test_with_dense(path, rng, ufunc, dtypes):
     for shape in SHAPES:
         x, dense, _ = sample(rng, shape, dtypes[0])
         for other in layouts(values(rng, shape, dtypes[1])):
-            assert_same(scale.with_dense(ufunc, x, other, sparse_first=True), ufunc(dense, other))
-            assert_same(scale.with_dense(ufunc, x, other, sparse_first=False), ufunc(other, dense))
+            assert_same(maps.added_to_dense(ufunc, x, other, True), ufunc(dense, other))
+            assert_same(maps.added_to_dense(ufunc, x, other, False), ufunc(other, dense))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "f8", "c8"])
@@ -242,19 +234,19 @@ def test_mapped_gives_numpys_bits(path, rng, dtype):
     x, y = (values(rng, (37, 29), dtype) for _ in range(2))
     for first in layouts(x):
         for function in (np.sqrt, np.exp, np.sin, np.absolute, np.isnan, np.round, lambda x: x - x[0]):
-            assert_same(scale.mapped(function, first), function(first))
+            assert_same(maps.mapped(function, first), function(first))
         for other in (y, y.T.copy().T, y[0], y[:, :1], y[:1, :1], np.array(2), 2, 0.5, np.float64(3), True):
             for function in (np.add, np.multiply, np.divide, np.less, np.float_power):
-                assert_same(scale.mapped(function, first, other), function(first, other))
-                assert_same(scale.mapped(function, other, first), function(other, first))
+                assert_same(maps.mapped(function, first, other), function(first, other))
+                assert_same(maps.mapped(function, other, first), function(other, first))
 
 
 def test_mapped_keeps_numpys_errors_and_pairs_of_results(path):
     with pytest.raises(OverflowError):
-        scale.mapped(np.add, np.ones(99, "i1"), 1000)
+        maps.mapped(np.add, np.ones(99, "i1"), 1000)
     with pytest.raises(ValueError, match="negative integer powers"):
-        scale.mapped(np.power, np.ones(99, int), 90 - np.arange(99))
-    assert_array_equal(scale.mapped(np.divmod, np.arange(99), 7), np.divmod(np.arange(99), 7))
+        maps.mapped(np.power, np.ones(99, int), 90 - np.arange(99))
+    assert_array_equal(maps.mapped(np.divmod, np.arange(99), 7), np.divmod(np.arange(99), 7))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -357,7 +349,7 @@ def test_memory_follows_the_request(rng):
     with settings.config(threads=2):
         assert traced(lambda: gather.lookup(a, few, few), warm=True)[1] < 20_000
         assert traced(lambda: finite.scan(dense[:, ::2]), warm=True)[1] < dense.size // 4
-        result, peak = traced(lambda: merge.fused(np.add, a, b), warm=True)
+        result, peak = traced(lambda: merge.combine(np.add, a, b, union=True), warm=True)
         assert peak < 1.1 * result.nbytes
         result, peak = traced(lambda: convert.transpose(a, EXPLICIT), warm=True)
         assert peak < 1.6 * result.nbytes  # two bytes an entry, and a bucket for each thread
@@ -368,9 +360,9 @@ def test_memory_follows_the_request(rng):
 def test_large_inputs_on_any_thread_count(rng, threads):
     (a, dense_a, in_a), (b, dense_b, in_b) = (sample(rng, (700, 3000), "f4", d) for d in (0.2, 0.003))
     with settings.config(threads=threads), np.errstate(all="ignore"):
-        assert_csr(merge.fused(np.subtract, a, b), csr_of(dense_a - dense_b, in_a | in_b))
+        assert_csr(merge.combine(np.subtract, a, b, union=True), csr_of(dense_a - dense_b, in_a | in_b))
         assert_csr(convert.transpose(a, EXPLICIT), csr_of(dense_a.T, in_a.T))
         assert_csr(convert.to_csr(Dense(dense_b), EXPLICIT), csr_of(dense_b, dense_b != 0))
-        assert_same(scale.scaled(np.divide, a, dense_b[:1]), (dense_a / dense_b[:1])[in_a])
-        assert_same(scale.with_dense(np.subtract, a, dense_b, sparse_first=False), dense_b - dense_a)
-        assert scale.mapped(np.tanh, dense_a).tobytes() == np.tanh(dense_a).tobytes()
+        assert_same(maps.scaled(a, dense_b[:1], True), (dense_a / dense_b[:1])[in_a])
+        assert_same(maps.added_to_dense(np.subtract, a, dense_b, False), dense_b - dense_a)
+        assert maps.mapped(np.tanh, dense_a).tobytes() == np.tanh(dense_a).tobytes()

@@ -163,7 +163,7 @@ def test_columns_far_apart_are_reduced_where_they_are_stored(name, monkeypatch):
 def test_more_elements_than_an_int64_counts():
     x = sd.csr(([2.0, 6.0], [0, 2**62 - 1], [0, 1, 1, 1, 2]), shape=(4, 2**62))
     assert (x.mean().item(), x.min().item(), x.prod().item()) == (2.0**-61, 0, 0)
-    assert x.var().item() == pytest.approx(40 * 2.0**-64)
+    assert x.var().item() == pytest.approx(40 * 2.0**-64, abs=0)
     with pytest.raises(ValueError, match="does not fit 64 bits"):
         x.argmax()
 

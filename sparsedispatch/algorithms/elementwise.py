@@ -11,19 +11,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Storage, index_dtype
-from . import broadcast, convert, gather, merge, scale
-from .finite import all_finite, unbroadcast
+from ..backends.elementwise import added_to_dense, mapped, scaled
+from ..backends.views import unbroadcast
+from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Spec, Storage, index_dtype
+from . import broadcast, convert, gather, merge
+from .finite import all_finite, scan
 from .guard import Guard
 
 Function: TypeAlias = Callable[..., Any]
 Operand: TypeAlias = Any  # a Storage or a scalar
 Pattern: TypeAlias = Any  # a Csr or a Rows, the same throughout one call
+# Each public function here takes the function, its operands and the description of the result.
+Algorithm: TypeAlias = Callable[[Function, Sequence[Operand], Spec, Guard], Storage]
 
 
-def on_stored(function: Function, operands: Sequence[Operand], x: Sparse) -> Sparse:
-    """Apply a function that maps zero to zero to the values of `x`, its only array operand."""
-    values = scale.mapped(function, *[x.data if operand is x else operand for operand in operands])
+def on_stored(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Storage:
+    """Apply a function that maps zero to zero to the values of its only array operand."""
+    [x] = [operand for operand in operands if isinstance(operand, Storage)]
+    values = mapped(function, *[x.data if operand is x else operand for operand in operands])
     return x.with_data(np.ascontiguousarray(values))
 
 
@@ -34,7 +39,7 @@ def _background(function: Function, operands: Sequence[Operand]) -> NDArray:
         for x in operands
     ]
     with np.errstate(all="ignore"):
-        return np.asarray(scale.mapped(function, *values))
+        return np.asarray(mapped(function, *values))
 
 
 def _lift(operand: Operand, stype: str, ndim: int, guard: Guard) -> Operand:
@@ -49,17 +54,11 @@ def _spans(x: Pattern, shape: Shape) -> bool:
     return bool(x.shape == shape if isinstance(x, Csr) else x.shape[0] == shape[0])
 
 
-def _marks(x: Pattern) -> Pattern:
-    """Return the pattern of `x` over one true value for each entry or row."""
-    marks = np.ones(len(x.indices), bool)
-    return x.with_data(marks) if isinstance(x, Csr) else Rows(marks, x.indices, x.shape[:1])
-
-
 def _spread(x: Pattern, shape: Shape, guard: Guard) -> Pattern:
     """Return the pattern of `x`, broadcast to `shape`."""
     if isinstance(x, Csr):
-        return broadcast.broadcast_csr(_marks(x), shape, guard)
-    return _marks(broadcast.broadcast_row_ids(_marks(x), shape, guard))
+        return broadcast.broadcast_csr(x.marks(), shape, guard)
+    return broadcast.broadcast_row_ids(x.marks(), shape, guard).marks()
 
 
 def _union(a: Pattern, b: Pattern) -> Pattern:
@@ -78,17 +77,13 @@ def _is_marked(marks: Pattern, pattern: Pattern) -> NDArray:
 
 
 def _evaluate(
-    function: Function,
-    operands: Sequence[Operand],
-    pattern: Pattern,
-    shape: Shape,
-    itemsize: int,
-    guard: Guard,
+    function: Function, operands: Sequence[Operand], pattern: Pattern, out: Spec, guard: Guard
 ) -> Csr | Rows:
-    """Return the function's values at a pattern of `shape`."""
+    """Return the function's values at a pattern of the result's shape."""
+    shape = out.shape
     if isinstance(pattern, Rows):
-        convert.reserve_rows(len(pattern.indices), shape, itemsize, guard)
-    values = scale.mapped(function, *[_read(x, pattern) if isinstance(x, Storage) else x for x in operands])
+        convert.reserve_rows(len(pattern.indices), shape, out.dtype.itemsize, guard)
+    values = mapped(function, *[_read(x, pattern) if isinstance(x, Storage) else x for x in operands])
     if isinstance(pattern, Csr):
         return pattern.with_data(np.ascontiguousarray(values))
     block = (len(pattern.indices), *shape[1:])
@@ -96,24 +91,45 @@ def _evaluate(
     return Rows(np.ascontiguousarray(values), pattern.indices, shape)
 
 
-def on_union(
-    function: Function, operands: Sequence[Operand], stype: str, shape: Shape, itemsize: int, guard: Guard
-) -> Csr | Rows:
+def on_union(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Csr | Rows:
     """Return the function wherever a sparse operand stores anything: all of it, if the background is 0."""
-    lifted = [_lift(operand, stype, len(shape), guard) for operand in operands]
-    sparse: list[Pattern] = [x for x in lifted if isinstance(x, Sparse)]
-    if len(lifted) == len(sparse) == 2 and sparse[0].shape == sparse[1].shape == shape:
-        return _merged(function, *sparse, union=True)
-    pattern = functools.reduce(_union, (_spread(x, shape, guard) for x in sparse))
-    return _evaluate(function, lifted, pattern, shape, itemsize, guard)
+    lifted = [_lift(operand, out.stype, out.ndim, guard) for operand in operands]
+    patterns = (_spread(x, out.shape, guard) for x in lifted if isinstance(x, Sparse))
+    return _evaluate(function, lifted, functools.reduce(_union, patterns), out, guard)
 
 
-def _merged(function: Function, a: Pattern, b: Pattern, *, union: bool) -> Csr | Rows:
-    result: Csr | Rows | None = merge.fused(function, a, b)
-    if result is None:
-        a, b = merge.align(a, b, union=union)
-        result = a.with_data(scale.mapped(function, a.data, b.data))
-    return result
+def pair_on_union(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Storage:
+    """`on_union`, for two sparse operands of the result's shape."""
+    a, b = [_lift(x, out.stype, out.ndim, guard) for x in operands]
+    return merge.combine(function, a, b, union=True)
+
+
+def _meeting_stype(factors: Sequence[Storage], out: Spec) -> str:
+    """Return csr also for a row_sparse result, if dense rows of a csr factor would outgrow an indptr."""
+    if out.stype == "csr" or out.ndim != 2 or not all(isinstance(x, Sparse) for x in factors):
+        return out.stype
+    return (
+        "csr" if any(x.stype == "csr" and x.nnz * x.shape[1] > out.shape[0] for x in factors) else out.stype
+    )
+
+
+def pair_on_intersection(function: Function, operands: Sequence[Storage], out: Spec, guard: Guard) -> Storage:
+    """`on_intersection`, for the product of two sparse operands of the result's shape."""
+    if not (all_finite(operands[0]) and all_finite(operands[1])):
+        return on_intersection(function, operands, out, guard)
+    stype = _meeting_stype(operands, out)
+    a, b = [_lift(x, stype, out.ndim, guard) for x in operands]
+    return merge.combine(function, a, b, union=False)
+
+
+def scale_entries(function: Function, operands: Sequence[Storage], out: Spec, guard: Guard) -> Storage:
+    """`on_intersection`, for a real csr result, a sparse operand of its shape and a dense one."""
+    x, dense = operands[::-1] if isinstance(operands[0], Dense) else operands
+    divide = function is np.divide
+    if not (scan(dense.data) and unbroadcast(dense.data).all() if divide else all_finite(dense)):
+        return on_intersection(function, operands, out, guard)
+    x = convert.to_csr(x, guard)
+    return x.with_data(scaled(x, dense.data if dense.ndim == 2 else dense.data.reshape(1, -1), divide))
 
 
 def _breaks_zero(
@@ -124,42 +140,33 @@ def _breaks_zero(
     alone = [np.zeros((), other.dtype)] * 2
     alone[position] = unbroadcast(x.data) if isinstance(x, Dense) else x.data
     with np.errstate(all="ignore"):
-        breaks = scale.mapped(function, *alone) != 0
+        breaks = mapped(function, *alone) != 0
     if not breaks.any():
         return None
     if stype == "row_sparse":
         breaks = breaks.any(axis=tuple(range(1, breaks.ndim)))
     if isinstance(x, Dense):
         return convert.to_stype(Dense(breaks), stype, guard)
-    return merge.select(_marks(x), breaks)
+    return merge.select(x.marks(), breaks)
 
 
-def on_intersection(
-    function: Function, operands: Sequence[Storage], stype: str, shape: Shape, itemsize: int, guard: Guard
-) -> Csr | Rows:
+def on_intersection(function: Function, operands: Sequence[Storage], out: Spec, guard: Guard) -> Csr | Rows:
     """Multiply or divide: the result is zero where a sparse operand is, unless the other makes it nan."""
-    lifted = [_lift(operand, stype, len(shape), guard) for operand in operands]
+    shape, stype = out.shape, _meeting_stype(operands, out)
+    lifted = [_lift(operand, stype, out.ndim, guard) for operand in operands]
     positions = [k for k, x in enumerate(lifted) if isinstance(x, Sparse)]
     suspects = [1 - k for k in positions if function is not np.multiply or not all_finite(operands[1 - k])]
-    found = ((k, _breaks_zero(function, lifted, k, stype, guard)) for k in suspects)
-    nans = {k: marks for k, marks in found if marks is not None}
+    found = (_breaks_zero(function, lifted, k, stype, guard) for k in suspects)
+    nans = [marks for marks in found if marks is not None]
 
-    sparse = sorted((lifted[k] for k in positions), key=lambda x: not _spans(x, shape))
-    lead = sparse[0]
-    if not nans and len(sparse) == 2 and lead.shape == sparse[1].shape == shape:
-        return _merged(function, *lifted, union=False)
-    if not nans and len(sparse) == 1 and isinstance(lead, Csr) and lead.shape == shape:
-        values = scale.scaled(function, lead, lifted[1 - positions[0]].data)
-        if values is not None:
-            return lead.with_data(values)
-
+    lead, *others = sorted((lifted[k] for k in positions), key=lambda x: not _spans(x, shape))
     pattern = lead if _spans(lead, shape) else _spread(lead, shape, guard)
-    if len(sparse) == 2:
-        pattern = merge.select(_marks(pattern), _is_marked(_marks(sparse[1]), pattern))
-    guard.fill_in(sum(_growth(pattern, marks, shape, itemsize) for marks in nans.values()))
-    for marks in nans.values():
-        pattern = _union(_marks(pattern), _spread(marks, shape, guard))
-    return _evaluate(function, lifted, pattern, shape, itemsize, guard)
+    if others:
+        pattern = merge.select(pattern.marks(), _is_marked(others[0].marks(), pattern))
+    guard.fill_in(sum(_growth(pattern, marks, shape, out.dtype.itemsize) for marks in nans))
+    for marks in nans:
+        pattern = _union(pattern.marks(), _spread(marks, shape, guard))
+    return _evaluate(function, lifted, pattern, out, guard)
 
 
 def _growth(pattern: Pattern, marks: Pattern, shape: Shape, itemsize: int) -> int:
@@ -178,7 +185,7 @@ def _places(x: Sparse, shape: Shape) -> tuple[tuple[Any, ...], NDArray]:
         if x.shape[0] != shape[-x.ndim]:
             return (...,), x.data
         return (..., x.indices, *[everything] * (x.ndim - 1)), x.data
-    rows, columns = convert.coordinates(x)
+    rows, columns = x.to_coo().coords
     match x.shape[0] == shape[-2], x.shape[1] == shape[-1]:
         case True, True:
             return (..., rows, columns), x.data
@@ -189,30 +196,32 @@ def _places(x: Sparse, shape: Shape) -> tuple[tuple[Any, ...], NDArray]:
     return (...,), x.data
 
 
-def into_dense(function: Function, operands: Sequence[Operand], shape: Shape, guard: Guard) -> Dense:
+def sum_with_dense(function: Function, operands: Sequence[Storage], out: Spec, guard: Guard) -> Dense:
+    """`into_dense`, for the sum or difference of a built csr and a dense matrix of its shape."""
+    a, b = operands
+    assert isinstance(function, np.ufunc)
+    if isinstance(a, Csr):
+        return Dense(added_to_dense(function, a, b.data, True))
+    return Dense(added_to_dense(function, convert.to_csr(b, guard), a.data, False))
+
+
+def into_dense(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Dense:
     """Return a dense result: the background, patched where a sparse operand stores something.
 
     Of several sparse operands, none is csr unless the result is 2-D.
     """
-    sparse = [x for x in operands if isinstance(x, Sparse)]
-    x = sparse[0]
-    if len(operands) == 2 and isinstance(x, Csr):
-        other = operands[x is operands[0]]
-        if isinstance(other, Dense) and x.shape == other.shape:
-            fused = scale.with_dense(function, x, other.data, sparse_first=x is operands[0])
-            if fused is not None:
-                return Dense(fused)
-    out = _background(function, operands)
-    if out.shape != shape:
-        out = np.broadcast_to(out, shape).copy()
-    if len(sparse) > 1:
-        stype = "csr" if any(isinstance(x, Csr | Csc) for x in sparse) else "row_sparse"
-        convert.scatter(out, on_union(function, operands, stype, shape, out.itemsize, guard))
+    shape, result = out.shape, _background(function, operands)
+    if result.shape != shape:
+        result = np.broadcast_to(result, shape).copy()
+    x, *others = [x for x in operands if isinstance(x, Sparse)]
+    if others:
+        stype = "csr" if any(isinstance(y, Csr | Csc) for y in (x, *others)) else "row_sparse"
+        convert.scatter(result, on_union(function, operands, Spec(shape, out.dtype, stype), guard))
     elif x.nnz:
         index, values = _places(x, shape)
         at_places = (
             values if y is x else np.broadcast_to(y.data, shape)[index] if isinstance(y, Dense) else y
             for y in operands
         )
-        out[index] = function(*at_places)
-    return Dense(out)
+        result[index] = function(*at_places)
+    return Dense(result)

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..backends import pool
 from ..backends.views import unbroadcast
-from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Storage
-from . import broadcast, convert, gather, merge
+from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Spec, Storage
+from . import broadcast, build, convert, gather, merge
 from .guard import Guard
-from .shapes import positions, rearrange
+from .shapes import rearrange
 
 _BLOCK = 1 << 18  # elements of a dense result that are patched at once
 _LONG_ROW = 1 << 12  # from this length a row is patched through views, with no temporary
@@ -95,37 +95,20 @@ def _chosen_rows(cond: Storage, x: Storage, when: bool, shape: Shape, guard: Gua
     return Rows.of(np.where(chosen, values, np.zeros((), x.dtype)), ids, shape)
 
 
-def _cast(x: Csr | Rows, dtype: np.dtype[np.generic]) -> Csr | Rows:
-    return x.with_data(x.data.astype(dtype, copy=False))
-
-
-def into_sparse(
-    cond: Storage,
-    x: Storage | None,
-    y: Storage | None,
-    shape: Shape,
-    dtype: np.dtype[np.generic],
-    stype: str,
-    guard: Guard,
-) -> Csr | Rows:
+def into_sparse(cond: Storage, x: Storage | None, y: Storage | None, out: Spec, guard: Guard) -> Storage:
     """Return the entries that the chosen branch stores. None is zero; a dense `x` needs a sparse `cond`."""
+    shape, dtype, stype = out.shape, out.dtype, out.stype
     branches = [(branch, when) for branch, when in ((x, True), (y, False)) if branch is not None]
     if 0 in shape or not branches:
-        return positions.empty(shape, dtype, stype, guard)
+        return build.zeros(shape, dtype, stype, guard)
     patterns = [cond if isinstance(branch, Dense) else branch for branch, _ in branches]
     by_entry = len(shape) == 2 and (stype == "csr" or any(p.stype == "csr" for p in patterns))
     choose, cond = _chosen_entries if by_entry else _chosen_rows, _truth(cond)
-    parts: list[Any] = [_cast(choose(cond, branch, when, shape, guard), dtype) for branch, when in branches]
+    chosen = [choose(cond, branch, when, shape, guard) for branch, when in branches]
+    parts: list[Any] = [part.with_data(part.data.astype(dtype, copy=False)) for part in chosen]
     # Wherever one part is not zero the other is, so their sum is exact.
-    result: Csr | Rows = parts[0] if len(parts) == 1 else _sum(*parts)
+    result: Storage = parts[0] if len(parts) == 1 else merge.combine(np.add, *parts, union=True)
     return result
-
-
-def _sum(a: merge.Pattern, b: merge.Pattern) -> merge.Pattern:
-    if (fused := merge.fused(np.add, a, b)) is not None:
-        return fused
-    a, b = merge.align(a, b, union=True)
-    return a.with_data(a.data + b.data)
 
 
 def _fill(out: NDArray, values: NDArray, start: int, stop: int) -> None:

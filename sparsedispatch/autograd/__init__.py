@@ -2,7 +2,6 @@
 
 from .backward import backward
 from .functional import grad, stop_gradient_outside, value_and_grad
-from .special import special_gradients
 from .tape import Leaf, attach, check_leaving, check_written, pause, record
 
 __all__ = [
@@ -14,7 +13,6 @@ __all__ = [
     "grad",
     "pause",
     "record",
-    "special_gradients",
     "stop_gradient_outside",
     "value_and_grad",
 ]

@@ -24,7 +24,6 @@ from ..storage import (
     check_dtype,
     check_stype,
 )
-from .elementwise.family import pass_through as pass_through
 from .elementwise.rule import stored_when_broadcast
 
 __all__ = [
@@ -37,6 +36,11 @@ __all__ = [
     "stored_values",
     "with_data",
 ]
+
+
+def pass_through(grad: Any, *values: Any, **params: Any) -> Any:
+    """The gradient of an operator that changes no value."""
+    return grad
 
 
 def unchanged(x: Spec, **params: Any) -> Layout:

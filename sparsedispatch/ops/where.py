@@ -1,8 +1,8 @@
 """`where`: a choice between two arrays, element by element or row by row."""
 
-import functools
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -11,21 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..algorithms import where as kernels
 from ..core.call import Call
-from ..core.decision import (
-    Decision,
-    Description,
-    Layout,
-    Mode,
-    broadcast_shapes,
-    is_sparse,
-    shape_of,
-)
+from ..core.decision import Decision, Description, Layout, broadcast_shapes, is_sparse, shape_of
 from ..core.operator import Bound, Operator, declare
 from ..storage import Dense, Shape, Spec, Storage, check_dtype
-from .elementwise.rule import sparse_outcome, stored_when_broadcast
+from .elementwise.rule import dense_outcome, sparse_outcome, stored_when_broadcast
 from .storage import sparse_mask
-
-__all__ = ["where"]
 
 
 def _arguments(cond: Any, x: Any, y: Any, axis: int | None = None) -> Bound:
@@ -90,11 +80,7 @@ def _rule(
             return sparse_outcome(natural, stype, shape, "each branch is sparse or 0")
         if stype is not None:
             return sparse_outcome(natural, stype, shape, "x is read only where the condition is true")
-    if not any(spec.stype == "dense" and spec.shape == shape for spec in specs):
-        return Decision(Mode.Fallback, "dense", "the result is dense, and larger than any dense operand")
-    if stype not in (None, "dense"):
-        return Decision(Mode.Fallback, "dense", "a dense branch fills in the result")
-    return Decision(Mode.FComputeEx, "dense", "stored entries are applied over the dense operand")
+    return dense_outcome(specs, stype, shape)
 
 
 def _dense(cond: Any, x: Any, y: Any, axis: int | None = None) -> Any:
@@ -115,7 +101,7 @@ def _kernel(call: Call, cond: Any, x: Any, y: Any, axis: int | None = None) -> S
     if out.stype == "dense":
         return kernels.into_dense(cond, first, second, out.shape, out.dtype, call)
     branches = (None if _is_zero(x) else first, None if _is_zero(y) else second)
-    return kernels.into_sparse(cond, *branches, out.shape, out.dtype, out.stype, call)
+    return kernels.into_sparse(cond, *branches, out, call)
 
 
 def _stored(out: Spec, cond: Description, x: Description, y: Description, axis: int | None = None) -> int:
@@ -139,7 +125,7 @@ def _gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any, axis: 
     return where(cond, *((grad, 0) if when else (0, grad)), axis, stype=stype)
 
 
-def _stored_gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any, **params: Any) -> Any:
+def _masked_gradient(when: bool, grad: Any, out: Any, cond: Any, x: Any, y: Any, **params: Any) -> Any:
     branch = x if when else y
     if branch.shape == out.shape:
         grad = sparse_mask(grad, branch)
@@ -164,12 +150,8 @@ where = declare(
         rule=_rule,
         kernel=_kernel,
         nnz_bound=_stored,
-        grads=(None, functools.partial(_gradient, True), functools.partial(_gradient, False)),
-        masked_grads=(
-            None,
-            functools.partial(_stored_gradient, True),
-            functools.partial(_stored_gradient, False),
-        ),
+        grads=(None, partial(_gradient, True), partial(_gradient, False)),
+        masked_grads=(None, partial(_masked_gradient, True), partial(_masked_gradient, False)),
         pattern_suffices=_pattern_suffices,
         scalars=True,
     )

@@ -9,15 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from ...backends import segments
+from ...backends.segments import DType
 from ...backends.views import unbroadcast
 from ...storage import Csc, Csr, NDArray, Rows, Shape, Sparse
 from .. import convert
 from ..guard import Guard
-from . import folds
-from .folds import DType
 
 # So many columns may each have a group, however little is stored.
 FEW_COLUMNS = 1 << 16
+_COLUMNS_PER_ENTRY = 4  # Beyond those, so many for each stored entry: the groups then cost as the entries do.
+_SINGLE = np.dtype(np.float32)
+_WIDEST = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
+
+
+def _summands(values: NDArray, dtype: DType) -> tuple[NDArray, DType]:
+    """Return values that sum as if cast to `dtype`, and the least type to add them in."""
+    if values.dtype != dtype and not np.can_cast(values.dtype, dtype):
+        values = values.astype(dtype)
+    return values, _SINGLE if dtype.char == "e" else dtype
 
 
 class Groups:
@@ -88,7 +98,7 @@ class Block(Ordered):
         return self.repeats * math.prod([self.values.shape[axis] for axis in self.axes])
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
-        values, wide = folds.summands(values, dtype)
+        values, wide = _summands(values, dtype)
         if values.dtype.kind == "b" and wide.kind == "i" and len(self.axes) == values.ndim:
             sums: NDArray = np.array(np.count_nonzero(values), ndmin=values.ndim).astype(wide)
         else:
@@ -139,10 +149,10 @@ class Runs(Ordered):
         return self.indptr[1:] - self.indptr[:-1]
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
-        return folds.sum_runs(self.indptr, *folds.summands(values, dtype))
+        return segments.sum_runs(self.indptr, *_summands(values, dtype))
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
-        return folds.fold_runs(ufunc, self.indptr, values, self.length if zeros else 0)
+        return segments.fold_runs(ufunc, self.indptr, values, self.length if zeros else 0)
 
     def spread(self, numbers: NDArray) -> NDArray:
         return numbers.repeat(self.counts())
@@ -172,10 +182,16 @@ class Labels(Groups):
         self.targets = targets
 
     def counts(self) -> NDArray:
-        return folds.count_labels(self.labels, self.count)
+        return segments.count_labels(self.labels, self.count)
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
-        return folds.sum_labels(self.labels, self.count, *folds.summands(values, dtype))
+        values, dtype = _summands(values, dtype)
+        values = values.astype(_SINGLE) if values.dtype.char == "e" else values
+        # Floats are added one by one, and so in double precision.
+        sums = segments.sum_labels(
+            self.labels, self.count, values, np.promote_types(dtype, _WIDEST[dtype.kind])
+        )
+        return sums if dtype.kind in "fc" else sums.astype(dtype, copy=False)
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
         # The first row, zeros included, is the start. So only its columns can still lack a zero, and the
@@ -201,7 +217,7 @@ def of_dense(values: NDArray, axes: Shape) -> Block:
 
 
 def _as_one_run(x: Csr | Csc) -> Runs:
-    rows, columns = convert.coordinates(x)
+    rows, columns = x.to_coo().coords
     order = rows.argsort(kind="stable") if isinstance(x, Csc) else slice(None)
     # Rows that would overflow a position lie past an absent element, and nothing more is asked of them.
     positions = np.minimum(rows[order], (2**63 - 1) // x.shape[1] - 1, dtype=np.int64) * x.shape[1]
@@ -217,13 +233,13 @@ def of_sparse(x: Sparse, axes: Shape, guard: Guard, ordered: bool = False) -> Gr
         return _as_one_run(x) if ordered else Block(x.data, (0,), (x.size,))
     if not axes:
         singles = Block(x.data, (), x.data.shape)
-        singles.targets = convert.coordinates(x)
+        singles.targets = tuple(x.to_coo().coords)
         return singles
     lines = x.T if isinstance(x, Csc) else x
     if axes[0] != x.transposed:
         return Runs(lines)
     targets = None
-    if lines.shape[1] > 4 * x.nnz + FEW_COLUMNS:  # Nothing but the result may be as long as such an axis.
+    if lines.shape[1] > _COLUMNS_PER_ENTRY * x.nnz + FEW_COLUMNS:
         used, labels = np.unique(lines.indices, return_inverse=True)
         lines = Csr.of(x.data, labels, lines.indptr, (lines.shape[0], len(used)))
         targets = (used, 0) if x.transposed else (0, used)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ...storage import Csr, NDArray, Rows, Shape, Sparse, index_dtype
+from ...backends.segments import DType
+from ...storage import Csr, NDArray, Rows, Shape, Sparse, Spec, index_dtype
 from .. import convert, elementwise
 from ..guard import Guard
 from . import statistics
-from .folds import DType
 from .groups import Groups, of_sparse
 
 
@@ -64,4 +64,4 @@ def normalize_sparse(x: Sparse, axes: Shape, dtype: DType, ord: float, guard: Gu
         return x
     guard.fill_in(growth)
     operands = (x, _nans(x, axes, groups, marks))
-    return elementwise.on_union(np.add, operands, x.stype, x.shape, dtype.itemsize, guard)
+    return elementwise.on_union(np.add, operands, Spec(x.shape, dtype, x.stype), guard)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.segments import DType
 from ...storage import NDArray
-from .folds import DType
 from .groups import Block, Groups, Ordered
 
 _COUNT = np.dtype(np.intp)

@@ -1,7 +1,6 @@
 """``__array_ufunc__``: any ufunc as an element-wise operator, with ``out=``, ``where=`` and ``reduce``."""
 
 import functools
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,12 +12,11 @@ from ...core.handle import PYTHON_SCALARS, Handle, as_array, to_storage, wrap
 from ...core.naming import with_context
 from ...core.operator import Operator
 from ...ops.elementwise.family import from_ufunc
+from ...ops.elementwise.special import special_operator
 from ...storage import Dense
 from .fallback import check_out, fall_back, store
 from .functions import call_ours, is_default
 
-# SciPy's special functions that are operators of ours, by SciPy's names.
-_SPECIAL = {"expit": ops.sigmoid} | {op.name: op for op in (ops.erf, ops.erfinv, ops.gamma, ops.gammaln)}
 _REDUCTIONS: dict[np.ufunc, Operator] = {
     np.add: ops.sum,
     np.multiply: ops.prod,
@@ -37,11 +35,9 @@ def _operator(ufunc: np.ufunc) -> Operator | None:
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc and isinstance(ours := getattr(ops, name, None), Operator):
         return ours
-    if name in _SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        return _SPECIAL[name]
     if ufunc.signature is not None or (ufunc.types and all("O" in loop for loop in ufunc.types)):
         return None
-    return from_ufunc(ufunc, autograd.special_gradients(ufunc))
+    return special_operator(ufunc) or from_ufunc(ufunc, None)
 
 
 def _as_operand(value: Any) -> Any:
@@ -132,7 +128,7 @@ def _has_kernel(ufunc: np.ufunc, op: Operator, kwargs: Mapping[str, Any]) -> boo
     """Tell whether the operator can do what these options, none of which is a default, ask."""
     if ufunc.signature is not None or not kwargs.keys() <= {"casting", "dtype", "out", "where"}:
         return False
-    if "dtype" in kwargs and (kwargs.get("casting") == "unsafe" or op in _SPECIAL.values()):
+    if "dtype" in kwargs and kwargs.get("casting") == "unsafe":
         return False
     # An integer to a negative power raises, even where the mask would leave it out.
     return not (ufunc is np.power and "where" in kwargs)

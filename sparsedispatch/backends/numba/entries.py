@@ -1,4 +1,4 @@
-"""Walks over the stored entries of one csr: reading, scaling and writing them.
+"""Walks over the stored entries of one csr: reading and writing them.
 
 A part is a range of slots, which may start inside a row. A dense matrix comes flat, with the steps to its
 next row and column. Subscripts are cast to unsigned, which spares Numba's test for negative ones.
@@ -15,8 +15,6 @@ from numba.extending import intrinsic
 from ...storage import NDArray
 from .jit import helper, if_negative, kernel
 
-_AHEAD = 16  # entries between a prefetch and its use
-_STRETCH = 2048  # elements of a dense matrix, two of which fit the first level of the cache
 u = np.uintp
 i64: Any = np.int64
 
@@ -39,11 +37,11 @@ def _prefetcher(*, write: bool, keep: bool) -> Any:
 
 
 prefetch_to_write = _prefetcher(write=True, keep=True)
-_prefetch_once = _prefetcher(write=False, keep=False)
+prefetch_once = _prefetcher(write=False, keep=False)
 
 
 @helper
-def _last_at_most(ascending: NDArray, low: int, length: int, value: int) -> int:
+def last_at_most(ascending: NDArray, low: int, length: int, value: int) -> int:
     """Return the last of `length` slots from `low` that holds at most `value`, or `low` if none does."""
     while length > 1:
         half = length >> 1
@@ -54,39 +52,7 @@ def _last_at_most(ascending: NDArray, low: int, length: int, value: int) -> int:
 
 @helper
 def row_of(indptr: NDArray, slot: int) -> int:
-    return _last_at_most(indptr, i64(0), len(indptr), slot)
-
-
-@kernel
-def scale(
-    indptr: NDArray, indices: NDArray, data: NDArray, factors: NDArray, row_step: int, column_step: int,
-    divide: bool, out: NDArray, start: int, stop: int,
-) -> None:  # fmt: skip
-    """Multiply or divide each entry by the factor at its position."""
-    if column_step and not row_step:
-        # The three streams are fetched as used once, so that they leave the factors in the cache.
-        while start + _AHEAD <= stop:
-            _prefetch_once(indices, start + 256)
-            _prefetch_once(data, start + 256)
-            _prefetch_once(out, start + 256)
-            for step in range(_AHEAD):
-                at = u(start + step)
-                factor = factors[u(indices[at])]
-                out[at] = data[at] / factor if divide else data[at] * factor
-            start += _AHEAD
-    row = row_of(indptr, start)
-    while start < stop:
-        end = min(i64(indptr[u(row + 1)]), stop) if row_step else stop
-        base = row * row_step
-        if column_step:
-            for k in range(start, end):
-                factor = factors[u(base + indices[u(k)] * column_step)]
-                out[u(k)] = data[u(k)] / factor if divide else data[u(k)] * factor
-        else:
-            factor = factors[u(base)]
-            for k in range(start, end):
-                out[u(k)] = data[u(k)] / factor if divide else data[u(k)] * factor
-        row, start = row + 1, end
+    return last_at_most(indptr, i64(0), len(indptr), slot)
 
 
 @kernel
@@ -118,42 +84,6 @@ def write(
 
 
 @kernel
-def add_dense(
-    indptr: NDArray, indices: NDArray, data: NDArray, dense: NDArray, width: int, order: int,
-    out: NDArray, start: int, stop: int,
-) -> None:  # fmt: skip
-    """Write a range of the elements of ``x + dense`` (`order` 0), ``x - dense`` (1) or ``dense - x`` (-1).
-
-    Each stretch is patched while it is in the cache.
-    """
-    zero, row = out.dtype.type(0), start // width
-    k = i64(indptr[u(row)])
-    k = _last_at_most(indices, k, indptr[u(row + 1)] - k, start - row * width)
-    while start < stop:
-        end = min(start + _STRETCH, stop)
-        if order == 0:
-            for at in range(start, end):
-                out[u(at)] = zero + dense[u(at)]
-        else:
-            for at in range(start, end):
-                out[u(at)] = zero - dense[u(at)] if order > 0 else dense[u(at)] - zero
-        while row * width < end:
-            row_end = indptr[u(row + 1)]
-            while k < row_end and row * width + indices[u(k)] < end:
-                place = row * width + indices[u(k)]
-                if place >= start:
-                    x, y = data[u(k)], dense[u(place)]
-                    if order < 0:
-                        x, y = y, x
-                    out[u(place)] = x - y if order else x + y
-                k += 1
-            if k < row_end:
-                break
-            row += 1
-        start = end
-
-
-@kernel
 def locate(
     indptr: NDArray, indices: NDArray, rows: NDArray, columns: NDArray, slots: NDArray, start: int, stop: int
 ) -> None:
@@ -163,7 +93,7 @@ def locate(
         slots[u(k)] = -1
         if 0 <= row < len(indptr) - 1:
             low, high = i64(indptr[u(row)]), i64(indptr[u(row + 1)])
-            slot = _last_at_most(indices, low, high - low, column)
+            slot = last_at_most(indices, low, high - low, column)
             if low < high and indices[u(slot)] == column:
                 slots[u(k)] = slot
 

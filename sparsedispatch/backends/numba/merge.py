@@ -5,7 +5,7 @@ one huge row, or the ids of a row_sparse, spread over threads like anything else
 unsigned, which spares Numba's test for negative ones.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from ...storage import NDArray
 from .jit import helper, if_negative, kernel
 from .lanes import ADD, LANES, MULTIPLY, SUBTRACT, count_matches, merge_block
 
+Ids: TypeAlias = tuple[NDArray, NDArray]  # an indptr and its indices
+Cut: TypeAlias = tuple[int, int, int]
+
+OPERATIONS: dict[object, int] = {np.add: ADD, np.subtract: SUBTRACT, np.multiply: MULTIPLY}
 u = np.uintp
 i64: Any = np.int64
 
@@ -25,8 +29,9 @@ def _apply(operation: int, x: Any, y: Any) -> Any:
 
 
 @kernel
-def cut(a_ptr: NDArray, a_ids: NDArray, b_ptr: NDArray, b_ids: NDArray, work: int) -> tuple[int, int, int]:
+def cut(a: Ids, b: Ids, work: int) -> Cut:
     """Return the cut that has about `work` rows and entries before it. It never parts equal ids."""
+    (a_ptr, a_ids), (b_ptr, b_ids) = a, b
     row, high = 0, len(a_ptr) - 2
     while row < high:
         middle = (row + high + 1) >> 1
@@ -51,11 +56,10 @@ def cut(a_ptr: NDArray, a_ids: NDArray, b_ptr: NDArray, b_ids: NDArray, work: in
 
 
 @kernel
-def count_shared(
-    a_ptr: NDArray, a_ids: NDArray, b_ptr: NDArray, b_ids: NDArray,
-    first: int, a_start: int, b_start: int, last: int, a_end: int, b_end: int,
-) -> int:  # fmt: skip
+def count_shared(a: Ids, b: Ids, start: Cut, stop: Cut) -> int:
     """Return how many positions a part has in both."""
+    (a_ptr, a_ids), (b_ptr, b_ids) = a, b
+    (first, a_start, b_start), (last, a_end, b_end) = start, stop
     count = 0
     a_safe, b_safe = len(a_ids) - LANES, len(b_ids) - LANES
     for row in range(first, last + 1):
@@ -78,17 +82,18 @@ def count_shared(
 
 @kernel
 def fill(
-    a_ptr: NDArray, a_ids: NDArray, b_ptr: NDArray, b_ids: NDArray,
-    first: int, a_start: int, b_start: int, last: int, a_end: int, b_end: int, k: int, k_end: int,
-    operation: int, indptr: NDArray, ids: NDArray, a_data: Any, b_data: Any, out: NDArray, b_out: Any,
+    operation: int, a_data: Any, b_data: Any, a: Ids, b: Ids, start: Cut, stop: Cut,
+    indptr: NDArray, ids: NDArray, out: NDArray, b_out: Any,
 ) -> int:  # fmt: skip
-    """Write a part of a merge, from slot `k` on and to no slot from `k_end` on. Return where it ends.
+    """Write a part of a merge to the front of `ids` and `out`, and return the number of its entries.
 
     `MULTIPLY` gives the intersection, and the others the union. `out` gets the values. Without `a_data` and
     `b_data`, `out` and `b_out` get each entry's slot in `a` and in `b`, or -1.
     """
-    zero, union = out.dtype.type(0), operation != MULTIPLY
-    a_safe, b_safe, k_safe = len(a_ids) - LANES, len(b_ids) - LANES, k_end - LANES
+    (a_ptr, a_ids), (b_ptr, b_ids) = a, b
+    (first, a_start, b_start), (last, a_end, b_end) = start, stop
+    zero, union, k = out.dtype.type(0), operation != MULTIPLY, 0
+    a_safe, b_safe, k_safe = len(a_ids) - LANES, len(b_ids) - LANES, len(ids) - LANES
     for row in range(first, last + 1):
         i, j = a_start, b_start
         a_stop = i64(a_ptr[u(row + 1)]) if row < last else a_end

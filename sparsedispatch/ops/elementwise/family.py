@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ...algorithms import convert, elementwise, finite, gather
+from ...algorithms import elementwise, finite, gather
 from ...core.call import Call
-from ...core.decision import is_sparse
+from ...core.decision import Choice, Description, is_sparse, shape_of
 from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
 from ...core.sharing import Sharing
-from ...storage import Csc, Csr, Dense, Rows, Sparse, Spec, Storage, check_dtype
+from ...storage import Dense, Rows, Sparse, Spec, Storage, check_dtype
+from ..storage import sparse_mask, stored_values, with_data
 from . import rule
 
 # The functions that cannot fail halfway, and so may write straight into their first operand.
@@ -23,33 +23,47 @@ def unary_arguments(x: Any, /, *, dtype: Any = None) -> Bound:
     return (x,), {} if dtype is None else {"dtype": check_dtype(dtype)}
 
 
-def binary_arguments(x1: Any, x2: Any, /, *, dtype: Any = None) -> Bound:
+def _binary_arguments(x1: Any, x2: Any, /, *, dtype: Any = None) -> Bound:
     return (x1, x2), {} if dtype is None else {"dtype": check_dtype(dtype)}
 
 
-def kernel(
-    function: Callable[..., Any], scaled: tuple[int, ...], call: Call, *operands: Any, **params: Any
-) -> Storage:
-    """Run the sparse kernel that the call's operands and result storage need."""
-    if params:
-        function = functools.partial(function, **params)
-    out = call.out
+def _any_arguments(*operands: Any, dtype: Any = None) -> Bound:
+    return operands, {} if dtype is None else {"dtype": check_dtype(dtype)}
+
+
+def _algorithm(
+    function: Callable[..., Any], scaled: tuple[int, ...], out: Spec, operands: Sequence[Description]
+) -> elementwise.Algorithm:
+    sparse = [x for x in operands if isinstance(x, Spec) and is_sparse(x)]
+    is_binary = len(operands) == 2 and all(x.shape == out.shape for x in sparse)  # and no pattern broadcasts
     if out.stype == "dense":
-        return elementwise.into_dense(function, operands, out.shape, call)
-    arrays = [x for x in operands if isinstance(x, Storage)]
-    if len(arrays) == 1:
-        assert isinstance(arrays[0], Sparse)
-        return elementwise.on_stored(function, operands, arrays[0])
-    merge = elementwise.on_intersection if scaled else elementwise.on_union
-    stype = "csr" if scaled and _meets_in_csr(arrays, out) else out.stype
-    return merge(function, operands, stype, out.shape, out.dtype.itemsize, call)
+        is_sum = (
+            is_binary and function in (np.add, np.subtract) and shape_of(operands[0]) == shape_of(operands[1])
+        )
+        is_fused = is_sum and sparse[0].stype == "csr" and not sparse[0].transposed
+        return elementwise.sum_with_dense if is_fused else elementwise.into_dense
+    if sum(isinstance(x, Spec) for x in operands) == 1:
+        return elementwise.on_stored
+    if not scaled:
+        return elementwise.pair_on_union if is_binary else elementwise.on_union
+    if is_binary and len(sparse) == 2:
+        return elementwise.pair_on_intersection
+    # A complex product may round differently with its factors swapped.
+    is_plain = isinstance(function, np.ufunc) and out.dtype.kind != "c"
+    return (
+        elementwise.scale_entries
+        if is_binary and is_plain and out.stype == "csr"
+        else elementwise.on_intersection
+    )
 
 
-def _meets_in_csr(factors: Sequence[Storage], out: Spec) -> bool:
-    """Tell whether two sparse factors take less room as csr than with the rows of one made dense."""
-    if out.ndim != 2 or not all(map(is_sparse, factors)):
-        return False
-    return any(x.stype == "csr" and x.nnz * x.shape[1] > out.shape[0] for x in factors)
+def _choose_kernel(
+    function: Callable[..., Any], scaled: tuple[int, ...], out: Spec, *operands: Description, **params: Any
+) -> Callable[..., Storage]:
+    """Return the sparse kernel for these operands and this result, so that a cached call tests no types."""
+    bound = functools.partial(function, **params) if params else function
+    algorithm = _algorithm(bound, scaled, out, operands)
+    return lambda call, *storages, **params: algorithm(bound, storages, out, call)
 
 
 def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: Any) -> bool:
@@ -57,20 +71,19 @@ def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: 
     if params or not isinstance(target, Dense):
         return False
     if not isinstance(other, Sparse):
-        values = target.make_writable()
-        target.wrote(None)
+        values = target.begin_write()
         ufunc(values, other.data if isinstance(other, Storage) else other, out=values)
         return True
     if ufunc not in (np.add, np.subtract) or other.shape != target.shape:
         return False
-    if isinstance(other, Csr | Csc):
-        places: Any = convert.coordinates(other)
-        before = target.data[places]
+    if isinstance(other, Rows):
+        places: Any = other.indices
+        before = gather.take_rows(target.data, places)
     else:
-        assert isinstance(other, Rows)
-        places, before = other.indices, gather.at_rows(target, other.indices)[: len(other.indices)]
+        places = tuple(other.to_coo().coords)
+        before = target.data[places]
     after = ufunc(before, other.data).astype(target.dtype, copy=False)
-    target.make_writable()[places] = after
+    target.begin_write()[places] = after
     target.wrote(finite.scan(after))
     return True
 
@@ -80,11 +93,6 @@ def _sharing(may_view: int | None, out: Spec, *operands: Any, **params: Any) -> 
     sparse = [position for position, x in enumerate(operands) if is_sparse(x)]
     in_place = not params and all(operands[position].shape == out.shape for position in sparse)
     return Sharing(pattern=sparse[0] if len(sparse) == 1 else None, may_view=may_view, in_place=in_place)
-
-
-def pass_through(grad: Any, *values: Any, **params: Any) -> Any:
-    """The gradient of an operator that changes no value."""
-    return grad
 
 
 def at_stored(formula: Gradient) -> Gradient:
@@ -97,9 +105,9 @@ def at_stored(formula: Gradient) -> Gradient:
         params.pop("dtype", None)
         if not is_sparse(grad) or not any(map(is_sparse, values)):
             return formula(grad, *values, **params)
-        entries = (ops.stored_values(ops.sparse_mask(x, grad)) if hasattr(x, "stype") else x for x in values)
-        result = formula(ops.stored_values(grad), *entries, **params)
-        return None if result is None else ops.with_data(grad, result)
+        entries = (stored_values(sparse_mask(x, grad)) if hasattr(x, "stype") else x for x in values)
+        result = formula(stored_values(grad), *entries, **params)
+        return None if result is None else with_data(grad, result)
 
     return gradient
 
@@ -136,7 +144,7 @@ def operator(
         dense=function,
         describe=functools.partial(rule.describe, function),
         rule=rule.ElementwiseRule(name, function, scaled),
-        kernel=functools.partial(kernel, function, scaled),
+        kernel=Choice(functools.partial(_choose_kernel, function, scaled)),
         update=functools.partial(_update, function) if function in _SAFE_IN_PLACE else None,
         nnz_bound=functools.partial(rule.stored, scaled),
         shares=functools.partial(_sharing, may_view),
@@ -147,23 +155,18 @@ def operator(
     )
 
 
-def from_ufunc(
-    ufunc: np.ufunc, grads: Sequence[Gradient | None] | None, name: str | None = None, **options: Any
-) -> Operator:
+def from_ufunc(ufunc: np.ufunc, grads: Sequence[Gradient | None] | None, **options: Any) -> Operator:
     """Build the operator of any element-wise ufunc."""
 
     def one_result(*values: Any, part: int, **params: Any) -> Any:
         return ufunc(*values, **params)[part]
 
-    def any_arguments(*operands: Any, dtype: Any = None) -> Bound:
-        return operands, {} if dtype is None else {"dtype": check_dtype(dtype)}
-
     if ufunc.nout > 1:
         options["parts"] = lambda *operands: ufunc.nout
     return operator(
-        name or ufunc.__name__,
+        ufunc.__name__,
         ufunc if ufunc.nout == 1 else one_result,
-        bind={1: unary_arguments, 2: binary_arguments}.get(ufunc.nin, any_arguments),  # type: ignore[arg-type]
+        bind=unary_arguments if ufunc.nin == 1 else _binary_arguments if ufunc.nin == 2 else _any_arguments,
         grads=grads,
         summary=f"`numpy.{ufunc.__name__}`, element by element.",
         **options,

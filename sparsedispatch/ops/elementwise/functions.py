@@ -1,76 +1,32 @@
 """Element-wise functions that are not NumPy ufuncs."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ...algorithms import convert
+from ...algorithms import build
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
-from ...core.operator import (
-    Bound,
-    Gradient,
-    Operator,
-    PerOperand,
-    declare,
-    one_operand,
-)
-from ...storage import Csr, Rows, Spec, Storage, check_dtype
-from .family import at_stored, operator, pass_through
-
-__all__ = [
-    "add_n",
-    "around",
-    "clip",
-    "erf",
-    "erfinv",
-    "fix",
-    "gamma",
-    "gammaln",
-    "imag",
-    "nan_to_num",
-    "ones_like",
-    "rcbrt",
-    "real",
-    "relu",
-    "round",
-    "rsqrt",
-    "sigmoid",
-    "softsign",
-    "zeros_like",
-]
+from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
+from ...storage import Csr, Spec, Storage, check_dtype
+from ..storage import pass_through
+from .family import at_stored, operator
+from .ufuncs import square
 
 
-def _unary(name: str, function: Callable[..., Any], grad: Gradient | None, summary: str) -> Operator:
-    return declare(operator(name, function, bind=one_operand, grads=(grad,), summary=summary))
+def _unary(
+    name: str, function: Callable[..., Any], grad: Gradient | None, summary: str, **options: Any
+) -> Operator:
+    return declare(operator(name, function, bind=one_operand, grads=(grad,), summary=summary, **options))
 
-
-def _special(name: str) -> Callable[..., Any]:
-    """Return a function of ``scipy.special``, which is slow to import and so waits for the first call."""
-
-    def function(x: Any) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name)(x)
-
-    return function
-
-
-_digamma = operator("digamma", _special("digamma"), bind=one_operand, grads=None, summary="")
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 relu = _unary("relu", lambda x: np.maximum(x, 0), lambda grad, out, x: grad * (x > 0), "`maximum(x, 0)`.")
-sigmoid = _unary(
-    "sigmoid", _special("expit"), lambda grad, out, x: grad * (out * (1 - out)), "`1 / (1 + exp(-x))`."
-)
 softsign = _unary(
     "softsign",
     lambda x: np.divide(x, np.abs(x) + 1.0),
-    lambda grad, out, x: grad / ops.square(1 + abs(x)),
+    lambda grad, out, x: grad / square(1 + abs(x)),
     "`x / (1 + abs(x))`.",
 )
 rsqrt = _unary(
@@ -79,33 +35,8 @@ rsqrt = _unary(
 rcbrt = _unary(
     "rcbrt", lambda x: 1 / np.cbrt(x), lambda grad, out, x: grad * out / (-3 * x), "`1 / cbrt(x)`."
 )
-erf = _unary(
-    "erf", _special("erf"), lambda grad, out, x: grad * _ERF_SLOPE * ops.exp(-x * x), "The error function."
-)
-erfinv = _unary(
-    "erfinv",
-    _special("erfinv"),
-    lambda grad, out, x: grad / _ERF_SLOPE * ops.exp(out * out),
-    "The inverse of the error function.",
-)
-gamma = _unary(
-    "gamma", _special("gamma"), lambda grad, out, x: grad * out * _digamma(x), "The gamma function."
-)
-gammaln = _unary(
-    "gammaln", _special("gammaln"), lambda grad, out, x: grad * _digamma(x), "`log(abs(gamma(x)))`."
-)
-fix = _unary("fix", lambda x: np.trunc(x), None, "`x`, rounded towards zero.")
-real = declare(
-    operator(
-        "real",
-        np.real,
-        bind=one_operand,
-        grads=(pass_through,),
-        linear=True,
-        may_view=0,
-        summary="The real part.",
-    )
-)
+fix = _unary("fix", np.trunc, None, "`x`, rounded towards zero.")
+real = _unary("real", np.real, pass_through, "The real part.", linear=True, may_view=0)
 # NumPy's imaginary part of a real array is read-only, and kernels are compiled for writable ones.
 imag = _unary("imag", lambda x: np.array(np.imag(x)), None, "The imaginary part.")
 
@@ -220,10 +151,8 @@ def _zeros_rule(x: Spec, stype: str | None, **params: Any) -> Decision:
 
 def _zeros(call: Call, x: Storage, **params: Any) -> Storage:
     out = call.out
-    if out.stype == "row_sparse":
-        return Rows.empty(out.shape, out.dtype)
-    convert.reserve_indptr(out.shape[out.transposed], call)
-    return Csr.empty(out.shape[::-1], out.dtype).T if out.transposed else Csr.empty(out.shape, out.dtype)
+    zeros = build.zeros(out.shape[::-1] if out.transposed else out.shape, out.dtype, out.stype, call)
+    return zeros.T if out.transposed and isinstance(zeros, Csr) else zeros
 
 
 zeros_like = declare(

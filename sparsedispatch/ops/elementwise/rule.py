@@ -1,22 +1,14 @@
 """What descriptions say of an element-wise call: its result, its decision and its stored count."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from ... import settings
-from ...core.decision import (
-    Decision,
-    Description,
-    Layout,
-    Mode,
-    broadcast_shapes,
-    can_hold,
-    shape_of,
-)
+from ...core.decision import Decision, Description, Layout, Mode, broadcast_shapes, can_hold, shape_of
 from ...core.rules import allow_dense_input
 from ...storage import NDArray, Shape, Spec, check_dtype
 
@@ -38,18 +30,16 @@ def describe(function: Callable[..., Any], *operands: Description, **params: Any
     return Layout(shape, dtype, transposed=len(specs) == 1 and specs[0].transposed)
 
 
-def dense_outcome(operands: tuple[Description, ...], stype: str | None, reason: str) -> Decision:
-    """Decide a call with sparse operands and a dense result. It is free only beside an operand as large."""
-    shape = broadcast_shapes(*map(shape_of, operands))
-    specs = [x for x in operands if isinstance(x, Spec)]
-    sparse = [x.stype for x in specs if x.stype != "dense"]
+def dense_outcome(specs: Sequence[Spec], stype: str | None, shape: Shape) -> Decision:
+    """Decide a call with sparse operands and a dense result.
+
+    It counts as a dense copy unless a dense operand is as large, which shows that the caller can afford it.
+    """
     if not any(x.stype == "dense" and x.shape == shape for x in specs):
         return Decision(Mode.Fallback, "dense", "the result is dense, and larger than any dense operand")
     if stype not in (None, "dense"):
         return Decision(Mode.Fallback, "dense", "the dense operand fills in the result")
-    if len(sparse) > 1 and "csr" in sparse and len(shape) != 2:
-        return Decision(Mode.Fallback, "dense", f"no kernel merges csr patterns in {len(shape)} axes")
-    return Decision(Mode.FComputeEx, "dense", reason)
+    return Decision(Mode.FComputeEx, "dense", "stored entries are applied over the dense operand")
 
 
 def sparse_outcome(natural: str, stype: str | None, shape: Shape, reason: str) -> Decision:
@@ -78,10 +68,12 @@ class ElementwiseRule:
         kinds = {x.stype for x in specs}
         if self.scaled and len(kinds) == 2 and ("dense" in kinds or len(self.scaled) == 2):
             return self._scaling(specs[0], specs[1], stype)
-        if "dense" in kinds:
-            return dense_outcome(operands, stype, "stored entries are applied over the dense operand")
-
         shape = broadcast_shapes(*(x.shape for x in specs))
+        if "dense" in kinds:
+            if "csr" in kinds and len(shape) != 2 and sum(x.stype != "dense" for x in specs) > 1:
+                return Decision(Mode.Fallback, "dense", f"no kernel merges csr patterns in {len(shape)} axes")
+            return dense_outcome(specs, stype, shape)
+
         shown = f"{self.name}({', '.join('0' if isinstance(x, Spec) else str(x) for x in operands)})"
         try:
             at_zero = _on_zeros(self.function, operands, 1, **params)[0]
@@ -103,12 +95,7 @@ class ElementwiseRule:
         is_row = lead.stype == "csr" and lead.shape[0] == 1 and lead.shape == shape
         broadcasts = other.stype == "dense" and (other.shape != shape or is_row)
         now = settings.current()
-        dense_ok = (
-            broadcasts
-            or stype not in (None, "dense")
-            or now.in_backward
-            or (is_product and now.assume_finite)
-        )
+        dense_ok = broadcasts or stype not in (None, "dense") or (is_product and now.assume_finite)
         if allow_dense_input(dense_ok, dense_ok)(lhs, rhs).mode is Mode.Fallback:
             danger = "nan, and 0 * nan is nan" if is_product else "0 or nan, and 0 / 0 is nan"
             return Decision(Mode.Fallback, "dense", f"the {other.stype} operand may hold {danger}")

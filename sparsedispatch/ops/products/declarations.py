@@ -65,8 +65,8 @@ def _choose_dot(out: Spec, a: Spec, b: Spec) -> Product:
     if a.ndim and b.ndim:
         dense = _is_dense(out, a, b)
         return lambda call, a, b: stacks.dot(a, b, call, dense=dense)
-    stype = (a if a.ndim else b).stype
-    return lambda call, a, b: on_intersection(np.multiply, (a, b), stype, out.shape, out.dtype.itemsize, call)
+    product = Spec(out.shape, out.dtype, (a if a.ndim else b).stype)
+    return lambda call, a, b: on_intersection(np.multiply, (a, b), product, call)
 
 
 dot = declare(

@@ -1,4 +1,4 @@
-"""The signatures of the reductions, which are NumPy's."""
+"""The signatures of the reductions, which are NumPy's. Each is named for a function that has it."""
 
 import math
 import numbers
@@ -38,37 +38,37 @@ def _bound(
     return (a, *others.values()), {**params, "others": tuple(others)}
 
 
-def accumulated(
+def like_sum(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Bound:  # fmt: skip
     return _bound(a, axis, out, keepdims, dtype, initial, where)
 
 
-def typed(
+def like_mean(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *,
     where: Any = True,
 ) -> Bound:  # fmt: skip
     return _bound(a, axis, out, keepdims, dtype, where=where)
 
 
-def compared(
+def like_max(
     a: Any, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Bound:
     return _bound(a, axis, out, keepdims, initial=initial, where=where)
 
 
-def logical(
+def like_any(
     a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
 ) -> Bound:
     return _bound(a, axis, out, keepdims, where=where)
 
 
-def located(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Bound:
+def like_argmax(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Bound:
     return _bound(a, axis, out, keepdims)
 
 
-def counted(a: Any, axis: Any = None, *, keepdims: bool = False) -> Bound:
+def like_count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Bound:
     return _bound(a, axis, None, keepdims)
 
 
@@ -79,7 +79,7 @@ def _real(value: Any, name: str) -> float:
     return float(value)
 
 
-def dispersed(
+def like_var(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False,
     *, where: Any = True, mean: Any = None, correction: float | None = None,
 ) -> Bound:  # fmt: skip
@@ -99,6 +99,6 @@ def check_ord(ord: Any) -> float:
     return float(ord)
 
 
-def normed(x: Any, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Bound:
+def like_norm(x: Any, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Bound:
     operands, params = _bound(x, axis, None, keepdims)
     return operands, {**params, "ord": check_ord(ord)}

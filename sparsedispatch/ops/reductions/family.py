@@ -12,8 +12,8 @@ from ...core.decision import Decision, Layout, Mode, broadcast_shapes
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import dense_result
 from ...storage import Dense, NDArray, Sparse, Spec, check_dtype
-from . import gradients
 from .axes import Axis, group_length, kept_shape, reduced, result_shape
+from .frame import Formula, of_reduction
 
 # From this size on, a broadcast view is reduced at the cost of what it holds. NumPy would visit every
 # element, and for some reductions copy them all.
@@ -25,7 +25,7 @@ _FROM_STORED = dense_result()
 class Reduction:
     """What describes and computes one reduction, on any storage."""
 
-    # ``statistic(groups, dtype, **params)``, from `kernels.reductions.statistics`.
+    # ``statistic(groups, dtype, **params)``, from `algorithms.reductions.statistics`.
     statistic: Callable[..., NDArray]
     # NumPy's function. Without one, the statistic serves dense arrays too, and ``result_type`` its dtype.
     function: Callable[..., Any] | None = None
@@ -128,7 +128,7 @@ def reduction(
     name: str,
     summary: str,
     bind: Callable[..., Bound],
-    formula: gradients.Formula | None = None,
+    formula: Formula | None = None,
     *,
     aliases: tuple[str, ...] = (),
     **fields: Any,
@@ -143,7 +143,7 @@ def reduction(
         describe=recipe.describe,
         rule=_rule,
         kernel=recipe.kernel,
-        grads=(formula and gradients.of_reduction(formula, stored=False),),
-        masked_grads=(formula and gradients.of_reduction(formula, stored=True),),
+        grads=(formula and of_reduction(formula, stored=False),),
+        masked_grads=(formula and of_reduction(formula, stored=True),),
     )
     return declare(op, *aliases)

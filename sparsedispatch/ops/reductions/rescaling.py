@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
 from ...algorithms.reductions import groups, rescale
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import same_storage
 from ...storage import NDArray, Sparse, Spec
+from ..elementwise.ufuncs import exp
 from ..storage import as_many, inherited
-from . import gradients
 from .arguments import check_ord
 from .axes import Axis, check_axis, reduced
-from .gradients import Frame
+from .frame import Frame, as_dense, as_divisor, frame_for
+from .totals import norm, norm_slope, sum
 
 _KEEPS_PATTERN = same_storage("only stored entries are rescaled")
 
@@ -57,17 +57,17 @@ def _normalize_gradient(stored: bool, grad: Any, out: Any, x: Any, ord: float, a
     """``(grad - slope * sum(grad * out)) / norm``, and zero in a group of zeros."""
     axes = reduced(axis, x.ndim)
     has_whole_groups = x.stype == "row_sparse" and 0 not in axes  # Then absent rows are groups of zeros.
-    frame = gradients.frame_for(x, axes, grad, stored or has_whole_groups)
+    frame = frame_for(x, axes, grad, stored or has_whole_groups)
     values, head = frame.values, frame.read(grad)
-    norms = frame.reduce(ops.norm, values, ord=ord)
-    divisors = gradients.nonzero(norms)
+    norms = frame.reduce(norm, values, ord=ord)
+    divisors = as_divisor(norms)
     direct = head / divisors
     own = frame if ord in (1, 2) else frame.stored()
     if own is frame:
-        slope = gradients.norm_slope(frame, values, norms, ord)
+        slope = norm_slope(frame, values, norms, ord)
     else:
-        slope = own.pack(gradients.norm_slope(own, own.values, own.read(norms), ord))
-    return frame.pack(direct - slope * (frame.reduce(ops.sum, direct * values) / divisors))
+        slope = own.pack(norm_slope(own, own.values, own.read(norms), ord))
+    return frame.pack(direct - slope * (frame.reduce(sum, direct * values) / divisors))
 
 
 normalize = declare(
@@ -121,13 +121,13 @@ def _softmax_gradient(log: bool, grad: Any, out: Any, x: Any, axis: Axis, stored
     if stored_only and x.stype != "dense":
         frame = Frame(x, axes, x)
     else:  # The forward call made a dense array of this size already.
-        out = gradients.dense(out)
-        frame = gradients.frame_for(out, axes, grad, stored=False)
+        out = as_dense(out)
+        frame = frame_for(out, axes, grad, stored=False)
     head, result = frame.read(grad), frame.read(out)
     if log:
-        return frame.pack(head - ops.exp(result) * frame.reduce(ops.sum, head))
+        return frame.pack(head - exp(result) * frame.reduce(sum, head))
     weighted = head * result
-    return frame.pack(weighted - result * frame.reduce(ops.sum, weighted))
+    return frame.pack(weighted - result * frame.reduce(sum, weighted))
 
 
 def _keeps_to_pattern(flags: Sequence[bool | None], out: Any, x: Any, axis: Axis, stored_only: bool) -> bool:

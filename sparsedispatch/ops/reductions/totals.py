@@ -1,4 +1,4 @@
-"""The operators that reduce axes to numbers."""
+"""The operators that reduce axes to numbers, with their gradients."""
 
 from functools import partial
 from typing import Any
@@ -8,66 +8,131 @@ import numpy as np
 from ...algorithms.reductions import statistics
 from ...core.operator import Operator
 from ...storage import NDArray
-from . import arguments, gradients
+from ..elementwise.functions import zeros_like
+from ..elementwise.ufuncs import isnan, sign
+from ..where import where
+from . import arguments
 from .axes import Axis, group_length, reduced
 from .family import reduction
+from .frame import Formula, Frame, as_divisor, cast_like, mean_gradient, sum_gradient
 
 
-def _numpy(name: str, what: str, bind: Any, statistic: Any, formula: Any = None, **fields: Any) -> Operator:
+def _numpy(
+    name: str, what: str, bind: Any, statistic: Any, formula: Formula | None = None, **fields: Any
+) -> Operator:
     """Declare the reduction that NumPy has under this name."""
-    summary = f"{what} over `axis`, absent zeros included{' and nan skipped' * name.startswith('nan')}."
+    skipped = " and nan skipped" if name.startswith("nan") else ""
+    summary = f"{what} over `axis`, absent zeros included{skipped}."
     return reduction(name, summary, bind, formula, function=getattr(np, name), statistic=statistic, **fields)
 
 
-def _skipping(function: Any) -> Any:
-    return partial(function, skip_nan=True)
-
-
-_summed = partial(_numpy, what="The sum", bind=arguments.accumulated, joins=np.add)
-sum = _summed("sum", statistic=statistics.total, formula=gradients.total)
-nansum = _summed("nansum", statistic=_skipping(statistics.total), formula=gradients.nan_total)
-
-mean = _numpy("mean", "The mean", arguments.typed, statistics.mean, gradients.mean)
-nanmean = _numpy("nanmean", "The mean", arguments.typed, _skipping(statistics.mean), gradients.nan_mean)
-
-
 def _with_nan_form(
-    name: str, what: str, bind: Any, statistic: Any, formula: Any = None, **fields: Any
+    name: str, what: str, bind: Any, statistic: Any, formula: Formula | None = None, **fields: Any
 ) -> tuple[Operator, Operator]:
+    """Declare a reduction and its twin that skips nan."""
+    skipping = fields.pop("nan_formula", formula and partial(formula, skip_nan=True))
     return (
         _numpy(name, what, bind, statistic, formula, **fields),
-        _numpy(f"nan{name}", what, bind, _skipping(statistic), formula and _skipping(formula), **fields),
+        _numpy(f"nan{name}", what, bind, partial(statistic, skip_nan=True), skipping, **fields),
     )
+
+
+def _nansum_gradient(frame: Frame, grad: Any, out: Any, initial: Any = None) -> Any:
+    return frame.pack(where(isnan(frame.values), 0, frame.read(grad)))
+
+
+def _nanmean_gradient(frame: Frame, grad: Any, out: Any) -> Any:
+    nans = isnan(frame.values)
+    count = frame.length - frame.reduce(sum, nans)
+    return frame.pack(where(nans, 0, cast_like(frame.read(grad) / count, grad)))
+
+
+sum, nansum = _with_nan_form(
+    "sum",
+    "The sum",
+    arguments.like_sum,
+    statistics.total,
+    sum_gradient,
+    nan_formula=_nansum_gradient,
+    joins=np.add,
+)
+mean, nanmean = _with_nan_form(
+    "mean", "The mean", arguments.like_mean, statistics.mean, mean_gradient, nan_formula=_nanmean_gradient
+)
+
+
+def _prod_gradient(frame: Frame, grad: Any, out: Any, initial: Any = 1, skip_nan: bool = False) -> Any:
+    """The product of the other factors, which a division by a zero would lose."""
+    values = frame.values
+    zeros = values == 0
+    factors = where(zeros, 1, values)
+    rest = frame.reduce(nanprod if skip_nan else prod, factors, initial=initial)
+    others = where(frame.reduce(sum, zeros) > zeros, 0, rest / factors)
+    slope = frame.read(grad) * others
+    return frame.pack(where(isnan(values), 0, slope) if skip_nan else slope)
 
 
 prod, nanprod = _with_nan_form(
     "prod",
     "The product",
-    arguments.accumulated,
+    arguments.like_sum,
     statistics.product,
-    gradients.product,
+    _prod_gradient,
     joins=np.multiply,
     ordered=True,
 )
-_dispersion = partial(_with_nan_form, bind=arguments.dispersed, reads_dtype=True)
-var, nanvar = _dispersion("var", "The variance", statistic=statistics.variance, formula=gradients.variance)
-std, nanstd = _dispersion(
-    "std", "The standard deviation", statistic=statistics.deviation, formula=gradients.deviation
+
+
+def _var_gradient(frame: Frame, grad: Any, out: Any, ddof: float, skip_nan: bool = False) -> Any:
+    values = frame.values
+    distances = values - frame.reduce(nanmean if skip_nan else mean, values)
+    nans = isnan(values) if skip_nan else None
+    count = frame.length - frame.reduce(sum, nans) if skip_nan else frame.length
+    slope = distances * cast_like(frame.read(2 * grad) / (count - ddof), grad)
+    return frame.pack(where(nans, 0, slope) if skip_nan else slope)
+
+
+def _std_gradient(frame: Frame, grad: Any, out: Any, **params: Any) -> Any:
+    return _var_gradient(frame, grad / as_divisor(2 * out), out, **params)
+
+
+var, nanvar = _with_nan_form(
+    "var", "The variance", arguments.like_var, statistics.variance, _var_gradient, reads_dtype=True
+)
+std, nanstd = _with_nan_form(
+    "std", "The standard deviation", arguments.like_var, statistics.deviation, _std_gradient, reads_dtype=True
 )
 
-_position = partial(_with_nan_form, bind=arguments.located, has_identity=False, ordered=True)
-argmax, nanargmax = _position(
-    "argmax", "The first position of the maximum", statistic=partial(statistics.position, np.maximum)
-)
-argmin, nanargmin = _position(
-    "argmin", "The first position of the minimum", statistic=partial(statistics.position, np.minimum)
-)
+
+def _position(name: str, what: str, ufunc: np.ufunc) -> tuple[Operator, Operator]:
+    statistic = partial(statistics.position, ufunc)
+    return _with_nan_form(name, what, arguments.like_argmax, statistic, has_identity=False, ordered=True)
+
+
+argmax, nanargmax = _position("argmax", "The first position of the maximum", np.maximum)
+argmin, nanargmin = _position("argmin", "The first position of the minimum", np.minimum)
+
+
+def _shares(frame: Frame, values: Any, best: Any) -> Any:
+    """Split one evenly among the elements that equal `best`, absent ones too. A nan equals a nan."""
+    chosen = (values == best) | (isnan(values) & isnan(best))
+    ties = frame.reduce(sum, chosen)
+    if frame.mask is not None:
+        ties = where(best == 0, frame.length - frame.reduce(count_nonzero, values), ties)
+    return where(chosen, cast_like(1 / ties, best), 0)
+
+
+def _extreme_gradient(frame: Frame, grad: Any, out: Any, initial: Any = None) -> Any:
+    values = frame.values
+    if values.stype != "dense":  # The one dense copy, as absent elements may be the ones chosen.
+        values = values + zeros_like(out)
+    return frame.pack(frame.read(grad) * _shares(frame, values, frame.read(out)))
 
 
 def _extreme(name: str, what: str, ufunc: np.ufunc, *aliases: str) -> Operator:
     statistic = partial(statistics.extreme, ufunc)
     fields = {"joins": ufunc, "has_identity": False, "aliases": aliases}
-    return _numpy(name, what, arguments.compared, statistic, gradients.extreme, **fields)
+    return _numpy(name, what, arguments.like_max, statistic, _extreme_gradient, **fields)
 
 
 max = amax = _extreme("max", "The maximum", np.maximum, "amax")
@@ -75,14 +140,17 @@ min = amin = _extreme("min", "The minimum", np.minimum, "amin")
 nanmax = _extreme("nanmax", "The maximum", np.fmax)
 nanmin = _extreme("nanmin", "The minimum", np.fmin)
 
-_truth = partial(_numpy, bind=arguments.logical)
-any = _truth("any", "Whether any element is true", statistic=partial(statistics.extreme, np.maximum))
-all = _truth("all", "Whether every element is true", statistic=partial(statistics.extreme, np.minimum))
+any = _numpy(
+    "any", "Whether any element is true", arguments.like_any, partial(statistics.extreme, np.maximum)
+)
+all = _numpy(
+    "all", "Whether every element is true", arguments.like_any, partial(statistics.extreme, np.minimum)
+)
 
 count_nonzero = reduction(
     "count_nonzero",
     "The number of non-zeros over `axis`. A stored zero is not one.",
-    arguments.counted,
+    arguments.like_count_nonzero,
     function=np.count_nonzero,
     statistic=statistics.count_nonzero,
 )
@@ -95,8 +163,8 @@ def _square_sum(x: NDArray, dtype: Any = None, **params: Any) -> Any:
 square_sum = reduction(
     "square_sum",
     "`sum(square(x))` over `axis`. With a `dtype`, the squares are computed in it too.",
-    arguments.typed,
-    gradients.square_sum,
+    arguments.like_mean,
+    lambda frame, grad, out: frame.pack(frame.values * frame.read(2 * grad)),
     function=_square_sum,
     statistic=statistics.square_sum,
     reads_dtype=True,
@@ -109,11 +177,30 @@ def _norm_type(x: Any, axis: Axis, ord: float) -> np.dtype[Any]:
     return np.finfo(x.dtype).dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
 
 
+def norm_slope(frame: Frame, values: Any, norms: Any, ord: float) -> Any:
+    """Return the derivative of a norm by each of its values. It is zero at a zero."""
+    if ord == 2:
+        return values / as_divisor(norms)
+    if ord == 1:
+        return sign(values)
+    if abs(ord) == np.inf:
+        return sign(values) * _shares(frame, abs(values), norms)
+    return sign(values) * where(values == 0, 1, abs(values) / norms) ** (ord - 1)
+
+
+def _norm_gradient(frame: Frame, grad: Any, out: Any, ord: float) -> Any:
+    if ord == 0:
+        return None
+    if ord not in (1, 2):  # Those two only scale `x`, so it stays sparse as it is.
+        frame = frame.stored()
+    return frame.pack(norm_slope(frame, frame.values, frame.read(out), ord) * frame.read(grad))
+
+
 norm = reduction(
     "norm",
     "The entry-wise norm `sum(abs(x) ** ord) ** (1 / ord)` over `axis`, as `numpy.linalg.vector_norm`.",
-    arguments.normed,
-    gradients.norm,
+    arguments.like_norm,
+    _norm_gradient,
     result_type=_norm_type,
     statistic=statistics.norm,
 )

@@ -1,0 +1,155 @@
+"""Element-wise primitives: any function on the pool, a csr against a dense operand, and the scan for nan."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..storage import Csr, NDArray, allocate, read_only
+from . import numba, pool
+from .gather import read_entries, write_entries
+from .primitive import primitive
+from .tiers import Work
+from .views import flatten_operand, reading_work, tiles, unbroadcast
+
+# Each has one right answer for real operands. Others may round differently in NumPy's strided loops.
+_EXACT = frozenset({
+    np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative, np.absolute,
+    np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
+})  # fmt: skip
+_PER_WORK = 4  # elements that NumPy's vectorised loops do in the time of one unit of the pool's work
+_EVEN_SHARES = 64  # An axis of this length can be shared out evenly among threads.
+_TILE = 1 << 18  # elements whose marks stay in the cache
+
+
+def _map_part(function: np.ufunc, values: list[Any], out: NDArray, start: int, stop: int) -> None:
+    function(*(x[start:stop] if np.ndim(x) else x for x in values), out=out[start:stop])
+
+
+def _map_in_parts(function: np.ufunc, values: tuple[Any, ...]) -> NDArray | None:
+    arrays = [x for x in values if np.ndim(x)]
+    shape = np.broadcast(*arrays).shape
+    work = math.prod(shape) // _PER_WORK
+    if function.nout != 1 or pool.part_count(work) == 1:
+        return None
+    # On no elements: NumPy's own dtype for these scalars, or its own error.
+    dtype = function(*(np.empty(0, x.dtype) if np.ndim(x) else x for x in values)).dtype
+    full = [x for x in arrays if x.shape == shape]
+    by_columns = full and all(x.flags.f_contiguous and not x.flags.c_contiguous for x in full)
+    out = np.empty(shape, dtype, order="F" if by_columns else "C")
+    if len(full) == len(arrays) and (by_columns or all(x.flags.c_contiguous for x in full)):
+        operands, target = [x.ravel("K") if np.ndim(x) else x for x in values], out.ravel("K")
+    elif function in _EXACT and not any(np.iscomplexobj(x) for x in values):
+        outermost_first = list(range(len(shape)))[:: -1 if by_columns else 1]
+        axis = max(outermost_first, key=lambda axis: min(shape[axis], _EVEN_SHARES))
+        operands = [np.broadcast_to(x, shape).swapaxes(0, axis) if np.ndim(x) else x for x in values]
+        target = out.swapaxes(0, axis)
+    else:
+        return None
+    pool.over_range(_map_part, len(target), work, function, operands, target)
+    return out
+
+
+def mapped(function: Callable[..., Any], *values: Any) -> NDArray:
+    """Return ``function(*values)``, an element-wise function of arrays and scalars.
+
+    A ufunc of large arrays runs on several threads, wherever that cannot change a bit of the result.
+    """
+    large = 2 * pool.GRAIN * _PER_WORK
+    for x in values:
+        if type(x) is np.ndarray and x.size >= large:
+            if isinstance(function, np.ufunc) and (out := _map_in_parts(function, values)) is not None:
+                return out
+            break
+    result: NDArray = function(*values)
+    return result
+
+
+def _scaling_work(x: Csr, factors: NDArray, divide: bool) -> Work | None:
+    dtype, factors = np.promote_types(x.dtype, factors.dtype), unbroadcast(factors)
+    is_ready = factors.dtype == dtype and factors.flags.forc  # Otherwise it is copied, so it must be small.
+    return (
+        Work(x.nnz, (dtype,))
+        if x.nnz and dtype.char in "fd" and (is_ready or factors.size <= x.nnz)
+        else None
+    )
+
+
+@primitive(_scaling_work, same_bits=True)
+def scaled(x: Csr, factors: NDArray, divide: bool) -> NDArray:
+    """Return the stored values times, or over, a 2-D row, column or matrix at their positions."""
+    return mapped(np.divide if divide else np.multiply, x.data, read_entries(x, factors))
+
+
+@scaled.numba
+def _scaled_in_one_pass(x: Csr, factors: NDArray, divide: bool) -> NDArray:
+    out = np.empty(x.nnz, np.promote_types(x.dtype, factors.dtype))
+    flat = flatten_operand(unbroadcast(factors).astype(out.dtype, copy=False), x.nnz)
+    assert flat is not None
+    operands = (x.indptr, x.indices, x.data.astype(out.dtype, copy=False), *flat, divide, out)
+    pool.over_range(numba.scale.scale, x.nnz, reading_work(x.nnz, *flat[1:]), *operands)
+    return out
+
+
+def _adding_work(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bool) -> Work | None:
+    fits = dense.dtype.char in "fdFD" and np.can_cast(x.dtype, dense.dtype) and dense.flags.c_contiguous
+    # NumPy is as quick over the dense operand, so that counts for little.
+    return Work(dense.size // 32 + x.nnz, (dense.dtype,)) if fits and dense.size else None
+
+
+@primitive(_adding_work, same_bits=True)
+def added_to_dense(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bool) -> NDArray:
+    """Return the sum or difference of a csr and a dense matrix of its shape."""
+    order = 1 if sparse_first else -1
+    if dense.size < _TILE:  # The result stays in the cache, so a second pass over it is cheap.
+        out = np.zeros(x.shape, np.promote_types(x.dtype, dense.dtype))
+        write_entries(x, out)
+        left, right = (out, dense)[::order]
+        ufunc(left, right, out=out)
+        return out
+    out = mapped(ufunc, *(np.zeros((), x.dtype), dense)[::order])
+    write_entries(x.with_data(mapped(ufunc, *(x.data, read_entries(x, dense))[::order])), out)
+    return out
+
+
+@added_to_dense.numba
+def _added_in_one_pass(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bool) -> NDArray:
+    out, order = allocate(x.shape, dense.dtype), 0 if ufunc is np.add else 1 if sparse_first else -1
+    sparse = (x.indptr, x.indices, x.data.astype(dense.dtype, copy=False))
+    operands = (*sparse, read_only(dense.ravel()), x.shape[1], order, out.ravel())
+    pool.over_range(numba.scale.add_dense, dense.size, dense.size // _PER_WORK + x.nnz, *operands)
+    return out
+
+
+def _in_memory_order(values: NDArray) -> NDArray:
+    """Return a view of the distinct elements, with positive strides from the longest to the shortest."""
+    values = unbroadcast(np.atleast_1d(values))
+    if values.flags.c_contiguous:
+        return values
+    values = np.flip(values, tuple(axis for axis, stride in enumerate(values.strides) if stride < 0))
+    return values.transpose(np.argsort(values.strides)[::-1])
+
+
+def _scanning_work(values: NDArray) -> Work | None:
+    # NumPy's scan is vectorised too, so the compiler pays only from far more elements than usual.
+    if values.size <= _TILE or values.dtype.char in "gG" or not _in_memory_order(values).flags.c_contiguous:
+        return None
+    return Work(values.size // 16)
+
+
+@primitive(_scanning_work, same_bits=True)
+def all_finite(values: NDArray) -> bool:
+    """Tell whether floats or complex numbers are free of nan and inf."""
+    if values.size <= _TILE:
+        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+    values = _in_memory_order(values)
+    return all(pool.run(all_finite.forms["numpy"], [(values[tile],) for tile in tiles(values.shape, _TILE)]))
+
+
+@all_finite.numba
+def _finite_by_bits(values: NDArray) -> bool:
+    real = values.real.dtype
+    words = read_only(_in_memory_order(values).reshape(-1).view(f"u{real.itemsize}"))
+    exponent = real.type(np.inf).view(words.dtype)  # the bits that are all set in nan and inf alone
+    return all(pool.over_range(numba.finite.all_finite, len(words), words.nbytes // 16, words, exponent))

@@ -1,0 +1,76 @@
+"""A csr against a dense matrix, which comes flat, with the steps to its next row and column."""
+
+from ...storage import NDArray
+from .entries import i64, last_at_most, prefetch_once, row_of, u
+from .jit import kernel
+
+_AHEAD = 16  # entries between prefetches
+_STRETCH = 2048  # elements of a dense matrix, two of which fit the first level of the cache
+
+
+@kernel
+def scale(
+    indptr: NDArray, indices: NDArray, data: NDArray, factors: NDArray, row_step: int, column_step: int,
+    divide: bool, out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Multiply or divide each entry by the factor at its position."""
+    if column_step and not row_step:
+        # The three streams are fetched as used once, so that they leave the factors in the cache.
+        while start + _AHEAD <= stop:
+            prefetch_once(indices, start + 256)
+            prefetch_once(data, start + 256)
+            prefetch_once(out, start + 256)
+            for step in range(_AHEAD):
+                at = u(start + step)
+                factor = factors[u(indices[at])]
+                out[at] = data[at] / factor if divide else data[at] * factor
+            start += _AHEAD
+    row = row_of(indptr, start)
+    while start < stop:
+        end = min(i64(indptr[u(row + 1)]), stop) if row_step else stop
+        base = row * row_step
+        if column_step:
+            for k in range(start, end):
+                factor = factors[u(base + indices[u(k)] * column_step)]
+                out[u(k)] = data[u(k)] / factor if divide else data[u(k)] * factor
+        else:
+            factor = factors[u(base)]
+            for k in range(start, end):
+                out[u(k)] = data[u(k)] / factor if divide else data[u(k)] * factor
+        row, start = row + 1, end
+
+
+@kernel
+def add_dense(
+    indptr: NDArray, indices: NDArray, data: NDArray, dense: NDArray, width: int, order: int,
+    out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Write a range of the elements of ``x + dense`` (`order` 0), ``x - dense`` (1) or ``dense - x`` (-1).
+
+    Each stretch is patched while it is in the cache.
+    """
+    zero, row = out.dtype.type(0), start // width
+    k = i64(indptr[u(row)])
+    k = last_at_most(indices, k, indptr[u(row + 1)] - k, start - row * width)
+    while start < stop:
+        end = min(start + _STRETCH, stop)
+        if order == 0:
+            for at in range(start, end):
+                out[u(at)] = zero + dense[u(at)]
+        else:
+            for at in range(start, end):
+                out[u(at)] = zero - dense[u(at)] if order > 0 else dense[u(at)] - zero
+        while row * width < end:
+            row_end = indptr[u(row + 1)]
+            while k < row_end and row * width + indices[u(k)] < end:
+                place = row * width + indices[u(k)]
+                if place >= start:
+                    x, y = data[u(k)], dense[u(place)]
+                    if order < 0:
+                        x, y = y, x
+                    out[u(place)] = x - y if order else x + y
+                k += 1
+            if k < row_end:
+                break
+            row += 1
+        start = end
