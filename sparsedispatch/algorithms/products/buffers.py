@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...backends import tiling
 from ...backends.spmm import contiguous
 from ...storage import Csr, NDArray
 
@@ -32,15 +31,3 @@ def rows_in_use(values: NDArray, ids: NDArray, dtype: DType) -> tuple[NDArray, N
 def cast(x: Csr, dtype: DType) -> Csr:
     """Return `x` with values of `dtype`."""
     return x if x.data.dtype == dtype else x.with_data(x.data.astype(dtype))
-
-
-# What `layer` takes from here.
-FLOATS, CACHE_LINE = (np.dtype(np.float32), np.dtype(np.float64)), tiling.CACHE_LINE
-
-
-def tile_lanes(width: int, dtype: DType, most_bytes: int) -> int:
-    return tiling.tiling(width, dtype.itemsize, most_bytes).lanes
-
-
-def prefetch_distance(lanes: int, dtype: DType) -> int:
-    return tiling.tiling(lanes, dtype.itemsize, lanes * dtype.itemsize).ahead

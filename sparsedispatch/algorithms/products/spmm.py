@@ -4,7 +4,6 @@ import math
 
 from ...backends.columns import WORD, pack_columns, renumber_columns
 from ...backends.spmm import contiguous, spmm, spmm_transposed, spmm_transposed_rows
-from ...backends.terms import product_work as work_of  # noqa: F401
 from ...storage import Csc, Csr, NDArray
 from ..convert import reserve_rows
 from ..guard import Guard
