@@ -4,18 +4,13 @@ The public API is what ``__all__`` lists, here and in ``rules``, ``optim`` and e
 Every other module is internal, and may change.
 """
 
+# ruff: noqa: F403 - Each of these packages lists its public names.
+
 import typing as _typing
 
 from . import optim as optim
 from . import rules as rules
-from .arrays import Array as Array
-from .arrays import array as array
-from .arrays import asarray as asarray
-from .arrays import csr as csr
-from .arrays import eye as eye
-from .arrays import random as random
-from .arrays import row_sparse as row_sparse
-from .arrays import zeros as zeros
+from .arrays import *
 from .arrays.tensors import from_torch as from_torch
 from .autograd import grad as grad
 from .autograd import record as record
@@ -33,15 +28,9 @@ from .errors import DensifyError as DensifyError
 from .errors import FallbackError as FallbackError
 from .errors import FallbackWarning as FallbackWarning
 from .errors import PlanError as PlanError
-from .io import LibsvmData as LibsvmData
-from .io import iter_libsvm as iter_libsvm
-from .io import load as load
-from .io import read_libsvm as read_libsvm
-from .io import save as save
-from .io import write_libsvm as write_libsvm
-from .ops import *  # noqa: F403
-from .planning import Plan as Plan
-from .planning import plan as plan
+from .io import *
+from .ops import *
+from .planning import *
 from .settings import config as config
 from .settings import get_config as get_config
 from .settings import set_config as set_config

@@ -13,8 +13,8 @@ from ..core import interpreter
 from ..core.boundary import on_dense_copies
 from ..core.handle import Handle, as_array
 from ..errors import format_bytes
-from ..ops.indexing.reading import getitem
-from ..ops.indexing.writing import setitem
+from ..ops.indexing.getters import getitem
+from ..ops.indexing.setters import setitem
 from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, tensors
 from .methods import Binary, Method, forward, in_place, method, numpy_method, power_short_cut, reflected
@@ -22,6 +22,11 @@ from .numpy.functions import call_function
 from .numpy.ufuncs import call_ufunc
 
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
+
+
+def _described(name: str, doc: str = "") -> Any:
+    """Return a read-only property that is this attribute of the storage."""
+    return property(operator.attrgetter(f"_storage.{name}"), doc=doc)
 
 
 class Array(Handle, is_array=True):
@@ -37,57 +42,23 @@ class Array(Handle, is_array=True):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("build an Array with sd.array, sd.asarray, sd.csr or sd.row_sparse")
 
-    @property
-    def stype(self) -> str:
-        """``"dense"``, ``"row_sparse"`` or ``"csr"``."""
-        return self._storage.stype
-
-    @property
-    def shape(self) -> Shape:
-        return self._storage.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._storage.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._storage.dtype
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def size(self) -> int:
-        return self._storage.size
-
-    @property
-    def nnz(self) -> int:
-        """The stored elements, zeros included: ``size`` if dense."""
-        return self._storage.nnz
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes of the stored values and their indices."""
-        return self._storage.nbytes
-
-    @property
-    def transposed(self) -> bool:
-        """Whether this is a csr whose transposition has not been built."""
-        return self._storage.transposed
-
-    @property
-    def spec(self) -> Spec:
-        """This array's description."""
-        return self._storage.spec
+    stype: str = _described("stype", '``"dense"``, ``"row_sparse"`` or ``"csr"``.')
+    shape: Shape = _described("shape")
+    ndim: int = _described("ndim")
+    size: int = _described("size")
+    dtype: np.dtype[Any] = _described("dtype")
+    itemsize: int = _described("dtype.itemsize")
+    nnz: int = _described("nnz", "The stored elements, zeros included: ``size`` if dense.")
+    nbytes: int = _described("nbytes", "The bytes of the stored values and their indices.")
+    transposed: bool = _described("transposed", "Whether this is a csr whose transposition is not built.")
+    spec: Spec = _described("spec", "This array's description.")
 
     def _upright(self) -> Storage:
         """Return the storage in row order. A lazy transpose is built once for all three buffers."""
         storage = self._storage
         if not isinstance(storage, Csc):
             return storage
-        if self._built is None or storage.memory.borrowed:
+        if self._built is None or storage.borrowed:
             self._built = convert.to_csr(storage, EXPLICIT)
         return self._built
 
@@ -143,7 +114,7 @@ class Array(Handle, is_array=True):
         A tensor cannot be read-only, and a write to it must not undo what an owner knows of its values.
         """
         interpreter.current().need_values(self._storage)
-        return tensors.as_tensor(self._storage, share=self._storage.memory.borrowed)
+        return tensors.as_tensor(self._storage, share=self._storage.borrowed)
 
     def tolist(self) -> Any:
         """Return every element, in nested lists."""
@@ -467,6 +438,6 @@ class Array(Handle, is_array=True):
             if not isinstance(self._node, autograd.Leaf):
                 self.attach_grad()
             with autograd.pause():
-                value = given.astype(self.dtype, copy=given._storage.memory.borrowed)
+                value = given.astype(self.dtype, copy=given._storage.borrowed)
         if isinstance(self._node, autograd.Leaf):
             self._node.set(value)
