@@ -12,7 +12,7 @@ import numpy as np
 from .. import ops
 from ..core.boundary import zeros
 from ..core.decision import broadcast_shapes
-from ..core.handle import Handle, to_storage, wrap
+from ..core.handle import as_array, wrap
 from ..core.interpreter import current, using
 from ..core.operator import PerOperand
 from ..interrupts import held_at_fork
@@ -87,8 +87,6 @@ def _operands(node: Node, intact: Collection[tuple[Storage, int]]) -> list[Any]:
 
 def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | None = None) -> Any:
     """Sum a gradient over broadcast axes, and give it the shape and dtype of `value`."""
-    if not isinstance(grad, Handle):
-        grad = wrap(to_storage(grad))
     if grad.shape != value.shape:
         try:
             shape = broadcast_shapes(grad.shape, value.shape)
@@ -124,13 +122,12 @@ def _head(root: Any, head: Any) -> Any:
     if head is None:
         ones = wrap(Dense(np.ones((), root.dtype)))
         return ops.broadcast_to(ones, root.shape) if root.ndim else ones
-    storage = to_storage(head)
-    if storage.shape != root.shape:
-        raise ValueError(f"backward: the head has shape {storage.shape}, but the array has {root.shape}")
-    if storage.dtype.kind == "c":
-        raise TypeError(f"backward: the head must be real, not {storage.dtype}")
-    head = head if isinstance(head, Handle) else wrap(storage)
-    return ops.copy(head) if storage.borrowed else head
+    head = as_array(head)
+    if head.shape != root.shape:
+        raise ValueError(f"backward: the head has shape {head.shape}, but the array has {root.shape}")
+    if head.dtype.kind == "c":
+        raise TypeError(f"backward: the head must be real, not {head.dtype}")
+    return ops.copy(head) if head._storage.borrowed else head
 
 
 def _step(
@@ -151,7 +148,7 @@ def _step(
         part = formula(grad, out, *inputs, **node.params)
         calls.limit_like(None)
         if part is not None:
-            pending[source].add(_fit(part, inputs[position], source.stored_only, node))
+            pending[source].add(_fit(as_array(part), inputs[position], source.stored_only, node))
 
 
 def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, Any]:

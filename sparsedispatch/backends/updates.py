@@ -39,7 +39,8 @@ def _row_means(values: NDArray) -> NDArray:
     sums: NDArray = np.pad(values, ((0, 0), (0, -width % lanes))).reshape(height, -1, lanes).sum(axis=1)
     while lanes := lanes // 2:
         sums = sums[:, :lanes] + sums[:, lanes:]
-    return sums / sums.dtype.type(width)
+    sums /= width
+    return sums
 
 
 def _work(method: Method, blocks: Sequence[NDArray], grad: NDArray, ids: NDArray | None) -> Work | None:

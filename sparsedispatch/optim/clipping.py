@@ -39,5 +39,4 @@ def clip_grad_norm(params: Params, max_norm: float) -> Array:
 
 def _scaled(grad: Array, factor: Array) -> Array:
     dtype = np.promote_types(grad.dtype, np.float32)  # A small factor is 0 in float16.
-    scaled: Array = ops.astype(grad * ops.astype(factor, dtype), grad.dtype, copy=False)
-    return scaled
+    return ops.astype(grad * ops.astype(factor, dtype), grad.dtype, copy=False)
