@@ -101,6 +101,12 @@ process_sinks: list[Sink] = []  # told of the calls of every thread
 refusal_sinks: list[Callable[[Event, int], None]] = []  # told of refused calls, and the bytes they asked for
 
 
+def publish(event: Event) -> None:
+    """Hand the event of a finished call to the traces and profiles that are open."""
+    for sink in (*local_sinks.get(), *process_sinks):
+        sink(event)
+
+
 def refuse(event: Callable[[], Event], nbytes: int) -> None:
     """Announce a call that the fallback policy or ``densify_limit`` is about to refuse."""
     for sink in tuple(refusal_sinks):
