@@ -11,7 +11,6 @@ from sparsedispatch import settings
 from sparsedispatch.algorithms import convert, finite, gather, merge
 from sparsedispatch.algorithms.guard import EXPLICIT
 from sparsedispatch.backends import elementwise as maps
-from sparsedispatch.backends import merge as merges
 from sparsedispatch.backends import pool, tiers, transpose
 from sparsedispatch.storage import Csr, Dense, Rows, index_dtype
 
@@ -33,12 +32,10 @@ def path(path, monkeypatch):
     return path
 
 
-@pytest.fixture(params=["counted", "gaps closed", "one part"])
+@pytest.fixture(params=["several parts", "one part"])
 def merging(request, path, monkeypatch):
-    """Force one way of sizing the result of a merge."""
+    """Force a merge into parts, or keep it whole."""
     monkeypatch.setattr(pool, "GRAIN", 1 << 16 if request.param == "one part" else 2)
-    if request.param == "counted":
-        monkeypatch.setattr(merges, "_COUNTED", 0)
 
 
 def values(rng, shape, dtype, special=True):
@@ -199,7 +196,7 @@ def test_a_hot_small_merge_moves_to_compiled_code(rng, monkeypatch):
     with sd.trace() as calls:
         for _ in range(5):
             a + b
-    assert [event.backend for event in calls] == ["numpy"] * 3 + ["numba"] * 2
+    assert [event.backend for event in calls.events] == ["numpy"] * 3 + ["numba"] * 2
 
 
 def test_select(rng):

@@ -21,7 +21,7 @@ from .guard import Guard
 Function: TypeAlias = Callable[..., Any]
 Operand: TypeAlias = Any  # a Storage or a scalar
 Pattern: TypeAlias = Any  # a Csr or a Rows, the same throughout one call
-# Each public function here takes the function, its operands and the description of the result.
+# An algorithm takes the function, its operands and the description of the result.
 Algorithm: TypeAlias = Callable[[Function, Sequence[Operand], Spec, Guard], Storage]
 
 
@@ -163,13 +163,13 @@ def on_intersection(function: Function, operands: Sequence[Storage], out: Spec, 
     pattern = lead if _spans(lead, shape) else _spread(lead, shape, guard)
     if others:
         pattern = merge.select(pattern.marks(), _is_marked(others[0].marks(), pattern))
-    guard.fill_in(sum(_growth(pattern, marks, shape, out.dtype.itemsize) for marks in nans))
+    guard.fill_in(sum(growth(pattern, marks, shape, out.dtype.itemsize) for marks in nans))
     for marks in nans:
         pattern = _union(pattern.marks(), _spread(marks, shape, guard))
     return _evaluate(function, lifted, pattern, out, guard)
 
 
-def _growth(pattern: Pattern, marks: Pattern, shape: Shape, itemsize: int) -> int:
+def growth(pattern: Pattern, marks: Pattern, shape: Shape, itemsize: int) -> int:
     """Return the bytes that `marks`, broadcast, would add to a result with this pattern."""
     added = len(marks.indices) * broadcast.repeats(marks.shape, shape[: marks.ndim])
     added -= int(np.count_nonzero(_is_marked(marks, pattern)))

@@ -11,11 +11,6 @@ from ..backends.merge import aligned, merged
 from ..storage import Csr, NDArray, Rows, coo, index_dtype
 
 
-def same_pattern(a: Pattern, b: Pattern) -> bool:
-    """Tell, at no cost, that two storages of one shape share their index buffers."""
-    return a.shares_pattern(b)
-
-
 def _on_pattern(x: Pattern, pattern: Pattern) -> Pattern:
     """Return `x` on its own pattern, or on another that it shares no entry with."""
     count = len(pattern.indices)

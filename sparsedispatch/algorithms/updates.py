@@ -59,7 +59,7 @@ def _conform(
     # A search costs what the batch does, where a merge would cost all that the weight stores.
     is_covered = isinstance(sparse, Rows) and coo.search(weight.indices, sparse.indices)[1].all()
     others = patterns if is_covered else [*patterns, sparse]
-    if all(merge.same_pattern(weight, x) for x in others):
+    if all(weight.shares_pattern(x) for x in others):
         return written, sparse
     union = weight.marks()
     for other in others[1:]:

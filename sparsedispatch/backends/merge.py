@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from .. import settings
 from ..storage import Csr, NDArray, Rows, coo
 from . import numba, pool
 from .elementwise import mapped
@@ -17,15 +16,12 @@ from .tiers import Work
 from .views import as_matrix
 
 if TYPE_CHECKING:
-    from .numba.merge import Cut, Ids
+    from .numba.merge import Ids
 
 Pattern = TypeVar("Pattern", Csr, Rows)
 
 _FUSED = {True: (np.add, np.subtract), False: (np.multiply,)}  # what a union and an intersection compute
 _FUSED_DTYPES = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
-# A part gets room for the most that it can write, and one thread closes the gaps afterwards. From this many
-# rows and entries, a union on more than two threads counts first, as they can share that work.
-_COUNTED = 1 << 20
 
 
 def _size(a: Pattern, b: Pattern) -> int:
@@ -122,17 +118,6 @@ def _ids(a: Any, b: Any) -> tuple["Ids", "Ids"]:
     return (wide[0], wide[1]), (wide[2], wide[3])
 
 
-def _room(a: "Ids", b: "Ids", union: bool, spans: list[tuple["Cut", "Cut"]], work: int) -> list[int]:
-    """Return how many slots of the result each part needs at most."""
-    counts = [(stop[1] - start[1], stop[2] - start[2]) for start, stop in spans]
-    if not union:
-        return [min(pair) for pair in counts]
-    if work < _COUNTED or settings.current().threads <= 2:
-        return [sum(pair) for pair in counts]
-    shared = pool.run(numba.merge.count_shared, [(a, b, *span) for span in spans])
-    return [sum(pair) - repeats for pair, repeats in zip(counts, shared, strict=True)]
-
-
 def _merge(
     a: "Ids", b: "Ids", union: bool, dtypes: tuple[np.dtype[Any], ...], fill: Callable[..., int]
 ) -> tuple[NDArray, list[NDArray]]:
@@ -141,30 +126,37 @@ def _merge(
     ``fill(a, b, start, stop, indptr, ids, *buffers)`` writes the part between two cuts as if it were the
     first, and returns the number of its entries.
     """
-    rows, a_count, b_count = end = len(a[0]) - 1, len(a[1]), len(b[1])
-    indptr, work = np.empty(rows + 1, a[0].dtype), rows + a_count + b_count
+    end = len(a[0]) - 1, len(a[1]), len(b[1])
+    indptr, work = np.empty(len(a[0]), a[0].dtype), sum(end)
     indptr[0] = 0
     if work < 2 * pool.GRAIN:
-        buffers = [np.empty(a_count + b_count, dtype) for dtype in (indptr.dtype, *dtypes)]
+        buffers = [np.empty(end[1] + end[2], dtype) for dtype in (indptr.dtype, *dtypes)]
         count = fill(a, b, (0, 0, 0), end, indptr, *buffers)
     else:
         parts = pool.part_count(work)
         cuts = [(0, 0, 0), *(numba.merge.cut(a, b, work * part // parts) for part in range(1, parts)), end]
         spans = list(itertools.pairwise(cuts))
-        starts = list(itertools.accumulate(_room(a, b, union, spans, work), initial=0))
+        counts = [(stop[1] - start[1], stop[2] - start[2]) for start, stop in spans]
+        # Each part gets room for the most that it can write, which is cheaper than counting first.
+        starts = list(itertools.accumulate(map(sum if union else min, counts), initial=0))
         buffers = [np.empty(starts[-1], dtype) for dtype in (indptr.dtype, *dtypes)]
 
         def fill_part(part: int) -> int:
             own = slice(starts[part], starts[part + 1])
             return fill(a, b, *spans[part], indptr, *[buffer[own] for buffer in buffers])
 
-        count = 0
-        for part, written in enumerate(pool.run(fill_part, [(part,) for part in range(parts)])):
-            indptr[cuts[part][0] + 1 : cuts[part + 1][0] + 1] += count
-            if starts[part] > count:  # Close the gap that earlier parts left.
-                for buffer in buffers:
-                    buffer[count : count + written] = buffer[starts[part] : starts[part] + written]
-            count += written
+        ends = list(itertools.accumulate(pool.run(fill_part, [(part,) for part in range(parts)]), initial=0))
+        for (start, stop), offset in zip(spans, ends, strict=False):
+            indptr[start[0] + 1 : stop[0] + 1] += offset
+        pool.run(_close_gaps, [(buffer, starts, ends) for buffer in buffers])
+        count = ends[-1]
     for buffer in buffers:
         buffer.resize(count, refcheck=False)
     return indptr, buffers
+
+
+def _close_gaps(buffer: NDArray, starts: list[int], ends: list[int]) -> None:
+    """Move each part from its start up to the end of the one before."""
+    for start, (low, high) in zip(starts, itertools.pairwise(ends), strict=False):
+        if start > low:
+            buffer[low:high] = buffer[start : start + high - low]

@@ -11,9 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..algorithms import where as kernels
 from ..core.call import Call
-from ..core.decision import Decision, Description, Layout, broadcast_shapes, is_sparse, shape_of
+from ..core.decision import Decision, Description, Layout, is_sparse, shape_of
 from ..core.operator import Bound, Operator, declare
-from ..storage import Dense, Shape, Spec, Storage, check_dtype
+from ..storage import Dense, Shape, Spec, Storage, broadcast_shapes, check_dtype
 from .elementwise.rule import dense_outcome, sparse_outcome, stored_when_broadcast
 from .storage import sparse_mask
 

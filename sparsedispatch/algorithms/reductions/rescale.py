@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...backends.segments import DType
-from ...storage import Csr, NDArray, Rows, Shape, Sparse, Spec, index_dtype
+from ...storage import Csr, NDArray, Rows, Shape, Sparse, Spec
 from .. import convert, elementwise
 from ..guard import Guard
 from . import statistics
@@ -53,15 +53,8 @@ def normalize_sparse(x: Sparse, axes: Shape, dtype: DType, ord: float, guard: Gu
     x = x.with_data(values)
     if not (marks := np.isnan(norms)).any():
         return x
-    absent = groups.absent()
-    if isinstance(x, Rows):
-        rows = x.shape[0] - len(x.indices) if absent else 0
-        growth = rows * (values[0].nbytes + x.indices.itemsize)
-    else:
-        added = sum(absent[marks].tolist()) if np.ndim(absent) else absent
-        growth = added * (dtype.itemsize + index_dtype(*x.shape, x.nnz + added).itemsize)
-    if not growth:
-        return x
-    guard.fill_in(growth)
-    operands = (x, _nans(x, axes, groups, marks))
-    return elementwise.on_union(np.add, operands, Spec(x.shape, dtype, x.stype), guard)
+    nans = _nans(x, axes, groups, marks)
+    if growth := elementwise.growth(x, nans.marks(), x.shape, dtype.itemsize):
+        guard.fill_in(growth)
+        return elementwise.on_union(np.add, (x, nans), Spec(x.shape, dtype, x.stype), guard)
+    return x

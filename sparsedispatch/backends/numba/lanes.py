@@ -1,14 +1,15 @@
 """Steps of a merge on `LANES` ids at once, in LLVM's portable vectors, which Numba cannot express.
 
-Each reads, and `merge_block` writes, a whole block however few ids are left: the caller leaves room.
+`merge_block` reads and writes a whole block however few ids are left: the caller leaves room.
 """
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from .internals import cgutils
+from .intrinsics import operation, shuffle, splat
 
 ADD, SUBTRACT, MULTIPLY = range(3)
 LANES = 8
@@ -41,11 +42,8 @@ class _Blocks:
     def store(self, block: Any, array: tuple[Any, Any], start: Any) -> None:
         self.builder.store(block, self._address(array, start), align=1)
 
-    def shuffle(self, block: Any, order: list[int]) -> Any:
-        return self.builder.shuffle_vector(block, block, _NUMBERS(order))
-
     def swap(self, block: Any, distance: int) -> Any:
-        return self.shuffle(block, [lane ^ distance for lane in _LANE_NUMBERS])
+        return shuffle(self.builder, block, [lane ^ distance for lane in _LANE_NUMBERS])
 
     def permute(self, block: Any, order: Any) -> Any:
         """Shuffle by lanes that are known only at run time. LLVM makes this one instruction if it can."""
@@ -56,8 +54,7 @@ class _Blocks:
         return moved
 
     def repeat(self, value: Any, kind: Any) -> Any:
-        first = self.builder.insert_element(kind(None), self.builder.trunc(value, kind.element), _I32(0))
-        return self.shuffle(first, [0] * LANES)
+        return splat(self.builder, self.builder.trunc(value, kind.element), LANES)
 
     def load_ids(self, array: tuple[Any, Any], start: Any, count: Any, padding: int) -> Any:
         ids = self.load(array, start)
@@ -75,10 +72,8 @@ class _Blocks:
         orders = [sorted(_LANE_NUMBERS, key=lambda lane: ~bits >> lane & 1) for bits in range(1 << LANES)]
         builder, packed = self.builder, ir.VectorType(ir.IntType(8), LANES)
         table = ir.ArrayType(packed, len(orders))(list(map(packed, orders)))
-        address = builder.gep(
-            cgutils.global_constant(builder, "orders", table), [_I64(0), self.as_number(flags)]
-        )
-        return builder.zext(builder.load(address), _NUMBERS)
+        first = cgutils.global_constant(builder, "orders", table)
+        return builder.zext(builder.load(builder.gep(first, [_I64(0), self.as_number(flags)])), _NUMBERS)
 
     def has_bits(self, block: Any, bits: int) -> Any:
         mask = _constant(block.type, bits)
@@ -94,11 +89,11 @@ class _Blocks:
             self.has_bits(origins, LANES << shift), self.permute(block, lanes), block.type(None)
         )
 
-    def apply(self, operation: Any, x: Any, y: Any) -> Any:
+    def apply(self, opcode: Any, x: Any, y: Any) -> Any:
         builder = self.builder
         prefix = "" if isinstance(x.type.element, ir.IntType) else "f"
         total, difference, product = (getattr(builder, prefix + name)(x, y) for name in ("add", "sub", "mul"))
-        subtracts, multiplies = (builder.icmp_signed("==", operation, _I64(n)) for n in (SUBTRACT, MULTIPLY))
+        subtracts, multiplies = (builder.icmp_signed("==", opcode, _I64(n)) for n in (SUBTRACT, MULTIPLY))
         # In this order, as LLVM turns a choice of sum or difference into x + (-y), which flips a nan's sign.
         return builder.select(subtracts, difference, builder.select(multiplies, product, total))
 
@@ -119,82 +114,63 @@ class _Blocks:
         nowhere = _NUMBERS(None)
         origins = builder.or_(builder.select(from_a, in_a, nowhere), builder.select(from_b, in_b, nowhere))
         for distance in (4, 2, 1):
-            lower = self.shuffle(ids, [lane & ~distance for lane in _LANE_NUMBERS])
-            upper = self.shuffle(ids, [lane | distance for lane in _LANE_NUMBERS])
+            lower = shuffle(builder, ids, [lane & ~distance for lane in _LANE_NUMBERS])
+            upper = shuffle(builder, ids, [lane | distance for lane in _LANE_NUMBERS])
             exchange = compare(">", lower, upper)
             ids, origins = (builder.select(exchange, self.swap(x, distance), x) for x in (ids, origins))
         # An id of both blocks now has two lanes side by side, or is the last, from a pair that tied.
         following, preceding = [*_LANE_NUMBERS[1:], LANES - 1], [0, *_LANE_NUMBERS[:-1]]
-        both = builder.or_(origins, self.shuffle(origins, following))
-        origins = builder.select(compare("==", ids, self.shuffle(ids, following)), both, origins)
-        before = builder.insert_element(self.shuffle(ids, preceding), ids.type.element(-1), _I32(0))
+        both = builder.or_(origins, shuffle(builder, origins, following))
+        origins = builder.select(compare("==", ids, shuffle(builder, ids, following)), both, origins)
+        before = builder.insert_element(shuffle(builder, ids, preceding), ids.type.element(-1), _I32(0))
         union = builder.and_(compare("!=", ids, before), compare("!=", ids, padding))
         keep = builder.select(intersects, self.has_bits(origins, LANES | LANES << _B_BITS), union)
         order = self.flagged_first(keep)
         return self.permute(ids, order), self.permute(origins, order), from_a, from_b, keep
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def count_matches(typing: Any, a: Any, i: Any, a_left: Any, b: Any, j: Any, b_left: Any) -> Any:
-    """Count what the block of `a` at `i` shares with that of `b` at `j`, given how many ids each has left."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        blocks = _Blocks(context, builder)
-        left = blocks.load_ids((a, arguments[0]), arguments[1], arguments[2], -1)
-        right = blocks.load_ids((b, arguments[3]), arguments[4], arguments[5], -2)
-        found = builder.icmp_signed("==", left, right)
-        for distance in range(1, LANES):  # Each lane meets every other one.
-            found = builder.or_(found, builder.icmp_signed("==", left, blocks.swap(right, distance)))
-        return blocks.count(found)
-
-    return types.int64(a, types.int64, types.int64, b, types.int64, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
+@operation
 def merge_block(
-    typing: Any, a: Any, i: Any, a_left: Any, b: Any, j: Any, b_left: Any,
-    ids: Any, k: Any, operation: Any, a_data: Any, b_data: Any, out: Any, b_out: Any,
-) -> Any:  # fmt: skip
-    """Write the next block of `merge.fill`'s outputs, and return how far `i`, `j` and `k` move on."""
-    slot = types.int64
-    kinds = (a, slot, slot, b, slot, slot, ids, slot, slot, a_data, b_data, out, b_out)
+    typer: Any, a: Any, b: Any, opcode: Any, a_data: Any, b_data: Any, ids: Any, out: Any, b_out: Any
+) -> Any:
+    """Write the next block of `merge.fill`'s outputs, and return how far both operands and they move on.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        blocks = _Blocks(context, builder)
-        a, _, _, b, _, _, ids, _, _, a_data, b_data, out, b_out = zip(kinds, arguments, strict=True)
-        _, i, a_left, _, j, b_left, _, k, operation, *_ = arguments
+    `a` and `b` are ids, a slot, and how many are left from there. `ids` is the result's, and a slot.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        blocks, wants_slots = _Blocks(context, builder), a_data == types.none
+        (a_ids, i, a_left), (b_ids, j, b_left), (out_ids, k) = (
+            cgutils.unpack_tuple(builder, values[position]) for position in (0, 1, 5)
+        )
         largest = a[0].dtype.maxval  # No id is, as a length must fit the type too.
-        left, right = blocks.load_ids(a, i, a_left, largest), blocks.load_ids(b, j, b_left, largest)
+        left = blocks.load_ids((a[0], a_ids), i, a_left, largest)
+        right = blocks.load_ids((b[0], b_ids), j, b_left, largest)
         padding, ones = _constant(left.type, largest), _constant(left.type, 1)
-        wants_slots = a_data[0] == types.none
         if wants_slots:  # They count from one until they are stored, so that zero means absent.
             numbers = left.type([lane + 1 for lane in _LANE_NUMBERS])
             x, y = (builder.add(blocks.repeat(at, left.type), numbers) for at in (i, j))
         else:
-            x, y = blocks.load(a_data, i), blocks.load(b_data, j)
+            x, y = blocks.load((a_data, values[3]), i), blocks.load((b_data, values[4]), j)
         steps = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
 
-        def results(x: Any, y: Any) -> list[Any]:
-            return (
-                [builder.sub(x, ones), builder.sub(y, ones)]
-                if wants_slots
-                else [blocks.apply(operation, x, y)]
-            )
-
-        def finish(outputs: list[Any], *flags: Any) -> None:
-            for block, array in zip(outputs, (ids, out, b_out), strict=False):
-                blocks.store(block, array, k)
+        def finish(keys: Any, x: Any, y: Any, *flags: Any) -> None:
+            blocks.store(keys, (ids[0], out_ids), k)
+            if wants_slots:
+                blocks.store(builder.sub(x, ones), (out, values[6]), k)
+                blocks.store(builder.sub(y, ones), (b_out, values[7]), k)
+            else:
+                blocks.store(blocks.apply(values[2], x, y), (out, values[6]), k)
             builder.store(cgutils.pack_array(builder, list(map(blocks.count, flags))), steps)
 
         differences = blocks.as_number(builder.icmp_signed("!=", left, right))
         with builder.if_else(builder.icmp_unsigned("==", differences, _I64(0))) as (equal, unequal):
             with equal:
-                finish([left, *results(x, y)], *[builder.icmp_signed("!=", left, padding)] * 3)
+                finish(left, x, y, *[builder.icmp_signed("!=", left, padding)] * 3)
             with unequal:
-                intersects = builder.icmp_signed("==", operation, _I64(MULTIPLY))
+                intersects = builder.icmp_signed("==", values[2], _I64(MULTIPLY))
                 keys, origins, *flags = blocks.join(left, right, padding, intersects)
-                xs, ys = blocks.fetch(x, origins, 0), blocks.fetch(y, origins, _B_BITS)
-                finish([keys, *results(xs, ys)], *flags)
+                finish(keys, blocks.fetch(x, origins, 0), blocks.fetch(y, origins, _B_BITS), *flags)
         return builder.load(steps)
 
-    return types.UniTuple(slot, 3)(*kinds), generate
+    return types.UniTuple(types.int64, 3)(a, b, opcode, a_data, b_data, ids, out, b_out), emit

@@ -1,4 +1,4 @@
-"""Merges of two sorted patterns. The largest can first count what they share, to size the result.
+"""Merges of two sorted patterns.
 
 A part runs from one cut to the next. A cut is ``(row, slot in a, slot in b)`` and may fall inside a row, so
 one huge row, or the ids of a row_sparse, spread over threads like anything else. Subscripts are cast to
@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...storage import NDArray
-from .jit import helper, if_negative, kernel
-from .lanes import ADD, LANES, MULTIPLY, SUBTRACT, count_matches, merge_block
+from .jit import helper, kernel
+from .lanes import ADD, LANES, MULTIPLY, SUBTRACT, merge_block
 
 Ids: TypeAlias = tuple[NDArray, NDArray]  # an indptr and its indices
 Cut: TypeAlias = tuple[int, int, int]
@@ -56,31 +56,6 @@ def cut(a: Ids, b: Ids, work: int) -> Cut:
 
 
 @kernel
-def count_shared(a: Ids, b: Ids, start: Cut, stop: Cut) -> int:
-    """Return how many positions a part has in both."""
-    (a_ptr, a_ids), (b_ptr, b_ids) = a, b
-    (first, a_start, b_start), (last, a_end, b_end) = start, stop
-    count = 0
-    a_safe, b_safe = len(a_ids) - LANES, len(b_ids) - LANES
-    for row in range(first, last + 1):
-        i, j = a_start, b_start
-        a_stop = i64(a_ptr[u(row + 1)]) if row < last else a_end
-        b_stop = i64(b_ptr[u(row + 1)]) if row < last else b_end
-        while i < a_stop and j < b_stop and i <= a_safe and j <= b_safe:
-            count += count_matches(a_ids, i, a_stop - i, b_ids, j, b_stop - j)
-            a_id, b_id = a_ids[u(min(i + LANES, a_stop) - 1)], b_ids[u(min(j + LANES, b_stop) - 1)]
-            i += ~if_negative(b_id - a_id) & LANES
-            j += ~if_negative(a_id - b_id) & LANES
-        while i < a_stop and j < b_stop:
-            a_id, b_id = a_ids[u(i)], b_ids[u(j)]
-            count += a_id == b_id
-            i += a_id <= b_id
-            j += b_id <= a_id
-        a_start, b_start = a_stop, b_stop
-    return count
-
-
-@kernel
 def fill(
     operation: int, a_data: Any, b_data: Any, a: Ids, b: Ids, start: Cut, stop: Cut,
     indptr: NDArray, ids: NDArray, out: NDArray, b_out: Any,
@@ -100,8 +75,9 @@ def fill(
         b_stop = i64(b_ptr[u(row + 1)]) if row < last else b_end
         while (a_stop - i) + (b_stop - j) if union else min(a_stop - i, b_stop - j):
             if i <= a_safe and j <= b_safe and k <= k_safe:
+                left, right = (a_ids, i, a_stop - i), (b_ids, j, b_stop - j)
                 from_a, from_b, written = merge_block(
-                    a_ids, i, a_stop - i, b_ids, j, b_stop - j, ids, k, operation, a_data, b_data, out, b_out
+                    left, right, operation, a_data, b_data, (ids, k), out, b_out
                 )
                 i, j, k = i + from_a, j + from_b, k + written
                 continue

@@ -1,10 +1,11 @@
 """A csr against a dense matrix, which comes flat, with the steps to its next row and column."""
 
 from ...storage import NDArray
-from .entries import i64, last_at_most, prefetch_once, row_of, u
+from .entries import i64, last_at_most, row_of, u
+from .intrinsics import prefetch_once
 from .jit import kernel
 
-_AHEAD = 16  # entries between prefetches
+_STEP, _AHEAD = 16, 256  # entries between prefetches, and how far ahead they reach
 _STRETCH = 2048  # elements of a dense matrix, two of which fit the first level of the cache
 
 
@@ -16,15 +17,15 @@ def scale(
     """Multiply or divide each entry by the factor at its position."""
     if column_step and not row_step:
         # The three streams are fetched as used once, so that they leave the factors in the cache.
-        while start + _AHEAD <= stop:
-            prefetch_once(indices, start + 256)
-            prefetch_once(data, start + 256)
-            prefetch_once(out, start + 256)
-            for step in range(_AHEAD):
+        while start + _STEP <= stop:
+            prefetch_once(indices, start + _AHEAD, 1)
+            prefetch_once(data, start + _AHEAD, 1)
+            prefetch_once(out, start + _AHEAD, 1)
+            for step in range(_STEP):
                 at = u(start + step)
                 factor = factors[u(indices[at])]
                 out[at] = data[at] / factor if divide else data[at] * factor
-            start += _AHEAD
+            start += _STEP
     row = row_of(indptr, start)
     while start < stop:
         end = min(i64(indptr[u(row + 1)]), stop) if row_step else stop

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from ...storage import NDArray
-from .intrinsics import at, keep, load, prefetch, put, total
+from .intrinsics import at, keep, lanes_before, load, operation, prefetch, put, shuffle, splat, total
 from .jit import kernel
 
 _BLOCK = 32
@@ -20,34 +19,24 @@ _STRETCH = 256 * _BLOCK  # Sums of stretches are added last, so that no chain of
 _STEP, _AHEAD = 16, 256  # values between prefetches, and how far ahead they reach
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _largest(typing: Any, vector: Any, sign: Any, count: Any) -> Any:
+@operation
+def _largest(typer: Any, vector: Any, sign: Any, count: Any) -> Any:
     """Return the largest of the first `count` lanes times `sign`, or nan if one is."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word, width = ir.IntType(32), vector.count
-
-        def lanes(source: Any, order: Any) -> Any:
-            return builder.shuffle_vector(source, source, ir.VectorType(word, len(order))(list(order)))
-
-        def repeat(value: Any) -> Any:
-            return lanes(
-                builder.insert_element(ir.VectorType(value.type, 1)(None), value, word(0)), [0] * width
-            )
-
-        numbers = ir.VectorType(word, width)(list(range(width)))
-        inside = builder.icmp_signed("<", numbers, repeat(builder.trunc(arguments[2], word)))
-        values = builder.fmul(arguments[0], repeat(arguments[1]))
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        width = vector.count
+        inside = lanes_before(builder, arguments[2], width)
+        values = builder.fmul(arguments[0], splat(builder, arguments[1], width))
         values = builder.select(inside, values, values.type([-np.inf] * width))
         # The machine's maximum loses nan, so that is looked for apart.
         nans = builder.bitcast(builder.fcmp_unordered("uno", values, values), ir.IntType(width))
         for half in (width >> shift for shift in range(1, width.bit_length())):
-            low, high = lanes(values, range(half)), lanes(values, range(half, 2 * half))
+            low, high = shuffle(builder, values, range(half)), shuffle(builder, values, range(half, 2 * half))
             values = builder.select(builder.fcmp_ordered(">", low, high), low, high)
-        best = builder.extract_element(values, word(0))
+        best = builder.extract_element(values, ir.IntType(32)(0))
         return builder.select(builder.icmp_unsigned("!=", nans, nans.type(0)), best.type(np.nan), best)
 
-    return vector.dtype(vector, vector.dtype, types.int64), generate
+    return vector.dtype(vector, vector.dtype, types.int64), emit
 
 
 @kernel

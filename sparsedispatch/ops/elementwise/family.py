@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms import elementwise, finite, gather
+from ...algorithms import elementwise, finite
+from ...backends.gather import take_rows
 from ...core.call import Call
 from ...core.decision import Choice, Description, is_sparse, shape_of
 from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
@@ -78,7 +79,7 @@ def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: 
         return False
     if isinstance(other, Rows):
         places: Any = other.indices
-        before = gather.take_rows(target.data, places)
+        before = take_rows(target.data, places)
     else:
         places = tuple(other.to_coo().coords)
         before = target.data[places]

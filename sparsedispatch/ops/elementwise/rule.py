@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 from ... import settings
-from ...core.decision import Decision, Description, Layout, Mode, broadcast_shapes, can_hold, shape_of
+from ...core.decision import Decision, Description, Layout, Mode, can_hold, shape_of
 from ...core.rules import allow_dense_input
-from ...storage import NDArray, Shape, Spec, check_dtype
+from ...storage import NDArray, Shape, Spec, broadcast_shapes, check_dtype
 
 
 def _on_zeros(

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...algorithms.reductions import groups
 from ...core.call import Call
-from ...core.decision import Decision, Layout, Mode, broadcast_shapes
+from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import dense_result
-from ...storage import Dense, NDArray, Sparse, Spec, check_dtype
+from ...storage import Dense, NDArray, Sparse, Spec, broadcast_shapes, check_dtype
 from .axes import Axis, group_length, kept_shape, reduced, result_shape
 from .frame import Formula, of_reduction
 
