@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from ..backends import pool
+from ..backends.columns import renumber_columns
 from ..backends.gather import take_rows, write_entries
 from ..backends.transpose import transposed
 from ..backends.views import tiles
@@ -170,14 +171,8 @@ def drop_empty_rows(x: Matrix) -> tuple[NDArray, Matrix]:
         ids = (x.indptr[1:] != x.indptr[:-1]).nonzero()[0]
         indptr = np.append(x.indptr[ids], x.indptr[-1])
         return ids, cast(Matrix, Csr(x.data, x.indices, indptr, (len(ids), x.shape[1])).aliasing(x))
-    if x.shape[0] > 4 * x.nnz:
-        ids, slots = np.unique(x.row_indices, return_inverse=True)
-    else:
-        used = np.zeros(x.shape[0], bool)
-        used[x.row_indices] = True
-        ids, slots = used.nonzero()[0], (used.cumsum(dtype=x.row_indices.dtype) - 1)[x.row_indices]
-    slots = slots.astype(x.row_indices.dtype, copy=False)
-    return ids, cast(Matrix, Csc(x.data, slots, x.column_offsets, (len(ids), x.shape[1])).aliasing(x))
+    ids, packed = renumber_columns(cast(Csc, x).T)
+    return ids, cast(Matrix, packed.T.aliasing(x))
 
 
 def _any_in_rows(tile: NDArray) -> NDArray:

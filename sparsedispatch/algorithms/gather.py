@@ -4,10 +4,9 @@ import bisect
 
 import numpy as np
 
-from ..backends.gather import find_slots, read_entries, take_or_zero
-from ..backends.gather import take_rows as take_rows
+from ..backends.gather import find_slots, read_entries, take_or_zero, take_rows
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
-from ..storage.coo import search as search
+from ..storage.coo import search
 
 
 def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:

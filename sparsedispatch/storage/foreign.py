@@ -6,10 +6,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from . import build
 from .checks import check_rows
 from .coo import Coo, sum_repeats
-from .formats import Csr, Rows, Sparse, read_only
+from .formats import Csr, Rows, read_only
 from .spec import NDArray, Shape
 
 
@@ -47,22 +46,6 @@ def is_scipy(value: object) -> bool:
     """Tell a SciPy sparse matrix or array, without importing SciPy to do so."""
     module = sys.modules.get("scipy.sparse")
     return hasattr(value, "tocoo") and module is not None and bool(module.issparse(value))
-
-
-def from_scipy(matrix: Any, as_rows: bool = False) -> Sparse:
-    """Validate any SciPy sparse value. csc stays transposed, and all but 2-D becomes row_sparse.
-
-    With `as_rows` so does a matrix without offsets, which may have more rows than an indptr could hold.
-    """
-    if matrix.ndim == 2 and matrix.format in ("csr", "csc"):
-        buffers = matrix.data, matrix.indices, matrix.indptr
-        if matrix.format == "csr":
-            return build.csr_from_buffers(*buffers, matrix.shape)
-        return build.csr_from_buffers(*buffers, matrix.shape[::-1]).T
-    entries = matrix.tocoo()
-    if matrix.ndim == 2 and not as_rows:
-        return build.csr_from_coordinates(entries.data, entries.row, entries.col, matrix.shape)
-    return build.rows_from_coordinates(entries.data, entries.coords, matrix.shape)
 
 
 def to_scipy(matrix: Csr) -> Any:

@@ -7,37 +7,13 @@ next row and column. Subscripts are cast to unsigned, which spares Numba's test 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ...storage import NDArray
-from .jit import helper, if_negative, kernel
+from .intrinsics import if_negative
+from .jit import helper, kernel
 
 u = np.uintp
 i64: Any = np.int64
-
-
-def _prefetcher(*, write: bool, keep: bool) -> Any:
-    """Make a prefetch of ``array[slot]``, which is harmless for a slot out of range."""
-
-    def prefetch(typing: Any, array: Any, slot: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            first = context.make_array(array)(context, builder, arguments[0]).data
-            address = builder.bitcast(builder.gep(first, [arguments[1]]), cgutils.voidptr_t)
-            word = ir.IntType(32)
-            kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-            builder.call(function, [address, word(int(write)), word(3 * keep), word(1)])
-
-        return types.void(array, types.intp), generate
-
-    return intrinsic(prefetch)
-
-
-prefetch_to_write = _prefetcher(write=True, keep=True)
-prefetch_once = _prefetcher(write=False, keep=False)
 
 
 @helper

@@ -7,12 +7,12 @@ which spares Numba's test for negative ones.
 import numpy as np
 
 from ...storage import NDArray
+from .entries import u
 from .intrinsics import at, load, prefetch, put, store, uncounted
 from .jit import helper, kernel
 
 _AHEAD = 12  # rows between a prefetch and its use
 _LINE = 64  # bytes
-u = np.uintp
 
 
 @helper

@@ -3,9 +3,8 @@
 import numpy as np
 
 from ...storage import NDArray
+from .entries import u
 from .jit import kernel
-
-u = np.uintp
 
 
 @kernel

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ...storage import NDArray
-from .entries import i64, prefetch_to_write, row_of, u
+from .entries import i64, row_of, u
+from .intrinsics import prefetch_to_write
 from .jit import kernel
 
 
@@ -43,9 +44,9 @@ def fill_buckets(
             if low_bits is not None:
                 low_bits[u(slot)] = column - (bucket << u(shift))
                 # The processor follows only a few dozen streams unasked.
-                prefetch_to_write(rows, slot + 16)
-                prefetch_to_write(out, slot + 16)
-                prefetch_to_write(low_bits, slot + 32)
+                prefetch_to_write(rows, slot + 16, 1)
+                prefetch_to_write(out, slot + 16, 1)
+                prefetch_to_write(low_bits, slot + 32, 1)
         row, start = row + 1, end
 
 

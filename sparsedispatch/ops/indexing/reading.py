@@ -1,3 +1,0 @@
-"""The earlier name of `getters`."""
-
-from .getters import getitem as getitem

@@ -1,3 +1,0 @@
-"""The earlier name of `setters`."""
-
-from .setters import setitem as setitem
