@@ -137,7 +137,7 @@ def test_arrays_travel_as_raw_buffers_and_report_their_size():
 
 @pytest.mark.parametrize("blocksize", [1, 9, 30, None])
 def test_blocks_give_each_line_once_and_agree_on_the_base(blocksize, tmp_path, local):
-    (tmp_path / "a.svm").write_bytes(b"1 qid:1 1:2 3:4\r\n# note\r\n\r\n-1 qid:1\r\n2 qid:2 2:5")
+    (tmp_path / "a.svm").write_bytes(b"\xef\xbb\xbf1 qid:1 1:2 3:4\r\n# note\r\n\r\n-1 qid:1\r\n2 qid:2 2:5")
     (tmp_path / "b.svm").write_bytes(gzip.compress(b"3 qid:3 0:7\n"))
     data = read_libsvm(tmp_path / "*.svm", 5, blocksize)
     assert data.X.shape == (4, 5)
@@ -145,6 +145,13 @@ def test_blocks_give_each_line_once_and_agree_on_the_base(blocksize, tmp_path, l
     assert_equals(data.y.compute(), [1.0, -1, 2, 3])
     assert_equals(data.qid.compute(), [1, 1, 2, 3])
     assert_equals(read_libsvm([tmp_path / "a.svm"], None, blocksize).X.compute()[0], [2.0, 0, 4])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_block_names_the_line_in_the_whole_file(tmp_path, local, encoding):
+    (tmp_path / "rows.svm").write_text("1 1:1\r\n" * 40 + "1 oops\n", encoding)
+    with pytest.raises(ValueError, match=r"rows\.svm: line 41: .*oops"):
+        read_libsvm(tmp_path / "rows.svm", blocksize=100)
 
 
 def test_labels_and_empty_files(tmp_path, local):

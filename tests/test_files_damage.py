@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import sparsedispatch as sd
-from sparsedispatch.io import text
+from sparsedispatch.io import source
 from sparsedispatch.io.files import load_any
 
 from .support import files
@@ -85,7 +85,7 @@ def test_what_is_not_a_readable_file(tmp_path):
         sd.load(io.TextIOWrapper(io.BytesIO(SAMPLES["gz"]), "utf-8"))
     with pytest.raises(ValueError, match="Matrix Market format, not LIBSVM"):
         sd.read_libsvm(io.BytesIO(files.COORDINATE))
-    with pytest.raises(ValueError, match=r"line 4: the UTF-16 text is cut off"):
+    with pytest.raises(ValueError, match=r"offset \d+: the UTF-16 text is cut off"):
         sd.read_libsvm(io.BytesIO(files.LIBSVM.decode().encode("utf-16")[:-3]))
 
 
@@ -187,8 +187,9 @@ def test_the_two_libsvm_parsers_agree(data, dtype):
 
 
 @MANY
-@given(st.lists(st.text("a\r\n", max_size=4).map(str.encode)))
-def test_lines_do_not_depend_on_where_reads_end(chunks):
-    pieces = list(text.whole_lines(iter(chunks)))
+@given(st.lists(st.text("a\r\n", min_size=1, max_size=4).map(str.encode)), st.integers(1, 9))
+def test_lines_do_not_depend_on_where_reads_end(chunks, size):
+    reads = iter(chunks)
+    pieces = list(source.lines(source.Stream(lambda _: next(reads, b"")), "utf-8", size))
     assert all(piece.endswith(b"\n") for piece in pieces)
     assert b"".join(pieces).split(b"\n")[:-1] == b"".join(chunks).splitlines()

@@ -103,7 +103,7 @@ def test_a_damaged_file_is_named_with_its_place(tmp_path, data, message):
 
 
 def test_lines_are_counted_across_pieces():
-    with pytest.raises(ValueError, match=r"line 300003: .*'3 1 1'"):
+    with pytest.raises(ValueError, match=r"line 300003: .*'3 1' is out of range"):
         load(REAL + b"2 2 300001\n" + b"1 1 1\n" * 300_000 + b"3 1 1\n")
 
 

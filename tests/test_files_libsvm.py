@@ -6,14 +6,14 @@ import math
 import sys
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_svmlight_file
 
 import sparsedispatch as sd
-from sparsedispatch.io import libsvm, libsvm_parse, libsvm_stream, source
+from sparsedispatch.backends.libsvm import scan
+from sparsedispatch.io import libsvm_stream, source
 
 from .support import files
 from .support.checks import assert_equals
@@ -102,7 +102,7 @@ def test_halfway_cases_are_rounded_once(path, rng, dtype):
     np.testing.assert_array_equal(found.X.data, np.array(expected), strict=True)
 
 
-def test_the_scanner_rounds_as_python_does(rng):
+def test_the_scanner_rounds_as_python_does(rng, monkeypatch):
     words = ["9007199254740993", "2.2250738585072011e-308", "4.9e-324", "2.4e-324", "1.7976931348623159e308"]
     words += ["1e23", "-0", "1e999", "1e-999", ".5", "5.", "+1E+2", "0." + "0" * 400 + "1e401", "-inf", "NaN"]
     words += map(repr, np.frombuffer(rng.bytes(80_000)).tolist())
@@ -110,7 +110,8 @@ def test_the_scanner_rounds_as_python_does(rng):
         words.append(f"{str(int.from_bytes(rng.bytes(11)))[:length]}e{power if length % 2 else power // 12}")
     words += [f"{2**53 + 2 * int(odd) + 1}" for odd in rng.integers(0, 2**52, 1000)]
     data = "".join(f"{word} 1:{word}\n" for word in words).encode()
-    values, _, labels, *_ = libsvm_parse._scan_compiled(data, False, np.dtype(float))
+    monkeypatch.delitem(scan.forms, "numpy")  # so that the kernel cannot give up
+    values, _, labels, *_ = scan.forms["numba"](data, False, np.dtype(float), len(data))
     assert values.tobytes() == labels.tobytes() == np.array([float(word) for word in words]).tobytes()
 
 
@@ -260,7 +261,7 @@ def test_streaming_memory_does_not_follow_the_file(shuffle):
             assert rows == copies
         return seen.peak
 
-    read(numbered(50_000))  # loads the scanner
+    peak(48_000)  # loads the kernels
     assert peak(48_000) < min(1.2 * peak(6000), 8e6)  # files of 34 MB and 4 MB
 
 
@@ -276,25 +277,6 @@ def test_a_long_read_shows_progress_on_a_terminal(monkeypatch, tmp_path, is_term
     assert not screen.getvalue()
     sd.read_libsvm(file)
     assert ("rows.svm:" in screen.getvalue()) == is_terminal
-
-
-@pytest.mark.parametrize("step", [1, 13, 1000])
-def test_byte_ranges_give_each_row_once(tmp_path, step):
-    data = b"\xef\xbb\xbf# note\n" + numbered(12).replace(b"\n", b"\r\n").rstrip()
-    (file := tmp_path / "rows.svm").write_bytes(data)
-    options = libsvm.settle(file, libsvm.Options.of())
-    parts = [libsvm.read_range(file, *cut, options) for cut in pairwise(range(0, len(data) + step, step))]
-    assert_equals(read(data).X, joined(parts, "X"))
-
-
-def test_a_byte_range_names_the_line_in_the_whole_file(tmp_path):
-    (file := tmp_path / "rows.svm").write_bytes(numbered(40) + b"1 qid:1 oops\n")
-    options = libsvm.Options.of(5, False)
-    with pytest.raises(ValueError, match=r"rows\.svm: line 41: .*oops"):
-        libsvm.read_range(file, 300, 10_000, options)
-    file.write_bytes(gzip.compress(numbered(3)))
-    with pytest.raises(ValueError, match="compressed"):
-        libsvm.read_range(file, 0, 10, options)
 
 
 @pytest.mark.parametrize("name", ["a.svm", "a.svm.gz", "a.svm.bz2"])

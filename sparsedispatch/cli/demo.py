@@ -20,7 +20,7 @@ _REPEATS = 7
 def _matrix(path: str | None) -> Array:
     if path is None:
         return random((50_000, 50_000), density=4e-4, seed=0)
-    for _, found in arrays_in(load_any(path)):
+    for found in arrays_in(load_any(path)).values():
         if found.ndim == 2:
             return array(found, np.result_type(found.dtype, np.float64), "csr")
     raise ValueError(f"{path}: the file holds no matrix")

@@ -4,6 +4,7 @@ import argparse
 import math
 from typing import Any
 
+import attrs
 import numpy as np
 
 from ..arrays import Array
@@ -11,7 +12,7 @@ from ..errors import format_bytes
 from ..io import LibsvmData, save, write_libsvm
 from ..io.files import arrays_in, load_any
 from ..io.sink import suffix_of
-from ..storage import STYPES, Csc, Csr, NDArray, Rows, Spec, Storage
+from ..storage import STYPES, Csr, Dense, NDArray, Spec, Storage
 
 _LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight", ".txt")
 
@@ -20,14 +21,10 @@ def _row_lengths(x: Storage) -> NDArray:
     """Return the entries in each row that has any: those stored, or the non-zeros of a dense array."""
     if isinstance(x, Csr):
         lengths = np.diff(x.indptr)
-    elif isinstance(x, Csc):
-        lengths = np.unique(x.row_indices, return_counts=True)[1]
-    elif not x.nnz:
-        lengths = np.empty(0, np.int64)
-    elif isinstance(x, Rows):
-        lengths = np.full(len(x.indices), math.prod(x.shape[1:]))
+    elif isinstance(x, Dense):
+        lengths = np.count_nonzero(x.data, axis=tuple(range(1, x.ndim))) if x.nnz else np.empty(0, int)
     else:
-        lengths = np.count_nonzero(x.data.reshape(x.shape[0], -1), axis=1)
+        lengths = np.unique(x.to_coo().coords[0], return_counts=True)[1]
     return np.sort(lengths[lengths > 0])
 
 
@@ -46,7 +43,7 @@ def _describe(x: Storage) -> dict[str, str]:
     facts = {
         "shape": " x ".join(map(str, x.shape)) or "a scalar",
         "dtype": str(x.dtype),
-        "storage": x.stype + " (lazily transposed)" * x.transposed,
+        "storage": f"{x.stype} (lazily transposed)" if x.transposed else x.stype,
         "stored": f"{x.nnz}" + (f" ({100 * x.nnz / x.size:.3g}% of the elements)" if x.size else ""),
         "non-zero": str(np.count_nonzero(x.data)),
         "non-finite": str(x.nnz - np.count_nonzero(np.isfinite(x.data))),
@@ -60,10 +57,9 @@ def _describe(x: Storage) -> dict[str, str]:
         if x.ndim > 1 and x.shape[0]:
             facts["row length"] = _spread(lengths, x.shape[0])
     for stype in filter(stored.__contains__, STYPES):
-        nbytes = Spec(
-            x.shape, x.dtype, stype, stored[stype], transposed=x.transposed and stype == "csr"
-        ).nbytes
-        facts[f"as {stype}"] = f"{nbytes} bytes" + f" ({format_bytes(nbytes)})" * (nbytes >= 1024)
+        transposed = x.transposed and stype == "csr"
+        nbytes = Spec(x.shape, x.dtype, stype, stored[stype], transposed=transposed).nbytes
+        facts[f"as {stype}"] = f"{nbytes} bytes" + (f" ({format_bytes(nbytes)})" if nbytes >= 1024 else "")
     return facts
 
 
@@ -79,28 +75,26 @@ def _load(path: str, args: argparse.Namespace) -> Any:
 def info(args: argparse.Namespace) -> int:
     """Describe each array in a file."""
     loaded = _load(args.file, args)
-    arrays = list(arrays_in(loaded))
+    arrays = arrays_in(loaded)
     print(args.file if arrays else f"{args.file} holds no arrays")
-    for name, array in arrays:
+    for name, array in arrays.items():
         if name:
             is_indicator = isinstance(loaded, LibsvmData) and name == "y" and array.stype == "csr"
-            print(f"{name if name.isprintable() else ascii(name)}{' (multi-label)' * is_indicator}:")
+            print(f"{name if name.isprintable() else ascii(name)}{' (multi-label)' if is_indicator else ''}:")
         for fact, value in _describe(array._storage).items():
             print(f"  {fact:<15}{value}")
     return 0
 
 
-def _examples(loaded: Any) -> dict[str, Array] | None:
-    """Return ``X``, ``y`` and any ``qid`` where a file holds just those."""
-    arrays = dict(arrays_in(loaded))
-    return arrays if {"X", "y"} <= arrays.keys() <= {"X", "y", "qid"} else None
+def _is_labelled(arrays: dict[str, Array]) -> bool:
+    """Tell whether these are the arrays of a LIBSVM file."""
+    return {"X", "y"} <= arrays.keys() <= attrs.fields_dict(LibsvmData).keys()
 
 
-def _one_array(loaded: Any, args: argparse.Namespace) -> Array:
-    arrays = dict(arrays_in(loaded))
+def _one_array(arrays: dict[str, Array], args: argparse.Namespace) -> Array:
     if args.array is None and len(arrays) == 1:
         return next(iter(arrays.values()))
-    if args.array is None and _examples(loaded):
+    if args.array is None and _is_labelled(arrays):
         return arrays["X"]
     if args.array not in arrays:
         names = f"its arrays are {', '.join(map(repr, arrays))}" if arrays else "it holds no arrays"
@@ -115,17 +109,18 @@ def convert(args: argparse.Namespace) -> int:
         known = ", ".join((".npz", ".mtx", *_LIBSVM_SUFFIXES))
         raise ValueError(f"{args.output}: the name must end in one of {known}, to say which format to write")
     loaded = _load(args.input, args)
-    examples, note = _examples(loaded), ""
+    arrays: dict[str, Any] = arrays_in(loaded)
+    note = ""
     if suffix in _LIBSVM_SUFFIXES:
-        if examples is None or args.array is not None:
+        if not _is_labelled(arrays) or args.array is not None:
             raise ValueError(f"{args.input}: LIBSVM needs labels, so the input must hold arrays X and y")
         try:
-            write_libsvm(args.output, examples["X"], examples["y"], qid=examples.get("qid"))
+            write_libsvm(args.output, **arrays)
         except TypeError as error:
             raise ValueError(f"{args.input}: {error}") from None
     elif suffix == ".mtx" or args.array is not None:
-        save(args.output, _one_array(loaded, args))
-        if examples and args.array is None:
+        save(args.output, _one_array(arrays, args))
+        if _is_labelled(arrays) and args.array is None:
             note = " (X alone: Matrix Market has no place for labels, and .npz has)"
     else:
         save(args.output, loaded)

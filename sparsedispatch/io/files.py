@@ -1,18 +1,17 @@
 """`load` and `save`, which choose a format. Each format's module is imported when it is first needed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 from ..arrays import Array, asarray
-from ..storage import Storage
-from . import libsvm, sniff, text
+from ..backends.tokens import quote
+from ..core.nests import leaves
+from . import assemble, libsvm, sniff
 from .libsvm_rows import LibsvmData
 from .sink import open_sink, suffix_of
 from .source import File, Source, open_source
-
-
-def _wrapped(storage: Storage | None) -> Array | None:
-    return None if storage is None else Array._wrap(storage)
 
 
 def _read(source: Source, kind: str) -> Any:
@@ -24,20 +23,17 @@ def _read(source: Source, kind: str) -> Any:
         with archive.open_archive(source) as members:
             if native.MANIFEST in members.names:
                 return native.read(members)
-            return Array._wrap(scipy_npz.read(members))
+            return assemble.adopt(scipy_npz.read(members))
     if kind == sniff.MXNET:
-        arrays = mxnet.read(source)
-        if isinstance(arrays, dict):
-            return {name: _wrapped(storage) for name, storage in arrays.items()}
-        return [_wrapped(storage) for storage in arrays]
-    start = text.preview(source.head).lstrip().partition(b"\n")[0]
+        return mxnet.read(source)
+    start = source.preview.lstrip().partition(b"\n")[0]
     if not start:
         raise ValueError("offset 0: the file is empty")
-    if sniff.has_libsvm_pairs(source.head):
+    if sniff.has_libsvm_pairs(source.preview):
         raise ValueError("line 1: the file looks like LIBSVM text: read it with read_libsvm")
     guess = ", which looks like CSV" if start.isascii() and (b"," in start or b";" in start) else ""
     expected = "a %%MatrixMarket banner, a .npz or MXNet's arrays"
-    raise ValueError(f"line 1: expected {expected}, but found {text.quote(start)}{guess}")
+    raise ValueError(f"line 1: expected {expected}, but found {quote(start)}{guess}")
 
 
 def load(path: File) -> Any:
@@ -47,7 +43,7 @@ def load(path: File) -> Any:
     A damaged file raises ValueError with its name, the line or offset, and the cause.
     """
     with open_source(path) as source:
-        return _read(source, sniff.format_of(source.head))
+        return _read(source, sniff.format_of(source))
 
 
 def load_any(path: File, **options: Any) -> Any:
@@ -56,22 +52,17 @@ def load_any(path: File, **options: Any) -> Any:
     Lists of labels are recognised unasked where they cannot be numbers with a decimal comma.
     """
     with open_source(path) as source:
-        kind = sniff.format_of(source.head)
+        kind = sniff.format_of(source)
         if kind != sniff.LIBSVM or not source.head:
             return _read(source, kind)
-        options.setdefault("multilabel", sniff.is_multilabel(source.head))
-        return libsvm.read(source, libsvm.Options.of(**options))
+        options.setdefault("multilabel", sniff.is_multilabel(source.preview))
+        return libsvm.read(source, libsvm.Options(**options))
 
 
-def arrays_in(obj: Any, name: str = "") -> Iterator[tuple[str, Array]]:
-    """Yield each Array in a result of `load_any`, with a name such as ``state/0/m``. A lone one has none."""
-    if isinstance(obj, LibsvmData):
-        obj = {"X": obj.X, "y": obj.y, "qid": obj.qid}
-    if isinstance(obj, Array):
-        yield name, obj
-    elif isinstance(obj, dict | list | tuple):
-        for key, item in obj.items() if isinstance(obj, dict) else enumerate(obj):
-            yield from arrays_in(item, f"{name}/{key}" if name else str(key))
+def arrays_in(obj: Any) -> dict[str, Array]:
+    """Return each Array in a result of `load_any` by a name such as ``state/0/m``. A lone one has none."""
+    found = leaves(attrs.asdict(obj, recurse=False) if isinstance(obj, LibsvmData) else obj)
+    return {"/".join(map(str, path)): leaf for path, leaf in found if isinstance(leaf, Array)}
 
 
 def save(path: File, obj: Any) -> None:
@@ -86,7 +77,7 @@ def save(path: File, obj: Any) -> None:
     if obj is None or isinstance(obj, str):
         raise TypeError(f"save takes an array, or a list or dict of them, not {obj!r}")
     if isinstance(obj, LibsvmData):
-        obj = dict(arrays_in(obj))
+        obj = arrays_in(obj)
     if suffix == ".mtx":
         if isinstance(obj, Mapping | list | tuple) and not hasattr(obj, "tocoo"):
             raise ValueError(f"Matrix Market holds one matrix, not a {type(obj).__name__}: save it as .npz")

@@ -1,28 +1,28 @@
-"""Reading LIBSVM / svmlight files, whole or by byte range."""
+"""Reading LIBSVM / svmlight files."""
 
 import numbers
 import operator
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import IO, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
 import numpy.typing as npt
 
 from .. import settings
-from ..backends import pool, tiers
+from ..algorithms import build
+from ..backends import pool
+from ..backends.libsvm import scan
+from ..backends.tokens import LineError
 from ..storage import Csr, NDArray, check_dtype
-from . import sniff, text
-from .libsvm_parse import Piece, parse
-from .libsvm_rows import Block, Collector, LibsvmData
-from .source import CHUNK, File, Source, naming, open_source
-from .text import LineError
+from . import sniff
+from .libsvm_rows import Block, Collector, LibsvmData, release
+from .source import CHUNK, File, Source, open_source
 
 Base: TypeAlias = bool | Literal["auto"]
 
-_BYTES_PER_ELEMENT = 16  # of text, when it is weighed against the wait for the compiler
+_PIECES_PER_THREAD, _MOST_PIECES = 4, 64  # of text, parsed at once: they keep threads busy, and take memory
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -36,35 +36,57 @@ def check_count(name: str, value: Any, least: int) -> int:
 
 @attrs.frozen
 class Options:
-    """How to read a file. ``zero_based`` is None while it is "auto"."""
+    """How to read a file. What is None or "auto" is left to the file."""
 
-    n_features: int | None
-    zero_based: bool | None
-    multilabel: bool
-    dtype: np.dtype[Any]
-    n_labels: int | None
+    n_features: int | None = None
+    zero_based: Base = "auto"
+    multilabel: bool = attrs.field(default=False, converter=bool)
+    dtype: np.dtype[Any] = attrs.field(default="float64", converter=check_dtype)
+    n_labels: int | None = None
 
-    @classmethod
-    def of(
-        cls,
-        n_features: int | None = None,
-        zero_based: Base = "auto",
-        multilabel: bool = False,
-        dtype: npt.DTypeLike = "float64",
-        n_labels: int | None = None,
-    ) -> "Options":
-        """Check a user's arguments."""
-        if zero_based not in (True, False, "auto"):
-            raise ValueError(f"zero_based must be True, False or 'auto', not {zero_based!r}")
-        if n_labels is not None and not multilabel:
+    def __attrs_post_init__(self) -> None:
+        if self.zero_based not in (True, False, "auto"):
+            raise ValueError(f"zero_based must be True, False or 'auto', not {self.zero_based!r}")
+        if self.n_labels is not None and not self.multilabel:
             raise ValueError("n_labels needs multilabel=True")
-        return cls(
-            None if n_features is None else check_count("n_features", n_features, 0),
-            None if zero_based == "auto" else bool(zero_based),
-            bool(multilabel),
-            check_dtype(dtype),
-            None if n_labels is None else check_count("n_labels", n_labels, 0),
-        )
+        for name in ("n_features", "n_labels"):
+            if (count := getattr(self, name)) is not None:
+                object.__setattr__(self, name, check_count(name, count, 0))
+
+    def settled(self, readers: Sequence["Reader"]) -> "Options":
+        """Return these options with nothing left open, for the text that `readers` have seen."""
+        zero_based, width, labels = self.zero_based, self.n_features, self.n_labels
+        if zero_based == "auto":
+            zero_based = any(reader.zero_line for reader in readers)
+        if width is None:
+            width = max(max(reader.index_extent for reader in readers) - (not zero_based), 0)
+        if labels is None and self.multilabel:
+            labels = max(reader.label_extent for reader in readers)
+        return attrs.evolve(self, zero_based=zero_based, n_features=width, n_labels=labels)
+
+    def release(self, block: Block) -> LibsvmData:
+        """Give the buffers of a block to Arrays, once these options are settled."""
+        return release(block, bool(self.zero_based), {"X": self.n_features, "y": self.n_labels})
+
+
+def _matrix(values: NDArray, indices: NDArray, ends: NDArray, is_sorted: bool) -> Csr:
+    shape = len(ends), int(indices.max(initial=-1)) + 1
+    matrix = Csr.of(values, indices, np.concatenate([[0], ends]), shape)
+    return matrix if is_sorted else build.csr_from_coo(matrix.to_coo())
+
+
+def _indicator(labels: NDArray, ends: NDArray, lines: NDArray) -> Csr:
+    valid = (labels >= 0) & (labels < 2**53) & (labels == np.floor(labels))
+    if not valid.all():
+        at = int(valid.argmin())
+        cause = "is not a non-negative integer, so multilabel=True has no column for it"
+        raise LineError(int(lines[ends.searchsorted(at, "right")]), f"the label {labels[at]:g} {cause}")
+    pattern = _matrix(np.ones(len(labels)), labels.astype(np.int64), ends, False)
+    return pattern.with_data(np.ones(pattern.nnz))  # A label that is repeated counts once.
+
+
+# The rows of a piece of text, whether each has a qid, the line of each from 1, and the count of lines.
+_Parsed: TypeAlias = tuple[Block, NDArray, NDArray, int]
 
 
 class Reader:
@@ -72,8 +94,7 @@ class Reader:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._compiled = False
-        self.lines = 0
+        self.bytes = self.lines = self.rows = 0
         self.zero_line: int | None = None  # the first with index 0
         self.top_line: int | None = None  # the first with index n_features
         self.list_line: int | None = None  # the first with several labels
@@ -81,46 +102,53 @@ class Reader:
         self.index_extent = self.label_extent = 0
         self.why_one_based = "zero_based=False: pass zero_based=True if the file counts from 0"
 
-    def _parse(self, piece: bytes) -> Piece | LineError:
+    def _parse(self, piece: bytes, file_bytes: int) -> _Parsed | LineError:
         try:
-            return parse(piece, self.options.multilabel, self.options.dtype, self._compiled)
+            with np.errstate(all="ignore"):
+                found = scan(piece, self.options.multilabel, self.options.dtype, file_bytes)
+            lines, pair_ends, label_ends, has_qid, qid = found.rows.T
+            y = _indicator(found.labels, label_ends, lines) if self.options.multilabel else found.labels
         except LineError as error:  # Returned, so that the first in the file wins on any number of threads.
             return error
+        X = _matrix(found.values, found.indices, pair_ends, found.is_sorted)
+        block = {"X": X, "y": y, "qid": qid} if has_qid.any() else {"X": X, "y": y}
+        return block, has_qid != 0, lines, found.lines
 
     def _next_jobs(self, pieces: Iterator[bytes], at_once: int) -> list[tuple[Any, ...]]:
         group = list(islice(pieces, at_once))
-        if group and not self._compiled:
-            self._compiled = tiers.use_compiled(sum(map(len, group)) // _BYTES_PER_ELEMENT, hot="libsvm")
-        return [(self._parse, piece) for piece in group]
+        self.bytes += sum(map(len, group))
+        return [(self._parse, piece, self.bytes) for piece in group]
 
-    def _accept(self, parsed: list[Piece | LineError]) -> Iterator[Block]:
+    def _accept(self, parsed: Sequence[_Parsed | LineError]) -> Iterator[Block]:
         for piece in parsed:
             if isinstance(piece, LineError):
                 raise piece.after(self.lines)
-            if len(piece.row_lines):
-                self._check(piece, piece.row_lines + self.lines)
-                yield Block(piece.X, piece.y, piece.qid if self.has_qid else None)
-            self.lines += piece.lines
+            block, has_qid, row_lines, lines = piece
+            if len(row_lines):
+                self._check(block["X"], block["y"], has_qid, row_lines + self.lines)
+            self.lines += lines
+            self.rows += len(row_lines)
+            yield block
 
-    def _check(self, piece: Piece, lines: NDArray) -> None:
+    def _check(self, X: Csr, y: NDArray | Csr, has_qid: NDArray, lines: NDArray) -> None:
         def first(x: Csr, where: NDArray) -> tuple[int, int]:
             at = int(where.argmax())
             return int(lines[x.indptr.searchsorted(at, "right") - 1]), int(x.indices[at])
 
-        X, y, options = piece.X, piece.y, self.options
+        options = self.options
         if self.has_qid is None:
-            self.has_qid = bool(piece.has_qid[0])
-        if (odd := piece.has_qid != self.has_qid).any():
-            cause = (
-                "no qid, but earlier rows have one" if self.has_qid else "a qid, but earlier rows have none"
+            self.has_qid = bool(has_qid[0])
+        if (odd := has_qid != self.has_qid).any():
+            own, earlier = ("no", "one") if self.has_qid else ("a", "none")
+            raise LineError(
+                int(lines[odd.argmax()]), f"this row has {own} qid, but earlier rows have {earlier}"
             )
-            raise LineError(int(lines[odd.argmax()]), f"this row has {cause}")
         if self.zero_line is None and X.nnz and X.indices.min() == 0:
             self.zero_line = first(X, X.indices == 0)[0]
-            if options.zero_based is False:
+            if not options.zero_based:
                 raise LineError(self.zero_line, f"index 0 cannot occur, given {self.why_one_based}")
         if (width := options.n_features) is not None:
-            if X.shape[1] > (bound := width + (not options.zero_based)):
+            if X.shape[1] > (bound := width + (options.zero_based in (False, "auto"))):
                 line, index = first(X, X.indices >= bound)
                 raise LineError(line, f"index {index} is out of range for n_features={width}")
             if self.top_line is None and X.shape[1] > width:
@@ -143,46 +171,39 @@ class Reader:
             cause = "the file has commas and no index:value pair, so it looks like CSV"
             raise LineError(self.list_line, cause)
 
-    def blocks(self, source: Source, at_once: int) -> Iterator[Block]:
-        """Yield the rows of a file, reading no more than `at_once` pieces ahead."""
-        pieces = _pieces(source)
+    def blocks(self, pieces: Iterator[bytes], at_once: int) -> Iterator[Block]:
+        """Yield the rows of some text, reading no more than `at_once` pieces ahead."""
         while jobs := self._next_jobs(pieces, at_once):
             yield from self._accept(pool.run(operator.call, jobs))
-        self.check_end()
 
     def collect(self, pieces: Iterator[bytes]) -> LibsvmData:
         """Return all the rows of some text."""
-        options, at_once = self.options, _pieces_at_once()
-        collector = Collector(options.multilabel, options.dtype)
+        collector, at_once = Collector(), min(_PIECES_PER_THREAD * settings.current().threads, _MOST_PIECES)
 
-        def advance(parsed: list[Piece | LineError]) -> list[tuple[Any, ...]]:
+        def advance(parsed: list[_Parsed | LineError]) -> list[tuple[Any, ...]]:
             for block in self._accept(parsed):
                 collector.add(block)
             return self._next_jobs(pieces, at_once)
 
         # Storing and reading are serial, and cost about as much as parsing, so they run beside it.
-        parsed: list[Piece | LineError] = []
-        jobs = advance(parsed)
+        parsed: list[_Parsed | LineError] = []
+        jobs = advance([self._parse(b"", 0)])  # No rows, but the fields that even an empty file has.
         while jobs or parsed:
             jobs, *parsed = pool.run(operator.call, [(advance, parsed), *jobs])
-        zero_based = bool(options.zero_based or self.zero_line)
-        return collector.finish().release(zero_based, options.n_features, options.n_labels)
+        return self.options.settled([self]).release(collector.finish())
 
 
-def _pieces_at_once() -> int:
-    return min(4 * settings.current().threads, 64)
-
-
-def _pieces(source: Source) -> Iterator[bytes]:
-    if (kind := sniff.format_of(source.head)) != sniff.LIBSVM:
+def pieces_of(source: Source, size: int = CHUNK) -> Iterator[bytes]:
+    """Return the text of a source in pieces of whole lines, unless it is in another format."""
+    if (kind := sniff.format_of(source)) != sniff.LIBSVM:
         raise ValueError(f"offset 0: the file is in {kind} format, not LIBSVM: read it with load")
-    return text.lines(source.chunks())
+    return source.lines(size)
 
 
 def read(source: Source, options: Options) -> LibsvmData:
     """Read all of an open source."""
     reader = Reader(options)
-    found = reader.collect(_pieces(source))
+    found = reader.collect(pieces_of(source))
     reader.check_end()
     return found
 
@@ -202,73 +223,6 @@ def read_libsvm(
     With ``zero_based="auto"``, indices count from 0 if the file has an index 0, and otherwise from 1.
     Repeated indices add up. With `multilabel`, ``.y`` is a csr whose column ``j`` marks label ``j``.
     """
-    options = Options.of(n_features, zero_based, multilabel, dtype, n_labels)
+    options = Options(n_features, zero_based, multilabel, dtype, n_labels)
     with open_source(path, progress=progress) as source:
         return read(source, options)
-
-
-def settle_source(source: Source, options: Options, at_once: int) -> Options:
-    """Fill in what `options` leaves to the file, reading no further than that takes."""
-    needs_all = options.n_features is None or (options.multilabel and options.n_labels is None)
-    if options.zero_based is not None and not needs_all:
-        return options
-    reader = Reader(options)
-    for _ in reader.blocks(source, at_once):
-        if not needs_all and (reader.zero_line or reader.top_line):
-            break
-    zero_based = bool(options.zero_based or reader.zero_line)
-    width, labels = options.n_features, options.n_labels
-    return attrs.evolve(
-        options,
-        zero_based=zero_based,
-        n_features=max(reader.index_extent - (not zero_based), 0) if width is None else width,
-        n_labels=reader.label_extent if options.multilabel and labels is None else labels,
-    )
-
-
-def settle(path: File, options: Options) -> Options:
-    """Return `options` with ``zero_based``, ``n_features`` and ``n_labels`` fixed for the whole file."""
-    with open_source(path) as source:
-        return settle_source(source, options, _pieces_at_once())
-
-
-def is_splittable(path: File) -> bool:
-    """Tell whether `read_range` can read a file: it is neither compressed nor in UTF-16 or UTF-32."""
-    with open_source(path, 1 << 12, progress=False) as source:
-        return source.compression is None and text.wide_encoding(source.head) is None
-
-
-def _line_start(stream: IO[bytes], offset: int) -> int:
-    """Return the first offset from `offset` on that follows a line feed, or is an end of the file."""
-    if offset <= 0:
-        return 0
-    stream.seek(min(offset - 1, stream.seek(0, os.SEEK_END)))
-    while (line := stream.readline(CHUNK)) and not line.endswith(b"\n"):
-        pass
-    return stream.tell()
-
-
-def _span(stream: IO[bytes], start: int, stop: int) -> Iterator[bytes]:
-    stream.seek(start)
-    return (stream.read(min(CHUNK, stop - at)) for at in range(start, stop, CHUNK))
-
-
-def read_range(path: str | os.PathLike[str], start: int, stop: int, options: Options) -> LibsvmData:
-    """Read the lines of a plain file that start in the bytes ``[start, stop)``.
-
-    Ranges that tile a file give each row once, wherever they are cut. `options` comes from `settle`, since
-    one range cannot tell how the file counts. Errors give the line in the whole file.
-    """
-    if options.zero_based is None:
-        raise ValueError("a byte range cannot settle zero_based='auto': pass True or False")
-    if not is_splittable(path):
-        raise ValueError(f"{os.fspath(path)}: a compressed or UTF-16 file cannot be read by byte range")
-    with naming(os.fspath(path)), open(path, "rb") as stream:
-        start, stop = _line_start(stream, start), _line_start(stream, stop)
-        reader = Reader(options)
-        try:
-            cut = text.whole_lines if start else text.lines
-            return reader.collect(cut(_span(stream, start, stop)))
-        except LineError as error:
-            before = sum(piece.count(b"\n") for piece in text.whole_lines(_span(stream, 0, start)))
-            raise error.after(before) from None

@@ -1,13 +1,15 @@
-"""Rows of a LIBSVM file on their way to Arrays: collecting, selecting and labelling them."""
+"""Rows of a LIBSVM file on their way to Arrays."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
-from ..algorithms.rows import keep_rows, slice_rows
 from ..arrays import Array
-from ..storage import Csr, Dense, NDArray, index_dtype
+from ..storage import Csr, Dense, NDArray
+
+# The fields of a `LibsvmData` that a file has, for some of its rows. Indices are as written.
+Block: TypeAlias = dict[str, Any]
 
 
 @attrs.frozen(eq=False)
@@ -42,6 +44,8 @@ class _Vector:
 
 
 class _Matrix:
+    """A csr that grows by rows, and is as wide as the widest of them."""
+
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.data = _Vector(dtype)
         self.indices = _Vector(np.dtype(np.int32))
@@ -60,69 +64,31 @@ class _Matrix:
         return Csr.of(self.data.finish(), self.indices.finish(), self.indptr.finish(), shape)
 
 
-def _take(x: Any, rows: NDArray) -> Any:
-    if not isinstance(x, Csr):
-        return None if x is None else x[rows]
-    return keep_rows(x, rows)
-
-
-def _slice(x: Any, start: int, stop: int) -> Any:
-    if not isinstance(x, Csr):
-        return None if x is None else x[start:stop].copy()
-    return slice_rows(x, start, stop)
-
-
-def _reshaped(x: Csr, width: int | None, shift: int) -> Csr:
-    width = max(x.shape[1] - shift, 0) if width is None else width
-    if shift:
-        x.indices -= shift
-    index = index_dtype(x.shape[0], width, x.nnz)
-    return Csr(
-        x.data, x.indices.astype(index, copy=False), x.indptr.astype(index, copy=False), (x.shape[0], width)
-    )
-
-
-@attrs.frozen
-class Block:
-    """Rows with their indices as written. Selections are copies."""
-
-    X: Csr
-    y: NDArray | Csr
-    qid: NDArray | None
-
-    def __len__(self) -> int:
-        return self.X.shape[0]
-
-    def take(self, rows: NDArray) -> "Block":
-        return Block(_take(self.X, rows), _take(self.y, rows), _take(self.qid, rows))
-
-    def slice(self, start: int, stop: int) -> "Block":
-        return Block(_slice(self.X, start, stop), _slice(self.y, start, stop), _slice(self.qid, start, stop))
-
-    def release(self, zero_based: bool, n_features: int | None, n_labels: int | None) -> LibsvmData:
-        """Give the buffers to Arrays. The block cannot be used again."""
-        X = _reshaped(self.X, n_features, 0 if zero_based else 1)
-        y = _reshaped(self.y, n_labels, 0) if isinstance(self.y, Csr) else Dense(self.y)
-        qid = None if self.qid is None else Array._wrap(Dense(self.qid))
-        return LibsvmData(Array._wrap(X), Array._wrap(y), qid)
-
-
 class Collector:
     """Joins blocks into one."""
 
-    def __init__(self, multilabel: bool, dtype: np.dtype[Any]) -> None:
-        self._X = _Matrix(dtype)
-        self._y: Any = (_Matrix if multilabel else _Vector)(np.dtype(np.float64))
-        self._qid = _Vector(np.dtype(np.int64))
-
-    def __len__(self) -> int:
-        return self._X.indptr.length - 1
+    def __init__(self) -> None:
+        self._fields: Block = {}
+        self.rows = 0
 
     def add(self, block: Block) -> None:
-        self._X.extend(block.X)
-        self._y.extend(block.y)
-        if block.qid is not None:
-            self._qid.extend(block.qid)
+        for name, part in block.items():
+            if name not in self._fields:
+                self._fields[name] = (_Matrix if isinstance(part, Csr) else _Vector)(part.dtype)
+            self._fields[name].extend(part)
+        self.rows += block["X"].shape[0]
 
     def finish(self) -> Block:
-        return Block(self._X.finish(), self._y.finish(), self._qid.finish() if self._qid.length else None)
+        return {name: field.finish() for name, field in self._fields.items()}
+
+
+def release(block: Block, zero_based: bool | None, widths: dict[str, Any]) -> LibsvmData:
+    """Give a block's buffers to Arrays, with these widths for its matrices. It cannot be used again."""
+    if not zero_based:
+        block["X"].indices -= 1
+    arrays: Block = {"qid": None}
+    for name, part in block.items():
+        if isinstance(part, Csr):
+            part = Csr.of(part.data, part.indices, part.indptr, (part.shape[0], widths[name]))
+        arrays[name] = Array._wrap(part if isinstance(part, Csr) else Dense(part))
+    return LibsvmData(**arrays)

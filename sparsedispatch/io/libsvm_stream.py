@@ -4,64 +4,86 @@ from __future__ import annotations  # Evaluating them would import numpy.random.
 
 from collections.abc import Iterator
 
-import attrs
 import numpy as np
 import numpy.typing as npt
 
-from .libsvm import Base, Options, Reader, check_count, settle_source
+from ..algorithms.take import slice_rows, take_rows
+from ..storage import Csr, NDArray
+from .libsvm import Base, Options, Reader, check_count, pieces_of
 from .libsvm_rows import Block, Collector, LibsvmData
-from .source import File, name_of, open_source
+from .source import File, Source, name_of, open_source
 
 _STREAM_CHUNK, _STREAM_PIECES = 1 << 18, 4  # A stream parses 1 MiB ahead, whatever the thread count.
 _SHUFFLE_BATCHES = 64
 
 
+def _take(block: Block, rows: NDArray) -> Block:
+    return {name: take_rows(x, rows) if isinstance(x, Csr) else x[rows] for name, x in block.items()}
+
+
+def _slice(block: Block, start: int, stop: int) -> Block:
+    return {
+        name: slice_rows(x, start, stop) if isinstance(x, Csr) else x[start:stop].copy()
+        for name, x in block.items()
+    }
+
+
 def _batches(
-    blocks: Iterator[Block], options: Options, size: int, buffer: int, random: np.random.Generator | None
+    blocks: Iterator[Block], size: int, buffer: int, random: np.random.Generator | None
 ) -> Iterator[Block]:
     """Regroup rows. A shuffle fills the buffer exactly, so the order does not depend on how text was cut."""
-    waiting = Collector(options.multilabel, options.dtype)
+    waiting = Collector()
     leaving = max(buffer // 2 // size, 1) * size
     for block in blocks:
-        start = 0
-        while len(block) - start >= (room := buffer - len(waiting)):
-            full = block.slice(start, start + room)
-            start += room
-            if len(waiting):
+        start, stop = 0, block["X"].shape[0]
+        while stop - start >= (room := buffer - waiting.rows):
+            full, start = _slice(block, start, start + room), start + room
+            if waiting.rows:
                 waiting.add(full)
-                full, waiting = waiting.finish(), Collector(options.multilabel, options.dtype)
+                full, waiting = waiting.finish(), Collector()
             if random is None:
                 yield full
             else:
                 order = random.permutation(buffer)
-                yield from (full.take(order[at : at + size]) for at in range(0, leaving, size))
-                waiting.add(full.take(order[leaving:]))
-        waiting.add(block.slice(start, len(block)))
+                yield from (_take(full, order[at : at + size]) for at in range(0, leaving, size))
+                waiting.add(_take(full, order[leaving:]))
+        waiting.add(_slice(block, start, stop))
     rest = waiting.finish()
-    order = np.arange(len(rest)) if random is None else random.permutation(len(rest))
-    yield from (rest.take(order[at : at + size]) for at in range(0, len(rest), size))
+    order = np.arange(waiting.rows) if random is None else random.permutation(waiting.rows)
+    yield from (_take(rest, order[at : at + size]) for at in range(0, waiting.rows, size))
+
+
+def _blocks(reader: Reader, source: Source) -> Iterator[Block]:
+    yield from reader.blocks(pieces_of(source, _STREAM_CHUNK), _STREAM_PIECES)
+    reader.check_end()
 
 
 def _stream(
     path: File, options: Options, size: int, buffer: int, random: np.random.Generator | None, progress: bool
 ) -> Iterator[LibsvmData]:
-    with open_source(path, _STREAM_CHUNK, progress) as source:
-        is_auto = options.zero_based is None
-        if source.rewinds:
-            options = settle_source(source, options, _STREAM_PIECES)
-        elif options.multilabel and options.n_labels is None:
-            raise ValueError("this stream cannot be read twice to count its labels: pass n_labels")
+    with open_source(path, progress) as source:
         reader = Reader(options)
-        if is_auto:
+        needs_labels = options.multilabel and options.n_labels is None
+        if source.start is not None and (needs_labels or options.zero_based == "auto"):
+            for _ in _blocks(reader, source):
+                if not needs_labels and (reader.zero_line or reader.top_line):
+                    break
+            source.rewind()
+            reader = Reader(options.settled([reader]))
+        elif needs_labels:
+            raise ValueError("this stream cannot be read twice to count its labels: pass n_labels")
+        if options.zero_based == "auto":
             reader.why_one_based = (
-                f"that n_features={options.n_features} also occurs as an index: n_features is too small"
-                if source.rewinds
-                else "that earlier batches of this stream counted from 1: pass zero_based=True"
+                "that earlier batches of this stream counted from 1: pass zero_based=True"
+                if source.start is None
+                else f"that n_features={options.n_features} also occurs as an index: n_features is too small"
             )
-        for batch in _batches(reader.blocks(source, _STREAM_PIECES), options, size, buffer, random):
-            if reader.options.zero_based is None:  # A pipe: the rows so far decide, and the rest must agree.
-                reader.options = attrs.evolve(options, zero_based=reader.zero_line is not None)
-            yield batch.release(bool(reader.options.zero_based), options.n_features, options.n_labels)
+        for batch in _batches(_blocks(reader, source), size, buffer, random):
+            if (
+                reader.options.zero_based == "auto"
+            ):  # A pipe: the rows so far decide, and the rest must agree.
+                reader.options = options.settled([reader])
+            yield reader.options.release(batch)
 
 
 def iter_libsvm(
@@ -86,7 +108,7 @@ def iter_libsvm(
     """
     name_of(path, "read")
     size = check_count("batch_size", batch_size, 1)
-    options = Options.of(check_count("n_features", n_features, 0), zero_based, multilabel, dtype, n_labels)
+    options = Options(check_count("n_features", n_features, 0), zero_based, multilabel, dtype, n_labels)
     buffer = _SHUFFLE_BATCHES * size if buffer_size is None else check_count("buffer_size", buffer_size, 1)
     if not shuffle:
         return _stream(path, options, size, size, None, progress)

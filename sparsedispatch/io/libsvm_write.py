@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..algorithms import convert
+from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
 from ..arrays import asarray
 from ..backends import pool
@@ -35,8 +35,7 @@ def _labels(y: Storage, rows: int) -> NDArray | Csr:
     marks = convert.to_csr(y, EXPLICIT)
     if not ((marks.data == 0) | (marks.data == 1)).all():
         raise ValueError("a 2-D y marks each row's labels, and must hold only 0 and 1")
-    on = marks.data != 0
-    return Csr.from_sorted(marks.data[on], marks.row_ids()[on], marks.indices[on], marks.shape)
+    return build.csr_from_coo(marks.to_coo().subset(marks.data != 0), canonical=True)
 
 
 def _query_ids(qid: Any, rows: int) -> NDArray:

@@ -1,9 +1,4 @@
-"""Matrix Market files.
-
-SciPy converts the numbers, but it reads ``1,5`` as 1, allocates what a header claims, and can crash on
-malformed text. So it sees only pieces that have passed a strict grammar, each under a header of ours that
-counts their entries. Symmetry is expanded here, where it can be checked.
-"""
+"""Matrix Market files. SciPy only writes them: its reader takes ``1,5`` for 1, and trusts the header."""
 
 import io
 import re
@@ -14,14 +9,13 @@ from typing import IO, Any
 import attrs
 import numpy as np
 
-from ..algorithms import convert
-from ..storage import Dense, NDArray, Rows, Storage
-from . import assemble, text
+from ..backends.tokens import NUMBER, LineError, converter, not_a_number, quote
+from ..storage import Dense, NDArray, Storage, coo
+from . import assemble
 from .source import Source
-from .text import LineError, quote
 
 _INDEX = rb"\+?+[0-9]++"
-_REAL = text.NUMBER.replace(b"[eE]", b"[eEdD]")  # Fortran writes 1.0D+00
+_REAL = NUMBER.replace(b"[eE]", b"[eEdD]")  # Fortran writes 1.0D+00
 _FIELDS: dict[str, tuple[list[bytes], type[np.generic]]] = {
     "real": ([_REAL], np.float64),
     "double": ([_REAL], np.float64),
@@ -36,10 +30,8 @@ _BANNER = {
     "field": tuple(_FIELDS),
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
-_FOR_SCIPY = bytes.maketrans(b"dD\t", b"ee ")
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_FROM_FORTRAN = bytes.maketrans(b"dD", b"ee")
 _ENTRY = re.compile(rb"(?m)^[ \t]*+[^%\s]")
-_NO_ENTRY = re.compile(rb"(?m)^[ \t]*+(?:%.*+)?\n|%.*+")
 _LONG_EXPONENT = re.compile(rb"\.[0-9]++(?=[-+][0-9]{3}\s)")  # Fortran drops the letter: 1.0-100
 _WRITE_STEP = 1 << 18
 
@@ -111,7 +103,7 @@ def _fault(line: bytes, header: _Header) -> str:
     words, tokens = line.partition(b"%")[0].split(), header.tokens
     for place, (word, token) in enumerate(zip(words, tokens, strict=False)):
         if not re.fullmatch(_REAL, word):
-            return text.not_a_number(word)
+            return not_a_number(word)
         if not re.fullmatch(token, word):
             if header.layout == "coordinate" and place < 2:
                 return f"the {('row', 'column')[place]} index {quote(word)} is not a positive integer"
@@ -125,60 +117,55 @@ def _line_of(entry: int, piece: bytes) -> int:
     return piece.count(b"\n", 0, next(islice(_ENTRY.finditer(piece), entry, None)).start()) + 1
 
 
-def _convert(body: bytes, count: int, header: _Header) -> list[NDArray]:
-    """Return the values of `count` checked lines, then any rows and columns. Errors count entries."""
-    import scipy.io
+def _parse(piece: bytes, header: _Header) -> list[NDArray]:
+    """Return the values of the entries in some whole lines, then any rows and columns."""
+    piece = _LONG_EXPONENT.sub(rb"\g<0>e", piece)
+    entry = rb"[ \t]++".join(header.tokens)
+    valid = re.match(rb"(?:[ \t]*+(?:%s[ \t]*+)?+(?:%%.*+)?+\n)*+" % entry, piece)
+    if valid and (stop := valid.end()) < len(piece):
+        raise LineError(piece.count(b"\n", 0, stop) + 1, _fault(piece[stop:].partition(b"\n")[0], header))
+    words = re.sub(rb"%.*+", b"", piece).translate(_FROM_FORTRAN).split()
+    dtype, axes = np.dtype(_FIELDS[header.field][1]), 2 * (header.layout == "coordinate")
+    fields: list[list[Any]] = [[] for _ in header.tokens]
+    for place, field in enumerate(fields):
+        try:
+            field.extend(map(int if place < axes else converter(dtype), words[place :: len(fields)]))
+        except ValueError as error:
+            raise LineError(_line_of(len(field), piece), str(error)) from None
+    for at, (row, column) in enumerate(zip(*fields[:axes], strict=True)):
+        if not (0 < row <= header.shape[0] and 0 < column <= header.shape[1]):
+            limits = f"the matrix is {header.shape[0]} x {header.shape[1]}, and indices start at 1"
+            raise LineError(_line_of(at, piece), f"the entry '{row} {column}' is out of range: {limits}")
+    parts = fields[axes:] or [[1] * len(fields[0])]
+    values = np.array(list(map(complex, *parts)) if len(parts) == 2 else parts[0], dtype)
+    return [values, *(np.array(field, np.int64) - 1 for field in fields[:axes])]
 
-    sizes = f"{count} 1" if header.layout == "array" else f"{header.shape[0]} {header.shape[1]} {count}"
-    top = f"%%MatrixMarket matrix {header.layout} {header.field} general\n{sizes}\n".encode()
-    plain = body.translate(_FOR_SCIPY, b"+") if any(byte in body for byte in b"+dD\t") else body
-    try:
-        found = scipy.io.mmread(io.BytesIO(top + plain), spmatrix=False)
-    except (ValueError, OverflowError) as error:
-        place = re.match(r"Line (\d+): (.*?)\.?$", str(error))
-        entry, cause = (int(place[1]) - 3, place[2].lower()) if place else (0, str(error))
-        entry = min(max(entry, 0), count - 1)
-        line = quote(body.split(b"\n", entry + 1)[entry].strip())
-        limits = f"the matrix is {header.shape[0]} x {header.shape[1]}, and indices start at 1"
-        raise LineError(entry, f"{cause} in {line}" + f": {limits}" * ("index" in cause)) from None
-    parts = [found.ravel()] if header.layout == "array" else [found.data, *found.coords]
-    if header.symmetry == "skew-symmetric":
-        if len(parts) > 1 and (wrong := (parts[1] == parts[2]) & (parts[0] != 0)).any():
-            raise LineError(int(wrong.argmax()), "a skew-symmetric matrix must have a zero diagonal")
-        if header.field == "integer" and (wrong := parts[0] == -(2**63)).any():
-            raise LineError(int(wrong.argmax()), "the negative of this value does not fit in int64")
-    return parts
+
+def _check_skew(parts: list[NDArray], piece: bytes) -> None:
+    if len(parts) > 1 and (wrong := (parts[1] == parts[2]) & (parts[0] != 0)).any():
+        raise LineError(
+            _line_of(int(wrong.argmax()), piece), "a skew-symmetric matrix must have a zero diagonal"
+        )
+    if parts[0].dtype == np.int64 and (wrong := parts[0] == -(2**63)).any():
+        raise LineError(
+            _line_of(int(wrong.argmax()), piece), "the negative of this value does not fit in int64"
+        )
 
 
 def _entries(pieces: Iterator[bytes], header: _Header) -> list[NDArray]:
-    entry = rb"[ \t]++".join(header.tokens)
-    is_bare = re.compile(rb"[ \t]*+%s[ \t]*+" % entry).fullmatch
-    commented = re.compile(rb"(?:[ \t]*+(?:%s[ \t]*+)?+(?:%%.*+)?+\n)*+" % entry)
-    nowhere = [np.empty(0, np.int32)] * (2 if header.layout == "coordinate" else 0)
-    found = [[np.empty(0, _FIELDS[header.field][1]), *nowhere]]
-    lines, seen = header.line, 0
+    found, lines, seen = [], header.line, 0
     for piece in pieces:
-        # With every digit made 0, a piece has few distinct lines to check.
-        forms = piece.translate(_DIGITS_AS_ZERO).split(b"\n")[:-1]
-        body, count = piece, len(forms)
-        if not all(map(is_bare, set(forms))):
-            piece = _LONG_EXPONENT.sub(rb"\g<0>e", piece)
-            valid = commented.match(piece)
-            if valid and (stop := valid.end()) < len(piece):
-                line = piece[stop : piece.index(b"\n", stop)]
-                raise LineError(lines + piece.count(b"\n", 0, stop) + 1, _fault(line, header))
-            body = _NO_ENTRY.sub(b"", piece)
-            count = body.count(b"\n")
         try:
-            if seen + count > header.entries:
+            found.append(parts := _parse(piece, header))
+            if header.symmetry == "skew-symmetric":
+                _check_skew(parts, piece)
+            if seen + len(parts[0]) > header.entries:
                 cause = f"more entries than the {header.entries} that line {header.line} declares"
-                raise LineError(header.entries - seen, cause)
-            if count:
-                found.append(_convert(body, count, header))
+                raise LineError(_line_of(header.entries - seen, piece), cause)
         except LineError as error:
-            raise LineError(lines + _line_of(error.line, piece), error.cause) from None
-        seen += count
-        lines += len(forms)
+            raise error.after(lines) from None
+        seen += len(parts[0])
+        lines += piece.count(b"\n")
     if seen < header.entries:
         cause = f"line {header.line} declares {header.entries}: it is cut off, or the header is wrong"
         raise LineError(lines, f"the file ends after {seen} entries, but {cause}")
@@ -200,13 +187,11 @@ def _dense(values: NDArray, header: _Header) -> Dense:
 
 
 def _check_one_triangle(rows: NDArray, columns: NDArray, symmetry: str) -> None:
-    upper, lower = rows < columns, rows > columns
-    if upper.any() and lower.any():
-        above = np.unique(np.column_stack([columns[upper], rows[upper]]), axis=0)
-        below = np.unique(np.column_stack([rows[lower], columns[lower]]), axis=0)
-        pairs, counts = np.unique(np.concatenate([above, below]), axis=0, return_counts=True)
-        if counts.max() > 1:
-            row, column = (pairs[counts.argmax()] + 1).tolist()
+    upper = rows < columns
+    if upper.any() and (rows > columns).any():
+        order, is_first = coo.runs(np.maximum(rows, columns), np.minimum(rows, columns))
+        if (both := ~is_first[1:] & np.diff(upper[order])).any():
+            row, column = rows[order[both.argmax()]] + 1, columns[order[both.argmax()]] + 1
             raise ValueError(
                 f"entries ({row}, {column}) and ({column}, {row}) are both listed, but a {symmetry} file "
                 "holds one triangle: write general in the banner if it holds both"
@@ -215,7 +200,7 @@ def _check_one_triangle(rows: NDArray, columns: NDArray, symmetry: str) -> None:
 
 def read(source: Source) -> Storage:
     """Return a coordinate file as csr, and an array file as dense."""
-    pieces = text.lines(source.chunks())
+    pieces = source.lines()
     header, rest = _header(pieces)
     values, *coordinates = _entries(chain([rest], pieces), header)
     if header.layout == "array":
@@ -227,7 +212,7 @@ def read(source: Source) -> Storage:
             off = rows != columns
             values = np.concatenate([values, _mirrored(values[off], header.symmetry)])
             rows, columns = np.concatenate([rows, columns[off]]), np.concatenate([columns, rows[off]])
-        return assemble.from_coordinates(values, rows, columns, header.shape)
+        return assemble.from_coordinates(values, (rows, columns), header.shape)
     except ValueError as error:
         raise LineError(header.line, str(error)) from None
 
@@ -253,11 +238,7 @@ def write(stream: IO[bytes], x: Storage) -> None:
         raise ValueError(f"Matrix Market holds a 2-D array, not one of shape {x.shape}: save it as .npz")
     is_dense = isinstance(x, Dense)
     field, values = _widened(x.data.ravel("F" if is_dense else "C"))
-    if isinstance(x, Rows):
-        width = x.shape[1] if x.nnz else 0
-        rows, columns = x.indices.repeat(width), np.tile(np.arange(width), len(x.indices))
-    elif not is_dense:
-        rows, columns = convert.coordinates(x)  # type: ignore[arg-type]
+    coords = [] if is_dense else x.to_coo().coords
     layout, count = ("array", "") if is_dense else ("coordinate", f" {len(values)}")
     stream.write(
         f"%%MatrixMarket matrix {layout} {field} general\n{x.shape[0]} {x.shape[1]}{count}\n".encode()
@@ -266,7 +247,7 @@ def write(stream: IO[bytes], x: Storage) -> None:
         step = slice(start, start + _WRITE_STEP)
         part: Any = values[step, None]
         if not is_dense:
-            part = scipy.sparse.coo_array((values[step], (rows[step], columns[step])), shape=x.shape)
+            part = scipy.sparse.coo_array((values[step], [axis[step] for axis in coords]), shape=x.shape)
         # Through memory, so that a full disk raises here and not inside SciPy's C++ stream.
         formatted = io.BytesIO()
         scipy.io.mmwrite(formatted, part, symmetry="general")

@@ -1,12 +1,13 @@
 """The files that ``mx.nd.save`` wrote: a list of arrays, then their names if they had any."""
 
 import math
-import struct
 from typing import Any
 
 import numpy as np
 
-from ..storage import Dense, NDArray, Shape, Storage, build, check_shape
+from ..algorithms import build
+from ..arrays import Array
+from ..storage import Dense, NDArray, Shape, Storage, as_values, check_shape
 from . import assemble
 from .source import CHUNK, Source
 
@@ -37,29 +38,25 @@ class _Cursor:
         for start in range(0, nbytes, CHUNK):
             raw[start : start + CHUNK] = np.frombuffer(self.stream.read(min(CHUNK, nbytes - start)), np.uint8)
         self.offset += nbytes
-        return found.view(np.uint8).astype(bool) if dtype.kind == "b" else build.as_values(found)
+        return found.view(np.uint8).astype(bool) if dtype.kind == "b" else as_values(found)
 
     def integer(self, code: str, what: str) -> int:
-        self.mark = self.offset
-        nbytes = struct.calcsize(code)
-        self.claim(nbytes, what)
-        self.offset += nbytes
-        return int(struct.unpack(code, self.stream.read(nbytes))[0])
+        return int(self.values(np.dtype(code), (), what))
 
     def shape(self, ndim: int | None = None, axis: str = "<i8") -> Shape:
-        ndim = self.integer("<i", "a shape") if ndim is None else ndim
+        ndim = self.integer("<i4", "a shape") if ndim is None else ndim
         if not 0 <= ndim <= _MAX_AXES:
             raise ValueError(f"a shape cannot have {ndim} axes: the file is corrupt")
         return check_shape(self.values(np.dtype(axis), (ndim,), "a shape").tolist())
 
     def dtype(self) -> np.dtype[Any]:
-        code = self.integer("<i", "a dtype")
+        code = self.integer("<i4", "a dtype")
         if not 0 <= code < len(_DTYPES):
             raise ValueError(f"the dtype code is {code}, but only 0 to {len(_DTYPES) - 1} are known")
         return np.dtype(_DTYPES[code])
 
 
-def _sparse(cursor: _Cursor, kind: int, shape: Shape, dtype: np.dtype[Any]) -> Storage:
+def _sparse(cursor: _Cursor, kind: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
     layouts = [(cursor.dtype(), cursor.shape()) for _ in range(kind)]
     if any(len(axes) != 1 or index.kind not in "iu" for index, axes in layouts):
         raise ValueError("an index array is not a vector of integers")
@@ -71,7 +68,7 @@ def _sparse(cursor: _Cursor, kind: int, shape: Shape, dtype: np.dtype[Any]) -> S
     if kind == _ROW_SPARSE:
         built: Storage = build.rows_from_buffers(data, indices[0], shape)
     elif len(shape) == 2 and not len(data) and not len(indices[0]):  # A csr of zeros may have no indptr.
-        built = assemble.from_coordinates(data, indices[0], indices[1], shape)
+        built = assemble.from_coordinates(data, indices, shape)
     else:
         built = build.csr_from_buffers(data, indices[1], indices[0], shape)
     if built.nnz != data.size:
@@ -79,9 +76,9 @@ def _sparse(cursor: _Cursor, kind: int, shape: Shape, dtype: np.dtype[Any]) -> S
     return assemble.adopt(built)
 
 
-def _array(cursor: _Cursor) -> Storage | None:
-    magic = cursor.integer("<I", "an array")
-    kind = cursor.integer("<i", "a storage type") if magic in (_V2, _V3) else _DENSE
+def _array(cursor: _Cursor) -> Array | None:
+    magic = cursor.integer("<u4", "an array")
+    kind = cursor.integer("<i4", "a storage type") if magic in (_V2, _V3) else _DENSE
     if kind not in (_DENSE, _ROW_SPARSE, _CSR):
         raise ValueError(f"the storage type is {kind}, but must be 0 (dense), 1 (row_sparse) or 2 (csr)")
     if kind != _DENSE:
@@ -90,25 +87,25 @@ def _array(cursor: _Cursor) -> Storage | None:
     shape = cursor.shape() if magic in (_V1, _V2, _V3) else cursor.shape(magic, "<u4")
     if not shape and magic != _V3:
         return None
-    cursor.integer("<q", "a device")
+    cursor.integer("<i8", "a device")
     dtype = cursor.dtype()
     if kind == _DENSE:
-        return Dense(cursor.values(dtype, shape, f"the values of shape {shape}"))
+        return Array._wrap(Dense(cursor.values(dtype, shape, f"the values of shape {shape}")))
     return _sparse(cursor, kind, shape, dtype)
 
 
-def _contents(cursor: _Cursor) -> list[Storage | None] | dict[str, Storage | None]:
-    if cursor.integer("<Q", "the header") != 0x112 or cursor.integer("<Q", "the header") != 0:
+def _contents(cursor: _Cursor) -> list[Array | None] | dict[str, Array | None]:
+    if cursor.integer("<u8", "the header") != 0x112 or cursor.integer("<u8", "the header") != 0:
         raise ValueError("the header is not MXNet's")
-    count = cursor.integer("<Q", "the count of arrays")
+    count = cursor.integer("<u8", "the count of arrays")
     cursor.claim(4 * count, f"{count} arrays")
     arrays = [_array(cursor) for _ in range(count)]
-    names = cursor.integer("<Q", "the count of names")
+    names = cursor.integer("<u8", "the count of names")
     if names not in (0, count):
         raise ValueError(f"there are {names} names for {count} arrays")
-    named: dict[str, Storage | None] = {}
+    named: dict[str, Array | None] = {}
     for array in arrays[:names]:
-        length = cursor.integer("<Q", "a name")
+        length = cursor.integer("<u8", "a name")
         name = cursor.values(np.dtype(np.uint8), (length,), "a name").tobytes().decode()
         if name in named:
             raise ValueError(f"two arrays are named {name!r}")
@@ -119,7 +116,7 @@ def _contents(cursor: _Cursor) -> list[Storage | None] | dict[str, Storage | Non
     return named or arrays
 
 
-def read(source: Source) -> list[Storage | None] | dict[str, Storage | None]:
+def read(source: Source) -> list[Array | None] | dict[str, Array | None]:
     """Return the arrays by name, or in a list. One that was saved uninitialised is None."""
     cursor = _Cursor(source)
     try:

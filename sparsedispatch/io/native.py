@@ -10,22 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, asarray
-from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage, build, check_dtype, check_shape
+from ..algorithms import build
+from ..arrays import asarray
+from ..storage import Dense, NDArray, Storage, as_values, check_dtype, check_shape
 from . import assemble
 from .archive import Archive
 
 MANIFEST = "sparsedispatch_manifest"
 VERSION = 1
 _MAX_DEPTH = 100
-
-
-def _buffers(x: Storage) -> dict[str, NDArray]:
-    if isinstance(x, Csc):
-        return _buffers(x.T)
-    if isinstance(x, Csr):
-        return {"data": x.data, "indices": x.indices, "indptr": x.indptr}
-    return {"data": x.data, "indices": x.indices} if isinstance(x, Rows) else {"data": x.data}
 
 
 class _Encoder:
@@ -36,7 +29,7 @@ class _Encoder:
     def array(self, x: Storage, kind: str, is_root: bool) -> dict[str, Any]:
         prefix = "" if is_root else f"{self.arrays}/"
         self.arrays += 1
-        self.members.update({prefix + name: values for name, values in _buffers(x).items()})
+        self.members.update({prefix + name: values for name, values in x.buffers().items()})
         if is_root and x.stype == "csr":  # what scipy.sparse.load_npz looks for
             self.members["format"] = np.array(b"csc" if x.transposed else b"csr")
             self.members["shape"] = np.array(x.shape, np.int64)
@@ -50,7 +43,7 @@ class _Encoder:
         if len(path) > _MAX_DEPTH:
             raise ValueError(f"cannot save a nest that holds itself, or is over {_MAX_DEPTH} levels deep")
         if isinstance(value, np.number | np.bool_):
-            return self.array(Dense(build.as_values(value)), "scalar", False)
+            return self.array(Dense(as_values(value)), "scalar", False)
         if isinstance(value, float) and not math.isfinite(value):  # which JSON lacks
             return {"type": "float", "value": repr(value)}
         if isinstance(value, complex):
@@ -80,24 +73,15 @@ def encode(obj: Any) -> dict[str, NDArray]:
 
 
 def _storage(node: dict[str, Any], archive: Archive) -> Storage:
-    prefix, stype, shape = node["prefix"], node["stype"], check_shape(node["shape"])
-    data = build.as_values(archive.take(prefix + "data"))
+    buffers = {name: archive.take(node["prefix"] + name) for name in build.buffer_names(node["stype"])}
+    data = as_values(buffers["data"])
     if (node["dtype"], data.dtype.name) == ("float16", "float32"):
         data = data.astype(np.float16)
     if check_dtype(data.dtype).name != node["dtype"]:
         raise ValueError(f"the values are {data.dtype}, but the manifest says {node['dtype']}")
-    if stype == "dense":
-        if data.shape != shape:
-            raise ValueError(f"the values have shape {data.shape}, but the manifest says {shape}")
-        return Dense(data)
-    if stype == "row_sparse":
-        return build.rows_from_buffers(data, archive.take(prefix + "indices"), shape)
-    if stype != "csr":
-        raise ValueError(f"the manifest has the unknown storage type {stype!r}")
-    buffers = data, archive.take(prefix + "indices"), archive.take(prefix + "indptr")
-    if node["transposed"]:
-        return build.csr_from_buffers(*buffers, shape[::-1]).T
-    return build.csr_from_buffers(*buffers, shape)
+    return build.from_buffers(
+        node["stype"], buffers | {"data": data}, check_shape(node["shape"]), node["transposed"]
+    )
 
 
 def _decode(node: Any, archive: Archive) -> Any:
@@ -105,7 +89,7 @@ def _decode(node: Any, archive: Archive) -> Any:
         return node
     match node["type"]:
         case "array":
-            return Array._wrap(assemble.adopt(_storage(node, archive)))
+            return assemble.adopt(_storage(node, archive))
         case "scalar":
             return _storage(node, archive).data[()]
         case "float":

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from ..storage import NDArray, Shape, Storage, build, check_shape
+from ..algorithms import build
+from ..storage import NDArray, Shape, Storage, as_values, check_shape
 from . import assemble
 from .archive import Archive
 
@@ -19,6 +20,10 @@ def _indices(archive: Archive, name: str, ndim: int = 1) -> NDArray:
     return found
 
 
+def _pattern(archive: Archive) -> dict[str, NDArray]:
+    return {name: _indices(archive, name) for name in ("indices", "indptr")}
+
+
 def _coo(archive: Archive, data: NDArray, shape: Shape) -> Storage:
     if "coords" in archive.names:
         coordinates = list(_indices(archive, "coords", 2)[: len(shape) + 1])
@@ -27,28 +32,22 @@ def _coo(archive: Archive, data: NDArray, shape: Shape) -> Storage:
     if not shape or len(coordinates) != len(shape) or data.ndim != 1:
         raise ValueError(f"the coordinates and values do not fit shape {shape}")
     if len(shape) == 2:
-        return assemble.from_coordinates(data, coordinates[0], coordinates[1], shape)
-    if len(shape) == 1:
-        return build.rows_from_buffers(data, coordinates[0], shape)
-    ids, slots = np.unique(coordinates[0], return_inverse=True)
-    assemble.check_implied(len(ids) * math.prod(shape[1:]) * data.itemsize, f"{len(ids)} dense rows")
-    block = np.zeros((len(ids), *shape[1:]), data.dtype)
-    np.add.at(block.reshape(-1), np.ravel_multi_index((slots, *coordinates[1:]), block.shape), data)
-    return build.rows_from_buffers(block, ids, shape)
+        return assemble.from_coordinates(data, coordinates, shape)
+    rows = len(np.unique(coordinates[0]))
+    assemble.check_implied(rows * math.prod(shape[1:]) * data.itemsize, f"{rows} dense rows")
+    return build.rows_from_coordinates(data, coordinates, shape)
 
 
 def _bsr(archive: Archive, data: NDArray, shape: Shape) -> Storage:
     if data.ndim != 3 or 0 in data.shape[1:] or shape[0] % data.shape[1] or shape[1] % data.shape[2]:
         raise ValueError(f"blocks of shape {data.shape[1:]} do not tile shape {shape}")
     _, height, width = data.shape
-    indices, indptr = _indices(archive, "indices"), _indices(archive, "indptr")
-    build.csr_from_buffers(
-        np.zeros(len(data), bool), indices, indptr, (shape[0] // height, shape[1] // width)
-    )
-    tops = np.arange(len(indptr) - 1).repeat(np.diff(indptr).astype(np.int64)) * height
+    grid = shape[0] // height, shape[1] // width
+    build.csr_from_buffers(np.zeros(len(data), bool), **(pattern := _pattern(archive)), shape=grid)
+    tops = np.arange(grid[0]).repeat(np.diff(pattern["indptr"]).astype(np.int64)) * height
+    lefts = pattern["indices"].astype(np.int64) * width
     block, row, column = np.unravel_index(np.arange(data.size), data.shape)
-    lefts = indices.astype(np.int64) * width
-    return assemble.from_coordinates(data.ravel(), tops[block] + row, lefts[block] + column, shape)
+    return assemble.from_coordinates(data.ravel(), (tops[block] + row, lefts[block] + column), shape)
 
 
 def _dia(archive: Archive, data: NDArray, shape: Shape) -> Storage:
@@ -58,29 +57,7 @@ def _dia(archive: Archive, data: NDArray, shape: Shape) -> Storage:
     diagonals, columns = np.nonzero(data[:, : shape[1]])  # Zeros are padding.
     rows = columns - offsets[diagonals]
     inside = (rows >= 0) & (rows < shape[0])
-    return assemble.from_coordinates(data[diagonals, columns][inside], rows[inside], columns[inside], shape)
-
-
-def _storage(archive: Archive) -> Storage:
-    layout = archive.take("format").item()
-    layout = layout.decode() if isinstance(layout, bytes) else layout
-    shape = check_shape(_indices(archive, "shape").tolist())
-    data = build.as_values(archive.take("data"))
-    if layout == "coo":
-        return _coo(archive, data, shape)
-    if layout == "csr" and len(shape) == 1:
-        row = build.csr_from_buffers(
-            data, _indices(archive, "indices"), _indices(archive, "indptr"), (1, *shape)
-        )
-        return build.rows_from_buffers(row.data, row.indices, shape)
-    if layout not in ("csr", "csc", "bsr", "dia") or len(shape) != 2:
-        raise ValueError(f"SciPy has no format {layout!r} of shape {shape}")
-    if layout in ("bsr", "dia"):
-        return (_bsr if layout == "bsr" else _dia)(archive, data, shape)
-    buffers = data, _indices(archive, "indices"), _indices(archive, "indptr")
-    if layout == "csr":
-        return build.csr_from_buffers(*buffers, shape)
-    return build.csr_from_buffers(*buffers, shape[::-1]).T
+    return assemble.from_coordinates(data[diagonals, columns][inside], (rows[inside], columns[inside]), shape)
 
 
 def read(archive: Archive) -> Storage:
@@ -90,4 +67,17 @@ def read(archive: Archive) -> Storage:
             f"this zip file holds {archive.names[:5]}, and is not from sparsedispatch.save or "
             "scipy.sparse.save_npz: read plain arrays with numpy.load, and unzip anything else"
         )
-    return assemble.adopt(_storage(archive))
+    layout = archive.take("format").item()
+    layout = layout.decode() if isinstance(layout, bytes) else layout
+    shape = check_shape(_indices(archive, "shape").tolist())
+    data = as_values(archive.take("data"))
+    if layout == "coo":
+        return _coo(archive, data, shape)
+    if layout == "csr" and len(shape) == 1:
+        row = build.csr_from_buffers(data, **_pattern(archive), shape=(1, *shape))
+        return build.rows_from_buffers(row.data, row.indices, shape)
+    if layout not in ("csr", "csc", "bsr", "dia") or len(shape) != 2:
+        raise ValueError(f"SciPy has no format {layout!r} of shape {shape}")
+    if layout in ("bsr", "dia"):
+        return (_bsr if layout == "bsr" else _dia)(archive, data, shape)
+    return build.from_buffers("csr", {"data": data, **_pattern(archive)}, shape, layout == "csc")

@@ -1,29 +1,23 @@
 """Writing files whole or not at all."""
 
-import bz2
 import errno
-import gzip
 import io
-import lzma
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from .source import File, name_of
 
-_COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": lambda stream: gzip.GzipFile("", "wb", 6, stream, mtime=0),
-    ".bz2": lambda stream: bz2.BZ2File(stream, "wb"),
-    ".xz": lambda stream: lzma.LZMAFile(stream, "wb"),  # noqa: SIM115
-}
+_COMPRESSIONS: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
+_LEVEL = 6  # of compression: what the gzip and xz programs use
 
 
 def suffix_of(file: File) -> str:
     """Return the suffix that names the format of an output, in lower case: ``.mtx`` for ``a.MTX.gz``."""
     stem, suffix = os.path.splitext(name_of(file, "write").lower())
-    return os.path.splitext(stem)[1] if suffix in _COMPRESSORS else suffix
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSIONS else suffix
 
 
 class _Forward(io.RawIOBase):
@@ -81,6 +75,8 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
 @contextmanager
 def open_sink(file: File, binary: bool = False) -> Iterator[IO[bytes]]:
     """Open `file` for a writer. A path is compressed as its suffix says, and replaced only on success."""
+    from xopen import xopen
+
     name = name_of(file, "write")
     stream: Any
     if not isinstance(file, str | bytes | os.PathLike):
@@ -92,8 +88,8 @@ def open_sink(file: File, binary: bool = False) -> Iterator[IO[bytes]]:
     try:
         with ExitStack() as stack:
             stream = stack.enter_context(_replacing(name))
-            if compressor := _COMPRESSORS.get(os.path.splitext(name)[1].lower()):
-                stream = _Forward(stack.enter_context(compressor(stream)))
+            if packing := _COMPRESSIONS.get(os.path.splitext(name)[1].lower()):
+                stream = _Forward(stack.enter_context(xopen(stream, "wb", _LEVEL, threads=0, format=packing)))
             yield stream
     except OSError as error:
         if error.errno is None:

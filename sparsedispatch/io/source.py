@@ -1,26 +1,22 @@
-"""Reading paths and open files: decompression by content, progress, and the file's name in every error."""
+"""Reading paths and open files: decompression, decoding, progress, and the file's name in every error."""
 
-import bz2
-import gzip
 import io
-import lzma
+import json
 import os
-import re
+import shutil
 import sys
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TypeAlias, cast
 
-File: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[Any]
+Path: TypeAlias = str | os.PathLike[str]
+File: TypeAlias = Path | bytes | os.PathLike[bytes] | IO[Any]
 
-CHUNK = 1 << 20
-_HEAD = 1 << 16
+CHUNK = 1 << 20  # bytes that are read and parsed at a time
+_HEAD = 1 << 16  # bytes that a format is recognised by
+_SPOOL = 1 << 26  # bytes of a piped or compressed binary file that are held in memory, and not on disk
 _PROGRESS_DELAY = 1.0  # seconds before a read counts as long
-_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bzip2": rb"BZh[1-9]", "xz": rb"\xfd7zXZ\x00"}
-_UNPACK_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
 def name_of(file: File, method: str) -> str:
@@ -33,159 +29,135 @@ def name_of(file: File, method: str) -> str:
     return os.fsdecode(name) if name and isinstance(name, str | bytes | os.PathLike) else "<open file>"
 
 
-def peek(chunks: Iterator[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
-    """Return up to `count` bytes from the start of `chunks`, and all of `chunks` again."""
-    head = b""
-    while len(head) < count and (chunk := next(chunks, None)) is not None:
-        head += chunk
-    return head[:count], chain([head], chunks)
+class Stream(io.BufferedIOBase):
+    """A binary file over a function that reads. It can look ahead, even in a pipe, and counts its bytes."""
 
+    def __init__(self, fetch: Callable[[int], bytes]) -> None:
+        self._fetch = fetch
+        self._ahead = b""
+        self.offset = 0
+        self.is_spent = False
 
-class _ChunkFile(io.RawIOBase):
-    """Chunks as the file that `gzip` reads from."""
+    def readable(self) -> bool:
+        return True
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self.chunks = chunks
-        self.current = io.BytesIO()
+    def peek(self, size: int) -> bytes:
+        while len(self._ahead) < size and (more := self._fetch(size)):
+            self._ahead += more
+        return self._ahead
 
-    def read(self, size: int = -1) -> bytes:
-        while not (data := self.current.read(size)) and (chunk := next(self.chunks, None)) is not None:
-            self.current = io.BytesIO(chunk)
+    def read(self, size: Any = CHUNK) -> bytes:
+        data = self._ahead or self._fetch(size)
+        data, self._ahead = data[:size], data[size:]
+        self.offset += len(data)
+        self.is_spent = not data
         return data
 
-
-def _gunzip(chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
-    with gzip.GzipFile(fileobj=_ChunkFile(chunks), mode="rb") as stream:
-        while chunk := stream.read(size):
-            yield chunk
+    read1 = read
 
 
-def _unpack_streams(chunks: Iterator[bytes], start: Callable[[], Any], size: int) -> Iterator[bytes]:
-    # BZ2File and LZMAFile take a damaged second stream for trailing junk, and return half a file.
-    unpacker = start()
-    for data in chunks:
-        while data or not (unpacker.eof or unpacker.needs_input):
-            if unpacker.eof:
-                if not (data := data.lstrip(b"\0")):  # padding between streams
-                    break
-                unpacker = start()
-            yield unpacker.decompress(data, size)
-            data = unpacker.unused_data if unpacker.eof else b""
-    if not unpacker.eof:
-        raise EOFError("it ends before its end-of-stream marker")
-
-
-def _checked(chunks: Iterator[bytes], what: str) -> Iterator[bytes]:
-    offset = 0
+def lines(stream: Stream, encoding: str, size: int) -> Iterator[bytes]:
+    """Yield text as UTF-8, in pieces of about `size` bytes that end in a line feed, whatever ended lines."""
+    # Bytes that are not UTF-8, as in a Latin-1 comment, pass as they are.
+    text = io.TextIOWrapper(stream, encoding, "surrogateescape")  # type: ignore[type-var]
     try:
-        for chunk in chunks:
-            offset += len(chunk)
-            yield chunk
-    except _UNPACK_ERRORS as error:
-        if isinstance(error, io.UnsupportedOperation) or getattr(error, "errno", None) is not None:
-            raise  # the system's failure, not the file's
-        raise ValueError(
-            f"past offset {offset} of the contents: {what} is cut off or corrupt: {error}"
-        ) from None
+        while piece := text.read(size) + text.readline():
+            yield (piece if piece.endswith("\n") else piece + "\n").encode(errors="surrogateescape")
+    except UnicodeError as error:
+        cause = f"the {encoding.upper()} text is cut off or corrupt: {error}"
+        raise ValueError(f"offset {stream.offset}: {cause}") from None
 
 
 class Source:
-    """An open input. ``head`` is the start of its contents, and ``compression`` is how they were packed."""
+    """An open input. ``head`` is the start of its contents, and ``preview`` is that as UTF-8 lines."""
 
-    def __init__(self, stream: IO[Any], name: str, cleanup: ExitStack, chunk: int, progress: bool) -> None:
-        self.name = name
-        self._stream = stream
+    def __init__(self, file: IO[Any], name: str, cleanup: ExitStack, progress: bool) -> None:
+        self._file = file
         self._cleanup = cleanup
-        self._chunk = chunk
-        self._taken = 0
-        self._start: int | None = None
         self._size: int | None = None
         self._bar: Any = None
-        self.compression: str | None = None
+        self.start: int | None = None  # None for a file that cannot be read twice
         with suppress(OSError, AttributeError):
-            if stream.seekable():
-                self._start = stream.tell()
-                if isinstance(stream, io.BufferedReader | io.BufferedRandom | io.FileIO | io.BytesIO):
-                    self._size = stream.seek(0, os.SEEK_END) - self._start
-                    stream.seek(self._start)
+            if file.seekable():
+                self.start = file.tell()
+                if isinstance(file, io.BufferedReader | io.BufferedRandom | io.FileIO | io.BytesIO):
+                    self._size = file.seek(0, os.SEEK_END) - self.start
+                    file.seek(self.start)
         if progress and getattr(sys.stderr, "isatty", bool)():
             from tqdm import tqdm
 
             style: dict[str, Any] = {"unit": "B", "unit_scale": True, "leave": False}
             bar = tqdm(desc=os.path.basename(name), total=self._size, delay=_PROGRESS_DELAY, **style)
             self._bar = cleanup.enter_context(bar)
-        self.head, unread = peek(self._contents(), _HEAD)
-        self._unread: Iterator[bytes] | None = unread
+        self._open()
+        self.head = self._contents.peek(_HEAD)
+        self.encoding = json.detect_encoding(self.head)  # As in JSON, text starts with ASCII or a BOM.
+        self.preview = io.TextIOWrapper(io.BytesIO(self.head), self.encoding, "replace").read().encode()
 
-    @property
-    def rewinds(self) -> bool:
-        """Whether `chunks` may be called more than once."""
-        return self._start is not None
+    def _open(self) -> None:
+        from xopen import xopen
 
-    def _read(self) -> bytes | str:
+        self._raw, self._contents = Stream(self._read_file), Stream(self._read_contents)
+        with self._refusing_damage():
+            self._unpacked: Any = xopen(cast(IO[bytes], self._raw), "rb", threads=0)
+        self.is_compressed = self._unpacked is not self._raw
+
+    @contextmanager
+    def _refusing_damage(self) -> Iterator[None]:
         try:
-            chunk: bytes | str = self._stream.read(self._chunk)
-        except UnicodeError as error:
-            cause = f"the file is open as text, but cannot be decoded ({error}): open it with 'rb'"
-            raise ValueError(f"past offset {self._taken}: {cause}") from None
-        self._taken += len(chunk)
-        return chunk
+            yield
+        except Exception as error:  # Each decompressor has errors of its own.
+            if isinstance(error, io.UnsupportedOperation | MemoryError) or getattr(error, "errno", None):
+                raise  # the system's failure, not the file's
+            cause = f"the data is cut off or corrupt: {error}"
+            if isinstance(error, UnicodeError):
+                cause = f"the file is open as text, but cannot be decoded ({error}): open it with 'rb'"
+            raise ValueError(f"past offset {self._contents.offset}: {cause}") from None
 
-    def _raw(self) -> Iterator[bytes]:
-        while chunk := self._read():
-            if self._bar is not None:
-                self._bar.update(len(chunk))
-            yield chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
-
-    def _contents(self) -> Iterator[bytes]:
-        magic, chunks = peek(_checked(self._raw(), "the data"), 6)
-        self.compression = next((kind for kind, mark in _COMPRESSIONS.items() if re.match(mark, magic)), None)
-        if self.compression is None:
-            return chunks
-        if self.compression == "gzip":
-            chunks = _gunzip(chunks, self._chunk)
-        else:
-            start = bz2.BZ2Decompressor if self.compression == "bzip2" else lzma.LZMADecompressor
-            chunks = _unpack_streams(chunks, start, self._chunk)
-        return _checked(chunks, f"the {self.compression} data")
-
-    def chunks(self) -> Iterator[bytes]:
-        """Return the decompressed contents from their start."""
-        unread, self._unread = self._unread, None
-        if unread is not None:
-            return unread
-        assert self._start is not None
-        self._stream.seek(self._start)
+    def _read_file(self, size: int) -> bytes:
+        data: bytes | str = self._file.read(size)
         if self._bar is not None:
-            self._bar.update(-self._taken)
-        self._taken = 0
-        return self._contents()
+            self._bar.update(len(data))
+        return data.encode(errors="replace") if isinstance(data, str) else data
+
+    def _read_contents(self, size: int) -> bytes:
+        with self._refusing_damage():
+            data: bytes = self._unpacked.read(size)
+            if not data and not self._raw.is_spent:  # bz2 and lzma stop in silence at a damaged later stream.
+                raise EOFError("what follows a compressed stream is not another one")
+        return data
+
+    def rewind(self) -> None:
+        """Go back to ``start``."""
+        assert self.start is not None
+        self._file.seek(self.start)
+        if self._bar is not None:
+            self._bar.reset()
+        self._open()
+
+    def lines(self, size: int = CHUNK) -> Iterator[bytes]:
+        """Return the contents as pieces of whole lines."""
+        return lines(self._contents, self.encoding, size)
 
     def random_access(self) -> tuple[IO[bytes], int]:
         """Return the contents as a seekable file at offset 0, and their length."""
-        if self.compression is None and self._start == 0 and self._size is not None:
-            self._stream.seek(0)
-            return self._stream, self._size
-        copy = self._cleanup.enter_context(tempfile.SpooledTemporaryFile(64 * CHUNK))  # noqa: SIM115
-        size = sum(map(copy.write, self.chunks()))
+        if not self.is_compressed and self.start == 0 and self._size is not None:
+            self._file.seek(0)
+            return self._file, self._size
+        copy = self._cleanup.enter_context(tempfile.SpooledTemporaryFile(_SPOOL))  # noqa: SIM115
+        shutil.copyfileobj(self._contents, copy)
         copy.seek(0)
-        return copy, size
+        return copy, self._contents.offset
 
 
 @contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Put a file's name before the message of any ValueError in the block."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-
-
-@contextmanager
-def open_source(file: File, chunk: int = CHUNK, progress: bool = True) -> Iterator[Source]:
-    """Open `file` for a reader. An open file is read from where it stands, and is left open."""
+def open_source(file: File, progress: bool = True) -> Iterator[Source]:
+    """Open `file` from where it stands, and put its name before any ValueError. An open file stays open."""
     name = name_of(file, "read")
-    with ExitStack() as cleanup, naming(name):
+    with ExitStack() as cleanup:
         is_path = isinstance(file, str | bytes | os.PathLike)
-        stream: Any = cleanup.enter_context(open(name, "rb")) if is_path else file
-        yield Source(stream, name, cleanup, chunk, progress)
+        try:
+            stream: Any = cleanup.enter_context(open(name, "rb")) if is_path else file
+            yield Source(stream, name, cleanup, progress)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None

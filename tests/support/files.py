@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 import sparsedispatch as sd
-from sparsedispatch.io import libsvm_parse, text
+from sparsedispatch.backends import libsvm, tokens
 from sparsedispatch.io.files import arrays_in, load_any
 
 from .checks import assert_canonical
@@ -67,7 +67,7 @@ def samples():
 def contents(loaded):
     """Return all that the arrays of a result hold, down to the bits, in a form that == compares."""
     found = []
-    for name, x in arrays_in(loaded):
+    for name, x in arrays_in(loaded).items():
         stored = x.T if x._storage.transposed else x
         assert_canonical(stored)
         parts = {"dense": (), "row_sparse": ("indices",), "csr": ("indices", "indptr")}[x.stype]
@@ -89,15 +89,14 @@ def read_or_refuse(data):
 def check_parsers_agree(data, multilabel, dtype):
     """The compiled LIBSVM scanner gives the bits, or the message, of the parser in Python."""
 
-    def outcome(compiled):
-        try:
-            piece = libsvm_parse.parse(
-                text.with_line_feeds(data + b"\n"), multilabel, np.dtype(dtype), compiled
-            )
-        except text.LineError as error:
-            return str(error)
-        y = [piece.y.indices, piece.y.indptr] if multilabel else [piece.y]
-        parts = [piece.X.data, piece.X.indices, piece.X.indptr, *y, piece.qid, piece.has_qid, piece.row_lines]
-        return piece.lines, [part.tobytes() for part in parts]
+    text = b"".join(line + b"\n" for line in data.splitlines())
 
-    assert outcome(True) == outcome(False), data
+    def outcome(backend):
+        try:
+            with np.errstate(all="ignore"):
+                found = libsvm.scan.forms[backend](text, multilabel, np.dtype(dtype), len(text))
+        except tokens.LineError as error:
+            return str(error)
+        return [np.asarray(part).tobytes() for part in found]
+
+    assert outcome("numba") == outcome("numpy"), data

@@ -4,7 +4,8 @@ import glob
 import operator
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import IO, Any
 
 import attrs
 import dask
@@ -13,36 +14,44 @@ import numpy.typing as npt
 from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 
-from ...io import LibsvmData, libsvm
-from ...io.libsvm import Base, Options
-from ...io.source import open_source
+from ...backends.tokens import LineError
+from ...io import LibsvmData
+from ...io.libsvm import Base, Options, Reader, check_count, pieces_of
+from ...io.source import CHUNK, Path, Stream, lines, open_source
 from ...storage import Spec
 from .blocks import fresh_name, row_blocked
 from .workers import with_config
 
-Path = str | os.PathLike[str]
+_Span = tuple[int, int] | None  # the lines of a file that start within these bytes, or all of them
 
 
-@attrs.frozen
-class _Span:
-    """The lines of a file that start within some bytes, or all of a file that cannot be split."""
-
-    path: str
-    bounds: tuple[int, int] | None
-
-    def read(self, options: Options) -> LibsvmData:
-        if self.bounds is not None:
-            return libsvm.read_range(self.path, *self.bounds, options)
-        with open_source(self.path, progress=False) as source:
-            return libsvm.read(source, options)
+def _line_start(file: IO[bytes], offset: int) -> int:
+    """Return the first offset from `offset` on that follows a line feed, or is an end of the file."""
+    file.seek(min(max(offset - 1, 0), file.seek(0, os.SEEK_END)))
+    while offset and (line := file.readline(CHUNK)) and not line.endswith(b"\n"):
+        pass
+    return file.tell()
 
 
-class _Survey(NamedTuple):
-    rows: int
-    has_zero: bool
-    width: int
-    labels: int
-    has_qid: bool
+def _between(file: IO[bytes], start: int, stop: int, encoding: str) -> Iterator[bytes]:
+    file.seek(start)
+    return lines(Stream(lambda size: file.read(min(size, stop - file.tell()))), encoding, CHUNK)
+
+
+@contextmanager
+def _open_span(path: str, span: _Span, reader: Reader) -> Iterator[Iterator[bytes]]:
+    """Give the text of a span in pieces. Errors name the line in the whole file."""
+    with open_source(path, progress=False) as source, open(path, "rb") as file:
+        if span is None:
+            yield pieces_of(source)
+            reader.check_end()
+            return
+        start, stop = _line_start(file, span[0]), _line_start(file, span[1])
+        try:
+            yield _between(file, start, stop, source.encoding)
+        except LineError as error:
+            before = _between(file, 0, start, source.encoding)
+            raise error.after(sum(piece.count(b"\n") for piece in before)) from None
 
 
 def _files(paths: Path | Iterable[Path]) -> Iterator[str]:
@@ -56,34 +65,27 @@ def _files(paths: Path | Iterable[Path]) -> Iterator[str]:
 
 def _spans(path: str, blocksize: int | None) -> list[_Span]:
     size = os.path.getsize(path)
-    if blocksize is None or size <= blocksize or not libsvm.is_splittable(path):
-        return [_Span(path, None)]
-    return [_Span(path, (start, start + blocksize)) for start in range(0, size, blocksize)]
+    with open_source(path, progress=False) as source:
+        if blocksize is None or size <= blocksize or source.is_compressed or "utf-8" not in source.encoding:
+            return [None]
+    return [(start, start + blocksize) for start in range(0, size, blocksize)]
 
 
-def _survey(span: _Span, options: Options) -> _Survey:
-    if options.zero_based is None:  # Indices are read as written, since another span may hold the only 0.
-        options = attrs.evolve(options, zero_based=True, n_features=None)
-    found = span.read(options)
-    rows, width = found.X.shape
-    return _Survey(rows, not found.X.indices.all(), width, found.y.shape[-1], found.qid is not None)
+def _survey(path: str, span: _Span, options: Options) -> Reader:
+    reader = Reader(options)
+    with _open_span(path, span, reader) as pieces:
+        for _ in reader.blocks(pieces, 1):
+            pass
+    return reader
 
 
-def _settled(options: Options, surveys: list[_Survey]) -> Options:
-    zero_based, width = options.zero_based, max((survey.width for survey in surveys), default=0)
-    if zero_based is None:
-        zero_based = any(survey.has_zero for survey in surveys)
-        width = max(width - (not zero_based), 0)
-    labels = max((survey.labels for survey in surveys), default=0) if options.multilabel else None
-    width = width if options.n_features is None else options.n_features
-    return attrs.evolve(options, zero_based=zero_based, n_features=width, n_labels=labels)
-
-
-def _parse(span: _Span, options: Options, rows: int) -> tuple[Any, ...]:
-    found = span.read(options)
-    if len(found.X) != rows:
-        raise ValueError(f"{span.path}: the file has changed since read_libsvm counted its rows")
-    return found.X, found.y, found.qid
+def _parse(path: str, span: _Span, options: Options, rows: int) -> dict[str, Any]:
+    reader = Reader(options)
+    with _open_span(path, span, reader) as pieces:
+        found = reader.collect(pieces)
+    if reader.rows != rows:
+        raise ValueError(f"{path}: the file has changed since read_libsvm counted its rows")
+    return attrs.asdict(found, recurse=False)  # Dask knows the size of a dict, and so can spill it.
 
 
 def read_libsvm(
@@ -101,33 +103,34 @@ def read_libsvm(
     A block is the lines that start in `blocksize` bytes, or all of a compressed or UTF-16 file. This call
     has the workers read everything once, to count rows and to see whether any file has an index 0.
     """
-    options = Options.of(n_features, zero_based, multilabel, dtype, n_labels)
+    options = Options(n_features, zero_based, multilabel, dtype, n_labels)
     if blocksize is not None:
-        blocksize = libsvm.check_count("blocksize", parse_bytes(blocksize), 1)
-    spans = [span for path in _files(paths) for span in _spans(path, blocksize)]
+        blocksize = check_count("blocksize", parse_bytes(blocksize), 1)
+    spans = [(path, span) for path in _files(paths) for span in _spans(path, blocksize)]
     if not spans:
         raise ValueError("read_libsvm: paths is empty")
     survey = dask.delayed(with_config(_survey), name=fresh_name("survey"), traverse=False)
-    surveys = list(dask.compute(*(survey(span, options) for span in spans)))
-    options = _settled(options, surveys)
-    blocks = [pair for pair in zip(spans, surveys, strict=True) if pair[1].rows] or [(spans[0], surveys[0])]
-    for span, found in blocks:
-        if found.has_qid != blocks[0][1].has_qid:
-            raise ValueError(f"{span.path}: some rows have a qid, and others have none")
+    readers = dask.compute(*(survey(*span, options) for span in spans))
+    options = options.settled(readers)
+    blocks = {k: reader.rows for k, reader in enumerate(readers) if reader.rows} or {0: 0}
+    has_qid = readers[min(blocks)].has_qid
+    for k in blocks:
+        if readers[k].has_qid != has_qid:
+            raise ValueError(f"{spans[k][0]}: some rows have a qid, and others have none")
 
     name, parse = fresh_name("read_libsvm"), with_config(_parse)
-    parsed = [Task((name, k), parse, span, options, found.rows) for k, (span, found) in enumerate(blocks)]
+    parsed = [Task((name, k), parse, *spans[k], options, rows) for k, rows in blocks.items()]
 
-    def field(position: int, like: Spec) -> Any:
-        own, graph = fresh_name(("X", "y", "qid")[position]), {task.key: task for task in parsed}
+    def field(attribute: str, like: Spec) -> Any:
+        own, graph = fresh_name(attribute), {task.key: task for task in parsed}
         for k, task in enumerate(parsed):
             key = (own, k, *[0] * (like.ndim - 1))
-            graph[key] = Task(key, operator.getitem, TaskRef(task.key), position)
-        return row_blocked(own, graph, [found.rows for _, found in blocks], like)
+            graph[key] = Task(key, operator.itemgetter(attribute), TaskRef(task.key))
+        return row_blocked(own, graph, list(blocks.values()), like)
 
     labels = Spec((0, options.n_labels), np.float64, "csr") if multilabel else Spec((0,), np.float64)
     return LibsvmData(
-        field(0, Spec((0, options.n_features), options.dtype, "csr")),
-        field(1, labels),
-        field(2, Spec((0,), np.int64)) if blocks[0][1].has_qid else None,
+        field("X", Spec((0, options.n_features), options.dtype, "csr")),
+        field("y", labels),
+        field("qid", Spec((0,), np.int64)) if has_qid else None,
     )
