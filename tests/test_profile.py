@@ -168,7 +168,7 @@ def test_memory_does_not_grow_with_the_calls(monkeypatch):
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert profile.total("count") == 20_000 and len(profile.slices) <= profiler.SLICES
+    assert profile.total("calls") == 20_000 and len(profile.slices) <= profiler.SLICES
     assert sizes[1] - sizes[0] < 50_000
 
 

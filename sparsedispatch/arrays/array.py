@@ -1,7 +1,7 @@
 """`Array`, the one user-facing type."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any, ClassVar, SupportsIndex, cast
 
 import numpy as np
@@ -17,16 +17,16 @@ from ..ops.indexing.getters import getitem
 from ..ops.indexing.setters import setitem
 from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, tensors
-from .methods import Binary, Method, forward, in_place, method, numpy_method, power_short_cut, reflected
-from .numpy.functions import call_function
-from .numpy.ufuncs import call_ufunc
+from .methods import Binary, Method, arithmetic, computed, forward, method, numpy_method, power_short_cut
+from .numpy.functions import array_function
+from .numpy.ufuncs import array_ufunc
 
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
 
 
 def _described(name: str, doc: str = "") -> Any:
     """Return a read-only property that is this attribute of the storage."""
-    return property(operator.attrgetter(f"_storage.{name}"), doc=doc)
+    return computed(operator.attrgetter(f"_storage.{name}"), doc)
 
 
 class Array(Handle, is_array=True):
@@ -125,14 +125,12 @@ class Array(Handle, is_array=True):
         if index:
             place = index[0] if len(index) == 1 else index
             return (self[place] if isinstance(place, tuple) else self.take(place)).item()
-        if self.size != 1:
-            raise ValueError(f"only an array of size 1 converts to a Python scalar, not one of {self.shape}")
-        return self.to_numpy().item()
+        return self._scalar(ValueError)
 
-    def _scalar(self) -> Any:
+    def _scalar(self, error: type[Exception] = TypeError) -> Any:
         if self.size != 1:
-            raise TypeError(f"only an array of size 1 converts to a Python scalar, not one of {self.shape}")
-        return self.item()
+            raise error(f"only an array of size 1 converts to a Python scalar, not one of {self.shape}")
+        return self.to_numpy().item()
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -202,47 +200,27 @@ class Array(Handle, is_array=True):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return pickling.reduce(self._storage)
 
-    # Python's operators. They are annotated, as a type checker meets them in ops/ before it reads this.
+    # Python's operators. Those that gradients use are annotated, as a type checker reads ops/ before this.
 
-    __add__: ClassVar[Binary] = forward(ops.add)
-    __radd__: ClassVar[Binary] = reflected(ops.add)
-    __iadd__: ClassVar[Binary] = in_place(ops.add)
-    __sub__: ClassVar[Binary] = forward(ops.subtract)
-    __rsub__: ClassVar[Binary] = reflected(ops.subtract)
-    __isub__: ClassVar[Binary] = in_place(ops.subtract)
-    __mul__: ClassVar[Binary] = forward(ops.multiply)
-    __rmul__: ClassVar[Binary] = reflected(ops.multiply)
-    __imul__: ClassVar[Binary] = in_place(ops.multiply)
-    __truediv__: ClassVar[Binary] = forward(ops.divide)
-    __rtruediv__: ClassVar[Binary] = reflected(ops.divide)
-    __itruediv__: ClassVar[Binary] = in_place(ops.divide)
-    __floordiv__: ClassVar[Binary] = forward(ops.floor_divide)
-    __rfloordiv__: ClassVar[Binary] = reflected(ops.floor_divide)
-    __ifloordiv__: ClassVar[Binary] = in_place(ops.floor_divide)
-    __mod__: ClassVar[Binary] = forward(ops.remainder)
-    __rmod__: ClassVar[Binary] = reflected(ops.remainder)
-    __imod__: ClassVar[Binary] = in_place(ops.remainder)
-    __matmul__: ClassVar[Binary] = forward(ops.matmul)
-    __rmatmul__: ClassVar[Binary] = reflected(ops.matmul)
-    __imatmul__: ClassVar[Binary] = in_place(ops.matmul)
-    __and__: ClassVar[Binary] = forward(ops.bitwise_and)
-    __rand__: ClassVar[Binary] = reflected(ops.bitwise_and)
-    __iand__: ClassVar[Binary] = in_place(ops.bitwise_and)
-    __or__: ClassVar[Binary] = forward(ops.bitwise_or)
-    __ror__: ClassVar[Binary] = reflected(ops.bitwise_or)
-    __ior__: ClassVar[Binary] = in_place(ops.bitwise_or)
-    __xor__: ClassVar[Binary] = forward(ops.bitwise_xor)
-    __rxor__: ClassVar[Binary] = reflected(ops.bitwise_xor)
-    __ixor__: ClassVar[Binary] = in_place(ops.bitwise_xor)
-    __lshift__: ClassVar[Binary] = forward(ops.left_shift)
-    __rlshift__: ClassVar[Binary] = reflected(ops.left_shift)
-    __ilshift__: ClassVar[Binary] = in_place(ops.left_shift)
-    __rshift__: ClassVar[Binary] = forward(ops.right_shift)
-    __rrshift__: ClassVar[Binary] = reflected(ops.right_shift)
-    __irshift__: ClassVar[Binary] = in_place(ops.right_shift)
-    _power: ClassVar[Binary] = forward(ops.power)
-    __rpow__: ClassVar[Binary] = reflected(ops.power)
-    _power_in_place: ClassVar[Binary] = in_place(ops.power)
+    __add__: ClassVar[Binary]
+    __radd__: ClassVar[Binary]
+    __sub__: ClassVar[Binary]
+    __rsub__: ClassVar[Binary]
+    __mul__: ClassVar[Binary]
+    __rmul__: ClassVar[Binary]
+    __add__, __radd__, __iadd__ = arithmetic(ops.add)
+    __sub__, __rsub__, __isub__ = arithmetic(ops.subtract)
+    __mul__, __rmul__, __imul__ = arithmetic(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = arithmetic(ops.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = arithmetic(ops.floor_divide)
+    __mod__, __rmod__, __imod__ = arithmetic(ops.remainder)
+    __matmul__, __rmatmul__, __imatmul__ = arithmetic(ops.matmul)
+    __and__, __rand__, __iand__ = arithmetic(ops.bitwise_and)
+    __or__, __ror__, __ior__ = arithmetic(ops.bitwise_or)
+    __xor__, __rxor__, __ixor__ = arithmetic(ops.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = arithmetic(ops.left_shift)
+    __rshift__, __rrshift__, __irshift__ = arithmetic(ops.right_shift)
+    _power, __rpow__, _power_in_place = arithmetic(ops.power)
     __eq__: ClassVar[Binary] = forward(ops.equal)  # type: ignore[assignment]
     __ne__: ClassVar[Binary] = forward(ops.not_equal)  # type: ignore[assignment]
     __lt__: ClassVar[Binary] = forward(ops.less)
@@ -343,23 +321,10 @@ class Array(Handle, is_array=True):
         """Return ``sd.transpose(self, axes)``. The axes come one by one, or as a sequence."""
         return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None, **kwargs)
 
-    @property
-    def T(self) -> "Array":
-        """The axes reversed. That of a csr is lazy: nothing is built until a call needs it."""
-        return ops.transpose(self)
-
-    @property
-    def mT(self) -> "Array":
-        """The last two axes swapped."""
-        return cast(Array, np.matrix_transpose(self))
-
-    @property
-    def real(self) -> "Array":
-        return ops.real(self)
-
-    @property
-    def imag(self) -> "Array":
-        return ops.imag(self)
+    T: "Array" = computed(ops.transpose, "The axes reversed. That of a csr is lazy: nothing is built yet.")
+    mT: "Array" = computed(np.matrix_transpose, "The last two axes swapped.")
+    real: "Array" = computed(ops.real)
+    imag: "Array" = computed(ops.imag)
 
     # The protocols of NumPy, and of SciPy's linear operators.
 
@@ -373,20 +338,8 @@ class Array(Handle, is_array=True):
         reason = "NumPy asked for the dense array"
         return on_dense_copies("asarray", reason, [self], lambda arrays: np.asarray(arrays[0], dtype))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return call_ufunc(ufunc, method, inputs, kwargs)
-
-    def __array_function__(
-        self,
-        function: Callable[..., Any],
-        types: Iterable[Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-    ) -> Any:
-        known = Array.__array_function__, np.ndarray.__array_function__
-        if any(kind.__array_function__ not in known for kind in types):
-            return NotImplemented
-        return call_function(function, args, kwargs)
+    __array_ufunc__ = array_ufunc
+    __array_function__ = array_function
 
     def _handed_over(self) -> NDArray:
         """Return the elements of a fresh result, writable, as SciPy's solvers update them in place."""

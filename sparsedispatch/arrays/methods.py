@@ -38,14 +38,18 @@ def forward(op: Operator) -> Binary:
     return call
 
 
-def reflected(op: Operator) -> Binary:
-    """Return the method for ``other <op> self``."""
-    return lambda self, other: NotImplemented if _defers(other) else dispatch.apply(op, (other, self), {})
+def arithmetic(op: Operator) -> tuple[Binary, Binary, Binary]:
+    """Return the methods for ``self <op> other``, ``other <op> self`` and ``self <op>= other``."""
+    return (
+        forward(op),
+        lambda self, other: NotImplemented if _defers(other) else dispatch.apply(op, (other, self), {}),
+        lambda self, other: NotImplemented if _defers(other) else op(self, other, out=self),
+    )
 
 
-def in_place(op: Operator) -> Binary:
-    """Return the method for ``self <op>= other``."""
-    return lambda self, other: NotImplemented if _defers(other) else op(self, other, out=self)
+def computed(getter: Function, doc: str = "") -> Any:
+    """Return a read-only property, whose type the class annotates."""
+    return property(getter, doc=doc)
 
 
 def power_short_cut(dtype: np.dtype[Any], exponent: Any) -> Operator | None:

@@ -11,14 +11,11 @@ import threading
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
+
+Ending: TypeAlias = tuple[int, str | None]  # Python's exit status, and the exception that ended the script
 
 _PATIENCE = 0.2  # seconds that a thread gets to end, before we look for a pool that keeps it waiting
-
-
-class Ending(NamedTuple):
-    status: int  # the exit status that Python would give
-    failure: str | None = None  # the exception that ended the script
 
 
 def add_argument(parser: argparse.ArgumentParser) -> None:
@@ -49,9 +46,9 @@ def _report(error: BaseException, path: str) -> Ending:
     """Print what Python prints when an exception ends a script."""
     if isinstance(error, SystemExit):
         if isinstance(error.code, int | None):
-            return Ending(error.code or 0)
+            return error.code or 0, None
         print(error.code, file=sys.stderr)
-        return Ending(1)
+        return 1, None
     frames = error.__traceback__
     while frames is not None and not frames.tb_frame.f_code.co_filename.startswith(path):
         frames = frames.tb_next
@@ -59,7 +56,7 @@ def _report(error: BaseException, path: str) -> Ending:
     failure = type(error).__name__
     with suppress(Exception):  # Its __str__ is the script's code too.
         failure = f"{failure}: {error}".removesuffix(": ")
-    return Ending(130 if isinstance(error, KeyboardInterrupt) else 1, failure)
+    return 130 if isinstance(error, KeyboardInterrupt) else 1, failure
 
 
 def _wait_for_threads(earlier: list[threading.Thread]) -> None:
@@ -75,7 +72,8 @@ def _wait_for_threads(earlier: list[threading.Thread]) -> None:
 
 def run(argv: list[str]) -> Ending:
     """Run a script, and wait for its threads."""
-    path, threads, ending = os.path.abspath(argv[0]), threading.enumerate(), Ending(0)
+    path, threads = os.path.abspath(argv[0]), threading.enumerate()
+    status, failure = 0, None
     before = sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr
     sys.modules["__main__"] = stand_in = types.ModuleType("__main__")
     sys.argv = list(argv)
@@ -83,11 +81,11 @@ def run(argv: list[str]) -> Ending:
     try:
         runpy.run_path(path, _first_globals(stand_in, argv[0]), "__main__")  # type: ignore[arg-type]
     except BaseException as error:
-        ending = _report(error, path)
+        status, failure = _report(error, path)
     try:
         _wait_for_threads(threads)
     except KeyboardInterrupt:
-        ending = ending._replace(status=130)
+        status = 130
     finally:
         sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr = before
-    return ending
+    return status, failure

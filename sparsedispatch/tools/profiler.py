@@ -20,6 +20,7 @@ from ..errors import format_bytes
 SLICES = 240  # of the timeline; when they run out, each becomes twice as long
 _SHOWN_SITES = 25  # in the text table, beside all that have a note
 _SHOWN_OPERATORS = 4  # for one site
+_FIGURES = "calls", "seconds", "fallbacks", "densified_bytes", "refused", "refused_bytes"
 _SAMPLE_SECONDS = 1e-3  # between readings of memory, at least: each takes some 20 us
 
 
@@ -43,26 +44,19 @@ class Group:
     """The calls of one operator in one mode at one line. `example` is the one that made most dense."""
 
     example: Event
-    count: int = 0
+    calls: int = 0
     seconds: float = 0.0
+    fallbacks: int = 0
     densified_bytes: int = 0
     refused: int = 0
     refused_bytes: int = 0  # the most that a refused call asked for
-
-    @property
-    def calls(self) -> int:
-        return self.count + self.refused
-
-    @property
-    def fallbacks(self) -> int:
-        return self.calls if self.example.is_fallback else 0
 
     @property
     def note(self) -> str:
         """What these calls made dense and why, and the way out. It is empty for sound calls."""
         event = self.example
         costs = []
-        if self.count and event.is_fallback:
+        if self.calls > self.refused and event.is_fallback:
             costs.append(f"made {format_bytes(self.densified_bytes)} dense")
         if self.refused:
             costs.append(f"was refused {format_bytes(self.refused_bytes)}")
@@ -91,11 +85,6 @@ class Site:
     def notes(self) -> list[str]:
         return [group.note for group in self.groups if group.note]
 
-    @property
-    def operators(self) -> str:
-        names = list(dict.fromkeys(group.example.op for group in self.groups))
-        return ", ".join(names if len(names) <= _SHOWN_OPERATORS else [*names[:_SHOWN_OPERATORS], "..."])
-
     def row(self) -> tuple[str, ...]:
         """Return this line's cells in the table of sites."""
         costs = []
@@ -105,7 +94,9 @@ class Site:
             costs.append(f"{format_bytes(self.total('refused_bytes'))} refused")
         calls, time = f"{self.total('calls'):,}", format_seconds(self.total("seconds"))
         fallbacks = f"{self.total('fallbacks'):,}" if self.total("fallbacks") else ""
-        return self.name, calls, time, fallbacks, ", ".join(costs), self.operators
+        names = list(dict.fromkeys(group.example.op for group in self.groups))
+        shown = names if len(names) <= _SHOWN_OPERATORS else [*names[:_SHOWN_OPERATORS], "..."]
+        return self.name, calls, time, fallbacks, ", ".join(costs), ", ".join(shown)
 
 
 @attrs.define
@@ -137,10 +128,13 @@ class Profile:
         self._sample(0.0, 0.0)
 
     def _entry(self, event: Event) -> Group:
+        """Count a call, and return its group."""
         key = event.filename, event.lineno, event.op, event.mode, event.is_fallback
         group = self._groups.get(key) or self._groups.setdefault(key, Group(event))
         if event.densified_bytes > group.example.densified_bytes:
             group.example = event
+        group.calls += 1
+        group.fallbacks += event.is_fallback
         return group
 
     def _span(self, start: float, end: float) -> range:
@@ -170,7 +164,6 @@ class Profile:
         mode = Mode.Fallback if event.is_fallback else event.mode
         with self._lock:
             group = self._entry(event)
-            group.count += 1
             group.seconds += event.seconds
             group.densified_bytes += event.densified_bytes
             for number in self._span(start, end):
@@ -236,27 +229,23 @@ class Profile:
     def as_json(self) -> dict[str, Any]:
         """Return everything, in the form that docs/dense-copies.md describes."""
 
-        def totals(total: Any) -> dict[str, Any]:
-            names = "calls", "seconds", "fallbacks", "densified_bytes", "refused", "refused_bytes"
-            return {name: total(name) for name in names}
-
         def operator(group: Group) -> dict[str, Any]:
             event = group.example
             return {
                 **{name: getattr(event, name) for name in ("op", "mode", "reason", "advice")},
                 "inputs": list(map(str, event.inputs)),
                 "output": str(event.output),
-                **totals(lambda name: getattr(group, name)),
+                **{name: getattr(group, name) for name in _FIGURES},
             }
 
         return {
             "version": 1,
-            **totals(self.total),
+            **{name: self.total(name) for name in _FIGURES},
             "wall_seconds": self.seconds,
             "peak_resident_bytes": self.peak_resident_bytes,
             "sites": [
                 {"site": site.name, "filename": site.filename, "lineno": site.lineno}
-                | totals(site.total)
+                | {name: site.total(name) for name in _FIGURES}
                 | {"operators": list(map(operator, site.groups))}
                 for site in self.sites
             ],

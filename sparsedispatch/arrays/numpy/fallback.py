@@ -16,19 +16,14 @@ from ...storage import Dense, NDArray, Storage, foreign, read_only
 
 def check_out(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], out: Any, casting: Any) -> None:
     """Check that a result of this shape and dtype can be written to `out`."""
-    if not isinstance(out, Handle | np.ndarray):
+    if not issubclass(type(out), Handle | np.ndarray):
         raise TypeError(f"{name}: out must be an Array or a NumPy array, not {type(out).__name__}")
-    target: Any = out
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError(f"{name}: the output array is read-only")
-    if shape != target.shape:
-        raise ValueError(
-            f"{name}: the result has shape {shape}, and cannot be written to one of {target.shape}"
-        )
-    if not np.can_cast(dtype, target.dtype, casting):
-        raise TypeError(
-            f"{name}: cannot cast the result from {dtype} to {target.dtype} with casting rule {casting!r}"
-        )
+    if shape != out.shape:
+        raise ValueError(f"{name}: the result has shape {shape}, and cannot be written to one of {out.shape}")
+    if not np.can_cast(dtype, out.dtype, casting):
+        raise TypeError(f"{name}: cannot cast the result from {dtype} to {out.dtype} with rule {casting!r}")
 
 
 def store(name: str, result: Any, out: Any) -> Any:

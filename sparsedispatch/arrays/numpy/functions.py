@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 _WRITERS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask))
+_UNSET = inspect.signature(np.sum).parameters["keepdims"].default  # what NumPy passes on for "not given"
 _compositions: dict[Function, Function] = {}
 
 
@@ -32,9 +33,14 @@ def composes(*functions: Function) -> Callable[[F], F]:
     return register
 
 
+def as_written(*functions: Any) -> None:
+    """Declare that NumPy's own code answers these, as it uses only attributes and other functions."""
+    _compositions.update({function: inspect.unwrap(function) for function in functions})
+
+
 class _Signature(NamedTuple):
     positional: tuple[str, ...]
-    required: int  # how many of those have no default
+    required: tuple[str, ...]  # those of them that have no default
     defaults: Mapping[str, Any]
     keywords: frozenset[str]
 
@@ -45,29 +51,20 @@ def _signature(function: Function) -> _Signature | None:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Before NumPy 2.4, those written in C have none.
         return None
-    positional = [p for p in parameters if p.kind < p.VAR_POSITIONAL]
     if any(p.kind is p.VAR_POSITIONAL for p in parameters):
         return None
+    positional = [p for p in parameters if p.kind < p.VAR_POSITIONAL]
     return _Signature(
         tuple(p.name for p in positional),
-        sum(p.default is p.empty for p in positional),
+        tuple(p.name for p in positional if p.default is p.empty),
         {p.name: p.default for p in parameters if p.default is not p.empty},
         frozenset(p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)),
     )
 
 
-def _by_name(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
-    """Return a call with its required arguments by position, and those that have a default by name."""
-    signature = _signature(function)
-    if signature is None or len(args) > len(signature.positional) or function is np.where:
-        return args, dict(kwargs)
-    named = {**dict(zip(signature.positional, args, strict=False)), **kwargs}
-    return [named.pop(name) for name in signature.positional[: signature.required]], named
-
-
-def is_default(value: Any, default: Any) -> bool:
+def is_default(key: str, value: Any, defaults: Mapping[str, Any]) -> bool:
     """Compare an argument, which may be an array, with its default."""
-    return value is default or (isinstance(value, str) and value == default)
+    return key in defaults and (value is defaults[key] or (isinstance(value, str) and value == defaults[key]))
 
 
 def call_ours(
@@ -77,11 +74,11 @@ def call_ours(
     accepted = _signature(ours.bind if isinstance(ours, Operator) else ours)
     passed = {}
     for key, value in named.items():
-        if key == "out" or type(value).__name__ == "_NoValueType" or (key == "where" and value is True):
+        if key == "out" or value is _UNSET or (key == "where" and value is True):
             continue
         if accepted is None or key in accepted.keywords:
             passed[key] = value
-        elif key not in defaults or not is_default(value, defaults[key]):
+        elif not is_default(key, value, defaults):
             return NotImplemented
     if accepted is not None and len(args) > len(accepted.positional):
         return NotImplemented
@@ -96,25 +93,21 @@ def call_ours(
 
 
 def _ours(function: Function) -> Function | None:
-    if function in _compositions:
-        return _compositions[function]
-    name = function.__name__
-    found = getattr(ops, name, None)  # not the registry, where a user's operator may mean something else
-    return found if isinstance(found, Operator) and getattr(np, name, None) is function else None
-
-
-def _public_name(function: Function) -> str:
-    module = getattr(function, "__module__", None) or "numpy"
-    return f"{module}.{function.__name__}".removeprefix("numpy.")
+    found = getattr(ops, function.__name__, None)  # In the registry, a user's operator may have the name.
+    is_same = isinstance(found, Operator) and getattr(np, function.__name__, None) is function
+    return _compositions.get(function, found if is_same else None)
 
 
 def call_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run a NumPy function that was given an Array."""
-    name, ours = _public_name(function), _ours(function)
-    required, named = _by_name(function, args, kwargs)
+    module = getattr(function, "__module__", None) or "numpy"
+    name = f"{module}.{function.__name__}".removeprefix("numpy.")
+    required, named, signature = args, dict(kwargs), _signature(function)
+    if signature is not None and len(args) <= len(signature.positional) and function is not np.where:
+        named.update(zip(signature.positional, args, strict=False))
+        required = [named.pop(key) for key in signature.required]
     reason = "there is no operator for this NumPy function"
-    if ours is not None:
-        signature = _signature(function)
+    if (ours := _ours(function)) is not None:
         result = call_ours(name, ours, required, named, signature.defaults if signature else {})
         if result is not NotImplemented:
             return result
@@ -122,3 +115,10 @@ def call_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, 
     if named.get("out") is not None:  # It may have come by position.
         args, kwargs = required, named
     return fall_back(name, reason, function, args, kwargs, function in _WRITERS)
+
+
+def array_function(self: Any, function: Function, types: Iterable[Any], args: Any, kwargs: Any) -> Any:
+    """The method ``__array_function__``. It yields to the arrays of other libraries."""
+    known = array_function, np.ndarray.__array_function__
+    is_ours = all(kind.__array_function__ in known for kind in types)
+    return call_function(function, args, kwargs) if is_ours else NotImplemented

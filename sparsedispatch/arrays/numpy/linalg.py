@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import ops
 from ..array import Array
-from .functions import composes
+from .functions import as_written, composes
 
 
 @composes(np.trace)
@@ -46,7 +46,5 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     return NotImplemented
 
 
-composes(np.linalg.diagonal)(lambda x, offset=0: ops.diagonal(x, offset, -2, -1))
-composes(np.linalg.matmul)(lambda x1, x2: ops.matmul(x1, x2))
+as_written(np.linalg.diagonal, np.linalg.matmul, np.linalg.trace)
 composes(np.linalg.matrix_norm)(lambda x, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))
-composes(np.linalg.trace)(lambda x, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))

@@ -1,20 +1,40 @@
-"""NumPy functions that build, rearrange, join and search arrays, composed of our operators."""
+"""NumPy functions that describe, build, rearrange, join and search arrays, composed of our operators."""
 
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from ... import ops
 from ...core.decision import can_hold
 from ...core.handle import as_array
+from ...core.nests import map_leaves
 from ...storage import check_shape
 from ..array import Array
 from ..creation import zeros
-from .functions import composes
+from .functions import Function, as_written, composes
 
+as_written(np.shape, np.ndim, np.size, np.common_type, np.iscomplexobj, np.isrealobj)
+as_written(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.moveaxis, np.flatnonzero)
 composes(np.empty_like)(lambda prototype, dtype=None: ops.zeros_like(prototype, dtype))
-composes(np.flatnonzero)(lambda a: ops.nonzero(ops.reshape(a, -1))[0])
+
+
+def _run_on(attribute: str, function: Function) -> None:
+    """Answer a function that looks only at this attribute of each Array's storage."""
+
+    def stand_in(value: Any) -> Any:
+        return getattr(value._storage, attribute) if isinstance(value, Array) else value
+
+    @composes(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_leaves(stand_in, (args, kwargs))
+        return function(*args, **kwargs)
+
+
+_run_on("dtype", np.can_cast)
+_run_on("dtype", np.result_type)
+_run_on("data", np.may_share_memory)
+_run_on("data", np.shares_memory)
 
 
 @composes(np.where)
@@ -59,18 +79,8 @@ def matrix_transpose(x: Array) -> Array:
     return swapaxes(x, -1, -2)
 
 
-@composes(np.moveaxis)
-def moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    source = normalize_axis_tuple(source, a.ndim, "source")
-    destination = normalize_axis_tuple(destination, a.ndim, "destination")
-    if len(source) != len(destination):
-        raise ValueError("moveaxis: source and destination must have the same number of elements")
-    moved = dict(zip(destination, source, strict=True))
-    others = (axis for axis in range(a.ndim) if axis not in source)
-    return ops.transpose(a, [moved[axis] if axis in moved else next(others) for axis in range(a.ndim)])
-
-
-def _with_axes(arrays: tuple[Array, ...], least: int) -> Any:
+@composes(np.atleast_1d)
+def atleast_1d(*arrays: Array, least: int = 1) -> Any:
     """Give a lone array leading axes of length 1, until it has `least` axes."""
     if len(arrays) != 1:
         return NotImplemented
@@ -78,8 +88,7 @@ def _with_axes(arrays: tuple[Array, ...], least: int) -> Any:
     return a if a.ndim >= least else ops.reshape(a, (1,) * (least - a.ndim) + a.shape)
 
 
-composes(np.atleast_1d)(lambda *arrays: _with_axes(arrays, 1))
-composes(np.atleast_2d)(lambda *arrays: _with_axes(arrays, 2))
+composes(np.atleast_2d)(lambda *arrays: atleast_1d(*arrays, least=2))
 
 
 @composes(np.stack)

@@ -26,7 +26,6 @@ _REDUCTIONS: dict[np.ufunc, Operator] = {
     np.logical_and: ops.all,
 }
 _DEFAULTS = {"casting": "same_kind", "dtype": None, "where": True}
-_NO_EFFECT = ("order", "subok")  # An Array has no subclasses, and does not show its memory order.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,13 +62,7 @@ def _in_place(op: Operator, inputs: Sequence[Any], out: Any, options: Mapping[st
 
 
 def _is_plain(out: Any) -> bool:
-    return bool(
-        type(out) is np.ndarray
-        and out.flags.writeable
-        and out.flags.aligned
-        and out.dtype.isnative
-        and out.dtype.kind in "biufc"
-    )
+    return type(out) is np.ndarray and out.flags.behaved and out.dtype.isnative and out.dtype.kind in "biufc"
 
 
 def _as_it_is_now(value: Any) -> Any:
@@ -79,13 +72,6 @@ def _as_it_is_now(value: Any) -> Any:
     before = wrap(value._storage.view())
     before._node = value._node
     return before
-
-
-def _masked(op: Operator, inputs: Sequence[Any], mask: Any, options: Mapping[str, Any]) -> Any:
-    """Compute everywhere, but let neither a warning nor a gradient come from where `mask` is false."""
-    inputs = [autograd.stop_gradient_outside(mask, x) for x in inputs]
-    with np.errstate(all="ignore"):
-        return op(*inputs, **options)
 
 
 def _elementwise(ufunc: np.ufunc, op: Operator, given: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -111,7 +97,10 @@ def _elementwise(ufunc: np.ufunc, op: Operator, given: Sequence[Any], kwargs: di
             return _in_place(op, given, out, kwargs)
 
     inputs = [_as_it_is_now(x) if any(x is out for out in outs) else x for x in inputs]
-    computed = op(*inputs, **kwargs) if mask is None else _masked(op, inputs, mask, kwargs)
+    if mask is not None:  # Compute everywhere, but let no warning or gradient come from where it is false.
+        inputs = [autograd.stop_gradient_outside(mask, x) for x in inputs]
+    with np.errstate(all=None if mask is None else "ignore"):
+        computed = op(*inputs, **kwargs)
     results = list(computed) if ufunc.nout > 1 else [computed]
     for position, (result, out) in enumerate(zip(results, outs, strict=True)):
         if out is not None:
@@ -138,16 +127,13 @@ def _call(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     op = _operator(ufunc)
     if op is None:
         return NotImplemented
-    options = {key: value for key, value in kwargs.items() if _matters(key, value)}
+    ignored = "order", "subok"  # An Array has no subclasses, and does not show its memory order.
+    options = {k: v for k, v in kwargs.items() if k not in ignored and not is_default(k, v, _DEFAULTS)}
     if not options:
         return op(*inputs)
     if ufunc.signature is not None and "out" in options:
         return call_ours(op.name, op, inputs, {**options, "out": options["out"][0]}, {})
     return _elementwise(ufunc, op, inputs, options) if _has_kernel(ufunc, op, options) else NotImplemented
-
-
-def _matters(key: str, value: Any) -> bool:
-    return key not in _NO_EFFECT and not (key in _DEFAULTS and is_default(value, _DEFAULTS[key]))
 
 
 def _has_own_ufuncs(value: Any) -> bool:
@@ -156,14 +142,14 @@ def _has_own_ufuncs(value: Any) -> bool:
     return theirs is not np.ndarray.__array_ufunc__ and not isinstance(value, Handle)
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Run a method of a ufunc that was given an Array."""
+def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    """The method ``__array_ufunc__``."""
     if any(map(_has_own_ufuncs, (*inputs, *kwargs.get("out", ()), kwargs.get("where")))):
         return NotImplemented
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    result = NotImplemented
+    name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
+    result, reason = NotImplemented, f"{name} has no sparse kernel"
     if method == "__call__":
-        result = _call(ufunc, inputs, kwargs)
+        result, reason = _call(ufunc, inputs, kwargs), "no sparse kernel takes these arguments"
     elif method == "reduce" and ufunc in _REDUCTIONS and kwargs.get("initial", 0) is not None:
         named = {"axis": 0, **kwargs, "out": kwargs.get("out", (None,))[0]}
         result = call_ours(name, _REDUCTIONS[ufunc], inputs, named, _DEFAULTS)
@@ -171,7 +157,4 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapp
         raise TypeError(f"{name} cannot write to an Array: use sd.index_add, or x[ids] = values")
     if result is not NotImplemented:
         return result
-    reason = (
-        "no sparse kernel takes these arguments" if method == "__call__" else f"{name} has no sparse kernel"
-    )
     return fall_back(name, reason, getattr(ufunc, method), inputs, kwargs, writes=method == "at")
