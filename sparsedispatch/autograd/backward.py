@@ -1,7 +1,6 @@
 """The backward pass. It runs ordinary operators, so its calls are inferred, logged, limited and planned."""
 
 import functools
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -25,47 +24,36 @@ _adding = threading.RLock()  # so that threads that add to one gradient lose non
 held_at_fork.insert(0, _adding)  # first, as its holder may go on to import and compile
 
 
-def _where(node: Node) -> str:
-    return f"{node.op.name} at {os.path.basename(node.site[0])}:{node.site[1]}"
-
-
-def _in_order(root: Node, wanted: Callable[[Leaf], bool]) -> tuple[list[Node], dict[Any, Any]]:
-    """Return the nodes that lead to a wanted leaf, consumers first, and a dict of them and those leaves.
+def _live(root: Node, wanted: Callable[[Leaf], bool]) -> dict[Node | Leaf, Any]:
+    """Return the wanted leaves behind `root` and the nodes that lead to them, each after its sources.
 
     A leaf maps to its Array. The walk keeps its own stack, as a tape may be far deeper than Python's.
     """
-    order: list[Node] = []
-    live: dict[Any, Any] = {}
-    seen = set()
-    stack = [(root, False)]
+    nodes, stack = {root}, [root]
     while stack:
-        node, is_done = stack.pop()
-        if is_done:
-            if any(source in live for source in node.sources):
-                live[node] = None
-                order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            for source, value in zip(node.sources, node.inputs, strict=True):
-                if isinstance(source, Node):
-                    stack.append((source, False))
-                elif source is not None and wanted(source):
-                    live[source] = value
-    return order[::-1], live
+        found = {source for source in stack.pop().sources if isinstance(source, Node)} - nodes
+        nodes |= found
+        stack += found
+    live: dict[Node | Leaf, Any] = {}
+    for node in sorted(nodes, key=lambda node: node.number):
+        for source, value in zip(node.sources, node.inputs, strict=True):
+            if isinstance(source, Leaf) and wanted(source):
+                live[source] = value
+        if any(source in live for source in node.sources):
+            live[node] = None
+    return live
 
 
 def _formula(node: Node, position: int, stored_only: bool) -> Any:
     op = node.op
     if op.grads is None:
         raise RuntimeError(
-            f"backward: {_where(node)} has no gradient. Register it with grads=, or pass its operands "
-            "through sd.stop_gradient."
+            f"backward: {node} has no gradient. Register it with grads=, or stop it with sd.stop_gradient."
         )
     if isinstance(op.grads, PerOperand):
         return functools.partial(op.grads.formula, position)
     if position >= len(op.grads):
-        raise RuntimeError(f"backward: {_where(node)} declares no gradient for operand {position + 1}")
+        raise RuntimeError(f"backward: {node} declares no gradient for operand {position + 1}")
     return (op.masked_grads[position] if stored_only and op.masked_grads else None) or op.grads[position]
 
 
@@ -75,7 +63,7 @@ def _operands(node: Node, intact: Collection[tuple[Storage, int]]) -> list[Any]:
     for position, storage, owner, version in node.watches:
         if (storage, version) not in intact:
             raise RuntimeError(
-                f"backward: operand {position + 1} of {_where(node)} was changed in place after it was "
+                f"backward: operand {position + 1} of {node} was changed in place after it was "
                 "recorded. Record the computation again, or change a copy."
             )
         if inputs[position] is owner:
@@ -85,17 +73,14 @@ def _operands(node: Node, intact: Collection[tuple[Storage, int]]) -> list[Any]:
     return inputs
 
 
-def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | None = None) -> Any:
+def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | Leaf) -> Any:
     """Sum a gradient over broadcast axes, and give it the shape and dtype of `value`."""
     if grad.shape != value.shape:
         try:
             shape = broadcast_shapes(grad.shape, value.shape)
         except ValueError:
-            assert origin is not None  # A head's shape has been checked.
-            raise ValueError(
-                f"backward: the gradient from {_where(origin)} has shape {grad.shape}, for an operand of "
-                f"{value.shape}"
-            ) from None
+            found = f"the gradient from {origin} has shape {grad.shape}"
+            raise ValueError(f"backward: {found}, for an operand of {value.shape}") from None
         if grad.ndim < len(shape):  # A csr cannot be broadcast to more axes, but can be reshaped.
             grad = ops.reshape(grad, (1,) * (len(shape) - grad.ndim) + grad.shape)
         if shape != grad.shape:
@@ -113,8 +98,7 @@ def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | None = None) -
 
 def zero_gradient(value: Any, stored_only: bool) -> Any:
     """Return the gradient of a leaf that nothing flowed to, at no cost in its size."""
-    stype = "row_sparse" if value.ndim else "dense"
-    nothing = zeros(Spec(value.shape, value.dtype, stype, nnz=0))
+    nothing = zeros(Spec(value.shape, value.dtype, "row_sparse" if value.ndim else "dense", nnz=0))
     return ops.sparse_mask(nothing, value) if stored_only else nothing
 
 
@@ -142,7 +126,7 @@ def _step(
         if formula is None:
             continue
         if value.dtype.kind == "c" or out.dtype.kind == "c":
-            raise TypeError(f"backward: {_where(node)} has complex values, and gradients are real only")
+            raise TypeError(f"backward: {node} has complex values, and gradients are real only")
         inputs = inputs or _operands(node, intact)
         calls.limit_like(value)
         part = formula(grad, out, *inputs, **node.params)
@@ -161,19 +145,20 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
         )
     if root.dtype.kind not in "fb":
         raise TypeError(f"backward: an array of {root.dtype} has no gradient; it must be real floating-point")
-    order, live = _in_order(node, wanted) if isinstance(node, Node) else ([], {node: root})
+    live = _live(node, wanted) if isinstance(node, Node) else {node: root}
+    order = [step for step in reversed(live) if isinstance(step, Node)]
     # A recorded write, as in ``y += f(y)``, holds the old `y`, which the calls before it can therefore use.
     intact = {(w.storage, w.version) for step in order for w in step.watches if w.owner._version == w.version}
     with pause(), using(calls := FormulaCalls(current())), np.errstate(all="ignore"):
         head = _head(root, head)
         pending: dict[Any, Sum] = defaultdict(Sum)
         if root.dtype.kind == "f":  # A comparison is piecewise constant, so nothing flows from it.
-            pending[node].add(_fit(head, root, node.stored_only))
+            pending[node].add(_fit(head, root, node.stored_only, node))
         for step in order:
             if step in pending:
                 _step(step, live, pending, intact, calls)
         return {
-            leaf: pending[leaf].total() if leaf in pending else zero_gradient(value, leaf.stored_only)
+            leaf: pending.pop(leaf).total() if leaf in pending else zero_gradient(value, leaf.stored_only)
             for leaf, value in live.items()
             if isinstance(leaf, Leaf)
         }

@@ -1,13 +1,12 @@
 """How the calls that gradient formulas make differ from a user's own."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from .. import settings
 from ..core.call import Call, Origin
-from ..core.decision import Description, Mode, can_hold, stype_of
-from ..core.declaration import Declaration
+from ..core.decision import Mode, can_hold, stype_of
 from ..core.interpreter import Interpreter, Layer
 from ..core.resolve import Resolved
 from ..ops.elementwise.ufuncs import divide, multiply
@@ -36,16 +35,10 @@ class FormulaCalls(Layer):
             if value.size * value.dtype.itemsize > limit:
                 self.origin.limited_size = value.size
 
-    def resolve(
-        self,
-        op: Declaration,
-        inputs: tuple[Description, ...],
-        params: Mapping[str, Any],
-        stype: str | None,
-        in_place: bool,
-    ) -> Resolved:
+    def resolve(self, *call: Any) -> Resolved:
         """A sparse array that a dense one scales stays sparse, as if ``stype=`` had asked for that."""
-        resolved = self.below.resolve(op, inputs, params, stype, in_place)
+        op, inputs, params, stype, in_place = call
+        resolved = self.below.resolve(*call)
         if op in (multiply, divide) and stype is None and resolved.decision.mode is Mode.Fallback:
             sparse = "csr" if "csr" in map(stype_of, inputs) else "row_sparse"
             if resolved.out is not None and can_hold(sparse, resolved.out.shape):
@@ -56,8 +49,3 @@ class FormulaCalls(Layer):
     def evaluate(self, call: Call) -> Any:
         call.origin = self.origin
         return self.below.evaluate(call)
-
-    def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
-        for call in calls:
-            call.origin = self.origin
-        self.below.write(calls, then)

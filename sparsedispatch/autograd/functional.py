@@ -11,7 +11,7 @@ from ..core.handle import Handle, to_storage, wrap
 from ..core.operator import Operator, PerOperand
 from ..core.rules import dense_result
 from .backward import gradients, zero_gradient
-from .tape import Leaf, attach, is_recorded, is_recording, make_node, record
+from .tape import attach, is_recorded, is_recording, make_node, record, request_of
 
 
 def _refuse(*values: Any) -> None:
@@ -33,8 +33,8 @@ def stop_gradient_outside(mask: Any, x: Any) -> Any:
 def _variable(argument: Any) -> Any:
     """Return a new leaf over an argument's values, with its `stored_only` if it has one."""
     x = wrap(to_storage(argument).view())
-    request = argument._node if isinstance(argument, Handle) else None
-    attach(x, "write", None, isinstance(request, Leaf) and request.stored_only)
+    request = request_of(argument) if isinstance(argument, Handle) else None
+    attach(x, "write", None, bool(request and request.stored_only))
     return x
 
 
@@ -63,14 +63,11 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> C
         found = gradients(value, None, leaves.__contains__) if value._node is not None else {}
         results = [wrap(value._storage.view())]
         for x, leaf in zip(variables, leaves, strict=True):
-            results.append(
-                wrap(found[leaf]._storage.view()) if leaf in found else zero_gradient(x, leaf.stored_only)
-            )
+            grad = found[leaf] if leaf in found else zero_gradient(x, leaf.stored_only)
+            results.append(wrap(grad._storage.view()))
             leaf.req = "null"
         if is_recording():
-            sources = [
-                x for x in (value, *(args[position] for position in positions)) if isinstance(x, Handle)
-            ]
+            sources = [value, *(args[position] for position in positions)]
             for result in results:
                 result._node = make_node(_GRAD, sources, {}, result._storage, False)
         return results[0], tuple(results[1:]) if np.iterable(argnums) else results[1]

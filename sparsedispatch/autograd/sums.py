@@ -1,5 +1,6 @@
 """The sum of the gradients that reach one value."""
 
+import functools
 from typing import Any
 
 from .. import ops
@@ -11,8 +12,6 @@ class Sum:
     Sparse parts are merged in pairs, then pairs of pairs, and meet the dense ones once. The order follows
     from storage types alone, so a plan makes the same calls as a run.
     """
-
-    __slots__ = ("count", "dense", "sparse")
 
     def __init__(self) -> None:
         self.dense: Any = None
@@ -30,10 +29,6 @@ class Sum:
         self.count += 1
 
     def total(self) -> Any:
-        """Return the sum of one part or more, and let go of them."""
+        """Return the sum of one part or more."""
         parts = self.sparse if self.dense is None else [self.dense, *self.sparse]
-        self.dense, self.sparse, self.count = None, [], 0
-        total = parts.pop()
-        while parts:
-            total = ops.add(parts.pop(), total)
-        return total
+        return functools.reduce(ops.add, reversed(parts))

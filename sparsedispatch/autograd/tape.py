@@ -1,5 +1,7 @@
 """The record of calls that backward walks. Each Array points at the node that made it."""
 
+import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
@@ -28,8 +30,13 @@ class Leaf(Restorable):
     stype: str | None = None
     stored_only: bool = False
     grad: Any = None
-    writes: int = 0  # how often `grad` was set, so that an optimizer can tell a new one
+    writes: int = 0  # how often `grad` was set
     is_leaf = True
+
+    @property
+    def stamp(self) -> tuple[int, int]:
+        """What tells the present gradient from any earlier one, and from itself before a write in place."""
+        return self.writes, self.grad._version
 
     def set(self, grad: Any) -> None:
         self.grad = grad
@@ -58,15 +65,17 @@ class Node:
     stored_only: bool  # the result's gradient is needed at its stored positions alone
     site: tuple[str, int]
     viewed: Watch | None  # the leaf whose values the result views
+    number: int = attrs.field(factory=itertools.count().__next__)  # greater than those of its sources
     is_leaf = False
+
+    def __str__(self) -> str:
+        return f"{self.op.name} at {os.path.basename(self.site[0])}:{self.site[1]}"
 
 
 @constructor
 def _kept(spec: Spec, storage: Storage) -> Storage:
-    values = unbroadcast(storage.data).copy()
-    if values.shape != storage.data.shape:
-        values = np.broadcast_to(values, storage.data.shape)
-    return storage.with_data(values)
+    values, shape = unbroadcast(storage.data).copy(), storage.data.shape
+    return storage.with_data(values if values.shape == shape else np.broadcast_to(values, shape))
 
 
 def _snapshot(operand: Any) -> Any:
@@ -89,20 +98,8 @@ def _watch(position: int, x: Handle) -> Watch:
     return Watch(position, x._storage, x, x._version)
 
 
-def _viewed(op: Declaration, watches: Sequence[Watch], result: Storage) -> Watch | None:
-    """Return the watch on a leaf, if `result` views its values and can pass a gradient on to it."""
-    first = watches[0]
-    if not first.storage.same_memory(result) or result.borrowed or op.grads == (None,):
-        return None
-    return first if isinstance(first.owner._node, Leaf) and result.has_values else None
-
-
 def make_node(
-    op: Declaration,
-    operands: Sequence[Any],
-    params: Mapping[str, Any],
-    result: Storage,
-    from_dense: bool = False,
+    op: Declaration, operands: Sequence[Any], params: Mapping[str, Any], result: Storage, from_dense: bool
 ) -> Node:
     """Return the record of a call. `from_dense` says that its result was computed dense, and then cast."""
     sources = [x._node if isinstance(x, Handle) else None for x in operands]
@@ -119,7 +116,9 @@ def make_node(
     for position, storage, owner, _ in watches:
         if owner is not operands[position]:
             inputs[position] = wrap(storage)
-    viewed = _viewed(op, watches, result)
+    first = watches[0]
+    is_view = first.storage.same_memory(result) and result.has_values and not result.borrowed
+    viewed = first if is_view and request_of(first.owner) and op.grads != (None,) else None
     out = result.alias() if viewed else result
     return Node(op, inputs, watches, sources, params, out, stored_only, call_site(), viewed)
 
@@ -136,20 +135,22 @@ def _is_on_tape(value: Any) -> bool:
     return isinstance(value, Handle) and value._node is not None
 
 
+def _record(call: Call, inputs: Sequence[Any], result: Handle) -> None:
+    result._node = make_node(call.resolved.op, inputs, call.params, result._storage, call.resolved.from_dense)
+
+
 class Recorder(Layer):
     """The interpreter within ``sd.record()``. It gives a node to each result of an operand that has one."""
 
     def evaluate(self, call: Call) -> Any:
-        result, resolved = self.below.evaluate(call), call.resolved
-        if resolved.op.kind == "external":
+        result, op = self.below.evaluate(call), call.resolved.op
+        if op.kind == "external":
             # It has no gradient. On the tape, it makes backward fail where it would else drop one.
             for _, array in leaves(result if any(map(is_recorded, call.given)) else ()):
                 if isinstance(array, Handle):
-                    array._node = make_node(resolved.op, _arguments(call), {}, array._storage, True)
+                    array._node = make_node(op, _arguments(call), {}, array._storage, True)
         elif any(map(_is_on_tape, call.given)):
-            result._node = make_node(
-                resolved.op, _arguments(call), call.params, result._storage, resolved.from_dense
-            )
+            _record(call, _arguments(call), result)
         return result
 
     def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
@@ -157,10 +158,7 @@ class Recorder(Layer):
 
         def finish() -> None:
             for call, inputs in recorded:
-                target, resolved = call.into[0], call.resolved
-                target._node = make_node(
-                    resolved.op, inputs, call.params, target._storage, resolved.from_dense
-                )
+                _record(call, inputs, call.into[0])
             if then is not None:
                 then()
 
@@ -203,6 +201,19 @@ def pause() -> AbstractContextManager[None]:
     return using(top.below if isinstance(top, Recorder) else top)
 
 
+def request_of(x: Handle) -> Leaf | None:
+    """Return the request for a gradient that `attach` has put on `x`, if any."""
+    return x._node if isinstance(x._node, Leaf) else None
+
+
+def check_trainable(x: Handle, name: str) -> None:
+    """Refuse an array that has no gradient of its own, and could not be given one."""
+    if x._storage.dtype.kind != "f":
+        raise TypeError(f"{name} must be real floating-point, not {x._storage.dtype}")
+    if isinstance(x._node, Node):
+        raise ValueError(f"{name} is the result of a recorded call: call attach_grad() on it to train it")
+
+
 def attach(x: Handle, req: str, stype: str | None, stored_only: bool) -> None:
     """Make `x` a leaf with this request, or a constant if the request is ``"null"``."""
     storage = x._storage
@@ -215,7 +226,7 @@ def attach(x: Handle, req: str, stype: str | None, stored_only: bool) -> None:
     if stored_only and storage.stype == "dense":
         raise ValueError("attach_grad: stored_only needs a sparse array, and this one is dense")
     current().changing(x, "_node")
-    if isinstance(leaf := x._node, Leaf):
+    if leaf := request_of(x):
         # Calls that are already recorded follow the new request, unless they rely on the old stored_only.
         is_kept = req != "null" and leaf.stored_only == bool(stored_only)
         leaf.req, leaf.stype = req if is_kept else "null", stype

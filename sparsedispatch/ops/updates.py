@@ -1,6 +1,6 @@
 """The optimizers' steps, as operators: ``name(weight, *state, grad, lr, **options)`` is the new weight.
 
-A plain call changes no operand. `Update.as_write` gives the call that writes the weight and its state.
+A plain call changes no operand. With ``advance=True``, a write changes the weight and its state together.
 The learning rate and Adam's step count are 0-d operands, so that one cached decision serves every step.
 """
 
@@ -9,7 +9,7 @@ import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -24,9 +24,10 @@ from ..core.declaration import Commit
 from ..core.handle import Handle
 from ..core.operator import Bound, FillIn, Operator, declare
 from ..core.rules import same_storage
+from ..core.sharing import is_alike
 from ..storage import Dense, Spec, Storage
 
-_COMMON = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None, "lazy": True}
+T = TypeVar("T")
 
 
 def checked(name: str, value: Any) -> Any:
@@ -49,6 +50,8 @@ def checked(name: str, value: Any) -> Any:
         is_valid, expected = 0 <= number < 1, "at least 0 and less than 1"
     elif name in ("eps", "clip_gradient"):
         is_valid, expected = number > 0, "greater than 0"
+    elif name == "max_norm":
+        is_valid, expected = number >= 0, "at least 0"
     elif name == "rescale_grad":
         is_valid, expected = math.isfinite(number), "finite"
     else:
@@ -62,16 +65,11 @@ def _nnz_bound(out: Spec, *operands: Spec, **options: Any) -> int:
     """Bound the union of the patterns. In a row_sparse result, one entry may bring a whole row."""
     width = math.prod(out.shape[1:]) if out.stype == "row_sparse" else 1
     arrays = [x for x in operands if x.ndim and (x.shape == out.shape or out.stype == "row_sparse")]
-    whole = (x.stype == out.stype and x.shape == out.shape for x in arrays)
-    return min(
-        out.size, sum(x.stored * (1 if same else width) for x, same in zip(arrays, whole, strict=True))
-    )
+    return min(out.size, sum(x.stored * (1 if is_alike(x, out) else width) for x in arrays))
 
 
-_FILL_IN = FillIn(
-    "a dense gradient, or a nan in a row, brings positions that the weight does not store",
-    "Use attach_grad(stored_only=True) to keep the weight's pattern, or store the weight dense.",
-)
+def _with_common(own: dict[str, Any]) -> dict[str, Any]:
+    return own | {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None, "lazy": True}
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -81,19 +79,12 @@ class Update:
     formula: formulas.Formula
     summary: str
     state: tuple[str, ...] = ()
-    defaults: Mapping[str, Any] = attrs.Factory(dict)
+    options: dict[str, Any] = attrs.field(factory=dict, converter=_with_common)  # and their defaults
     by_row: bool = False  # the state has one number for each row
     divides_by_lr: bool = False
 
-    @property
-    def counts_steps(self) -> bool:
-        """Whether the step count is an operand, as it is where moments are corrected for their start."""
-        return "betas" in self.defaults
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Every keyword that it takes, with its default."""
-        return {**self.defaults, **_COMMON}
+    def __attrs_post_init__(self) -> None:
+        declare(self.operator)
 
     def signature(self, *names: str) -> Signature:
         """Return the signature of a function that takes these arguments, and then the options."""
@@ -102,7 +93,7 @@ class Update:
 
     @functools.cached_property
     def operator(self) -> Operator:
-        names = ("weight", *self.state, "grad", "lr", *(["t"] if self.counts_steps else []))
+        names = ("weight", *self.state, "grad", *self.scalars("lr", "t"))
         options, signature = self.options, self.signature(*names)
 
         def bind(*args: Any, **kwargs: Any) -> Bound:
@@ -120,9 +111,13 @@ class Update:
             kernel=self._on_copies,
             update=self._in_place,
             nnz_bound=_nnz_bound,
-            fill_in=_FILL_IN._replace(bound=self._filled),
+            fill_in=FillIn(
+                "a dense gradient, or a nan in a row, brings positions that the weight does not store",
+                "Use attach_grad(stored_only=True) to keep the weight's pattern, or store the weight dense.",
+                self._filled,
+            ),
             example=lambda weight, grad: (
-                (weight, *(self.state_spec(weight) for _ in self.state), grad, *self._scalars(0.1, 1)),
+                (weight, *(self.state_spec(weight) for _ in self.state), grad, *self.scalars(0.1, 1)),
                 {},
             ),
         )
@@ -163,8 +158,9 @@ class Update:
             raise ValueError("lr must be greater than 0, as Ftrl divides by it")
         return rate
 
-    def _scalars(self, lr: float, t: int) -> tuple[float, ...]:
-        return (lr, t) if self.counts_steps else (lr,)
+    def scalars(self, lr: T, t: T) -> tuple[T, ...]:
+        """Return the last operands. The step count is one where moments are corrected for their start."""
+        return (lr, t) if "betas" in self.options else (lr,)
 
     def _describe(self, weight: Spec, *others: Spec, **options: Any) -> Layout:
         grad, *scalars = others[len(self.state) :]
@@ -181,55 +177,36 @@ class Update:
         is_dense = others[len(self.state)].stype == "dense"
         return (weight.size - weight.stored) * weight.dtype.itemsize * is_dense
 
-    def _method(self, scalars: Sequence[Storage], options: Mapping[str, Any]) -> formulas.Method:
-        lr = self.checked_lr(scalars[0].data.item())
+    def _stage(self, guard: Guard, *operands: Storage, **options: Any) -> Callable[[], Sequence[Storage]]:
+        count = 1 + len(self.state)
+        grad, rate, *steps = operands[count:]
+        lr = self.checked_lr(rate.data.item())
         named = {name: x for name, x in options.items() if isinstance(x, float)}
-        if self.counts_steps:
-            t = scalars[1].data.item()
+        if steps:
+            t, (beta1, beta2) = steps[0].data.item(), options["betas"]
             if not t >= 1:
                 raise ValueError(f"t counts steps from 1, and cannot be {t}")
-            beta1, beta2 = options["betas"]
             named.update(beta1=beta1, beta2=beta2, corrected_lr=lr * math.sqrt(1 - beta2**t) / (1 - beta1**t))
-        return formulas.Method(self.formula, formulas.Constants(lr, **named), self.by_row)
-
-    def _stage(
-        self, guard: Guard, *operands: Storage, lazy: bool, **options: Any
-    ) -> Callable[[], Sequence[Storage]]:
-        count = 1 + len(self.state)
-        grad, *scalars = operands[count:]
-        return updates.stage(self._method(scalars, options), operands[:count], grad, lazy, guard)
+        method = formulas.Method(self.formula, formulas.Constants(lr, **named), self.by_row)
+        return updates.stage(method, operands[:count], grad, options["lazy"], guard)
 
     def _on_copies(self, guard: Guard, *operands: Storage, **options: Any) -> Storage:
         count = 1 + len(self.state)
         copies = [x.with_data(x.data.copy()) for x in operands[:count]]
         return self._stage(guard, *copies, *operands[count:], **options)()[0]
 
-    def _in_place(
-        self, call: Call, *operands: Storage, advance: bool = False, **options: Any
-    ) -> Commit | bool:
+    def _in_place(self, call: Call, *operands: Storage, **options: Any) -> Commit | bool:
         # Without `advance` this is a plain call with out=, which must leave the state alone.
-        return advance and self._stage(call, *operands, **options)
-
-    def as_write(
-        self, written: Sequence[Handle], grad: Handle, lr: float, t: int, options: Mapping[str, Any]
-    ) -> tuple[Operator, Sequence[Any], Mapping[str, Any], Sequence[Handle]]:
-        """Return the call, for `apply_together`, that updates a weight and its state in place."""
-        return self.operator, (*written, grad, *self._scalars(lr, t)), {**options, "advance": True}, written
-
-
-def _declared(*args: Any, **kwargs: Any) -> Update:
-    update = Update(*args, **kwargs)
-    declare(update.operator)
-    return update
+        return "advance" in options and self._stage(call, *operands, **options)
 
 
 _ADAM = {"betas": (0.9, 0.999), "eps": 1e-8}
 
-sgd = _declared(formulas.sgd, "SGD without momentum")
-sgd_momentum = _declared(formulas.sgd_momentum, "SGD with momentum", ("m",), {"momentum": 0.0})
-adam = _declared(formulas.adam, "Adam", ("m", "v"), _ADAM)
-adamw = _declared(formulas.adamw, "AdamW", ("m", "v"), _ADAM)
-adagrad = _declared(formulas.adagrad, "AdaGrad", ("h",), {"eps": 1e-7})
-group_adagrad = _declared(formulas.group_adagrad, "GroupAdaGrad", ("h",), {"eps": 1e-5}, by_row=True)
-rmsprop = _declared(formulas.rmsprop, "RMSProp", ("v",), {"rho": 0.9, "eps": 1e-8})
-ftrl = _declared(formulas.ftrl, "Ftrl", ("z", "n"), {"l1": 0.01, "beta": 1.0}, divides_by_lr=True)
+sgd = Update(formulas.sgd, "SGD without momentum")
+sgd_momentum = Update(formulas.sgd_momentum, "SGD with momentum", ("m",), {"momentum": 0.0})
+adam = Update(formulas.adam, "Adam", ("m", "v"), _ADAM)
+adamw = Update(formulas.adamw, "AdamW", ("m", "v"), _ADAM)
+adagrad = Update(formulas.adagrad, "AdaGrad", ("h",), {"eps": 1e-7})
+group_adagrad = Update(formulas.group_adagrad, "GroupAdaGrad", ("h",), {"eps": 1e-5}, by_row=True)
+rmsprop = Update(formulas.rmsprop, "RMSProp", ("v",), {"rho": 0.9, "eps": 1e-8})
+ftrl = Update(formulas.ftrl, "Ftrl", ("z", "n"), {"l1": 0.01, "beta": 1.0}, divides_by_lr=True)

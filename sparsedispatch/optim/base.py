@@ -1,18 +1,19 @@
 """What all optimizers share: their parameters' state, the step, and checkpoints."""
 
 import numbers
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypedDict, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 from ..arrays import Array, array
-from ..autograd import Leaf, pause
+from ..autograd.tape import Leaf, check_trainable, pause, request_of
 from ..core.boundary import constructor
 from ..core.dispatch import apply_together
 from ..core.interpreter import Restorable
 from ..core.naming import with_context
 from ..ops.updates import Update, checked
 from ..storage import Dense, Spec, Storage, allocate
-from .parameters import Params, listed
+
+Params: TypeAlias = Array | Iterable[Array] | Mapping[Any, Array]
 
 
 class _Progress(NamedTuple):
@@ -43,19 +44,21 @@ def _entry(mapping: Any, key: str, where: str) -> Any:
     return mapping[key]
 
 
-class Options(TypedDict, total=False):
-    """The keywords of all optimizers. Each class takes the first four, and those that its formula names."""
-
-    weight_decay: float
-    rescale_grad: float
-    clip_gradient: float | None
-    lazy: bool
-    momentum: float
-    betas: tuple[float, float]
-    eps: float
-    rho: float
-    l1: float
-    beta: float
+def listed(params: Params) -> tuple[Array, ...]:
+    """Return one Array, a sequence or a dict of them as a tuple, after checking that each can be trained."""
+    if isinstance(params, Array):  # Iterating would give its rows.
+        params = [params]
+    found = tuple(params.values() if isinstance(params, Mapping) else params)
+    positions: dict[int, int] = {}
+    for position, param in enumerate(found):
+        if not isinstance(param, Array):
+            raise TypeError(
+                f"parameter {position} must be an Array, not {type(param).__name__}: use sd.array"
+            )
+        check_trainable(param, f"parameter {position}")
+        if (first := positions.setdefault(id(param), position)) != position:
+            raise ValueError(f"parameters {first} and {position} are the same Array")
+    return found
 
 
 class Optimizer(Restorable):
@@ -78,16 +81,15 @@ class Optimizer(Restorable):
         if cls.__init__ is Optimizer.__init__ and hasattr(cls, "_update"):
             cls.__signature__ = cls._update.signature("params", "lr")  # type: ignore[attr-defined]
 
-    def __init__(self, params: Params, lr: float, **given: Unpack[Options]) -> None:
+    def __init__(self, params: Params, lr: float, **given: Any) -> None:
         try:
             defaults = self._update.options
             if unknown := given.keys() - defaults.keys():
                 raise TypeError(f"unknown option {min(unknown)!r}; it takes {', '.join(defaults)}")
-            options = {**defaults, **given}
             self._params = listed(params)
             if not self._params:
                 raise ValueError("params is empty")
-            self._options = {name: checked(name, value) for name, value in options.items()}
+            self._options = {name: checked(name, value) for name, value in (defaults | given).items()}
             self._update = update = self._choose(self._options)
             self._lr = update.checked_lr(lr)
             for param in self._params:
@@ -122,17 +124,14 @@ class Optimizer(Restorable):
 
         A step happens whole or not at all: Ctrl-C waits for its end, and a refusal comes before any write.
         """
+        update, options = self._update, {**self._options, "advance": True}
         writes, progress = [], list(self._progress)
         for position, (param, old) in enumerate(zip(self._params, self._progress, strict=True)):
-            leaf = param._node
-            if isinstance(leaf, Leaf) and leaf.grad is not None:
-                stamp = (leaf, leaf.writes, leaf.grad._version)
-                if stamp != old.last_grad:
-                    progress[position] = _Progress(old.arrays, old.steps + 1, stamp)
-                    written = (param, *old.arrays)
-                    writes.append(
-                        self._update.as_write(written, leaf.grad, self._lr, old.steps + 1, self._options)
-                    )
+            leaf = request_of(param)
+            if leaf and leaf.grad is not None and (stamp := (leaf, *leaf.stamp)) != old.last_grad:
+                progress[position] = _Progress(old.arrays, old.steps + 1, stamp)
+                operands = (param, *old.arrays, leaf.grad, *update.scalars(self._lr, old.steps + 1))
+                writes.append((update.operator, operands, options, (param, *old.arrays)))
         with pause():
             apply_together(writes, then=lambda: setattr(self, "_progress", progress))
 

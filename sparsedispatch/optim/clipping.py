@@ -6,10 +6,10 @@ import numpy as np
 
 from .. import ops
 from ..arrays import Array
-from ..autograd import pause
+from ..autograd.tape import pause, request_of
 from ..core.naming import named
 from ..ops.updates import checked
-from .parameters import Params, listed
+from .base import Params, listed
 
 
 @named("clip_grad_norm")
@@ -18,10 +18,8 @@ def clip_grad_norm(params: Params, max_norm: float) -> Array:
 
     Returns that norm as it was, in float64. If it is nan or inf, the gradients are left as they are.
     """
-    limit = (
-        math.inf if isinstance(max_norm, float) and max_norm == math.inf else checked("max_norm", max_norm)
-    )
-    leaves = [param._node for param in listed(params) if param.grad is not None]
+    limit = checked("max_norm", max_norm)
+    leaves = [leaf for leaf in map(request_of, listed(params)) if leaf and leaf.grad is not None]
     # Operators alone, and no value is read, so that a plan can follow.
     with pause(), np.errstate(all="ignore"):
         norm: Array = ops.copy(0.0)
