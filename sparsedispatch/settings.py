@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, TypedDict, Unpack, get_args
+from typing import Any, Literal, TypedDict, Unpack, cast, get_args
 
 import attrs
 import numpy as np
@@ -23,7 +23,6 @@ class Settings:
     densify_limit: float
     assume_finite: bool
     threads: int
-    in_backward = False
 
 
 class Changes(TypedDict, total=False):
@@ -59,15 +58,13 @@ def current() -> Settings:
 
 
 def _checked(name: str, value: Any) -> Any:
+    if name not in Changes.__annotations__:
+        raise TypeError(f"unknown setting {name!r}; the settings are {', '.join(Changes.__annotations__)}")
     is_flag = isinstance(value, bool | np.bool_)
     if name == "fallback":
         if value not in get_args(Policy):
             raise ValueError(f"fallback must be one of {get_args(Policy)}, not {value!r}")
         return value
-    if name == "assume_finite":
-        if not is_flag:
-            raise TypeError(f"assume_finite must be True or False, not {value!r}")
-        return bool(value)
     if name == "threads":
         if is_flag or not isinstance(value, numbers.Integral):
             raise TypeError(f"threads must be an integer, not {value!r}")
@@ -80,7 +77,9 @@ def _checked(name: str, value: Any) -> Any:
         if not float(value) >= 0:
             raise ValueError(f"densify_limit must be 0 or more bytes, not {value}")
         return math.inf if math.isinf(value) else int(float(value))
-    raise TypeError(f"unknown setting {name!r}; the settings are {', '.join(Changes.__annotations__)}")
+    if not is_flag:
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 @contextmanager
@@ -108,10 +107,4 @@ def set_config(**changes: Unpack[Changes]) -> None:
 
 def get_config() -> Changes:
     """Return the settings in force, in the form that ``config`` and ``set_config`` take."""
-    now = current()
-    return Changes(
-        fallback=now.fallback,
-        densify_limit=now.densify_limit,
-        assume_finite=now.assume_finite,
-        threads=now.threads,
-    )
+    return cast(Changes, attrs.asdict(current()))

@@ -98,6 +98,10 @@ def test_a_step_is_marked_just_when_a_real_run_is_refused(call, is_refused):
         lambda x: np.asarray(x),
         lambda x: np.unique(x),
         lambda x: np.diff(x),
+        lambda x: np.unique(x != 0),
+        lambda x: np.linalg.eig(x),
+        lambda x: np.real_if_close(x * 1j),
+        lambda x: np.savetxt("never_written", x),
         lambda x: np.save("never_written", x),
         lambda x: np.cumsum(x[:2, :2], out=np.empty(4)),
         lambda x: np.asarray(sd.csr(([1.0], ([0], [0])), shape=(2, 10**10))),
@@ -135,6 +139,8 @@ def test_the_error_keeps_what_the_plan_has_found():
         lambda x: np.einsum("ij,kj->ik", x, x[:2]),
         lambda x: np.kron(x, x[:4]),
         lambda x: np.linalg.qr(x).R,
+        lambda x: np.partition(x, 1),
+        lambda x: np.fft.fft2(x),
     ],
 )
 def test_a_numpy_function_without_an_operator_is_planned(call):

@@ -40,12 +40,6 @@ def _arrays(call: Resolved) -> dict[int, Spec]:
     return {position: x for position, x in enumerate(call.inputs) if isinstance(x, Spec)}
 
 
-def _by_device(call: Resolved) -> Iterator[str]:
-    on_cpu = tuple(attrs.evolve(x, device="cpu") if isinstance(x, Spec) else x for x in call.inputs)
-    if on_cpu != call.inputs and _nearby(call, call.requested, on_cpu):
-        yield 'Keep the operands on device "cpu", which has a sparse kernel.'
-
-
 def _by_result_storage(call: Resolved) -> Iterator[str]:
     if call.requested is not None and (free := _nearby(call, None)):
         yield (
@@ -58,11 +52,6 @@ def _by_result_storage(call: Resolved) -> Iterator[str]:
             yield f'Pass stype="{stype}" for an exact sparse result.'
 
 
-def _by_stored_only(call: Resolved) -> Iterator[str]:
-    if call.params.get("stored_only") is False and _nearby(call, call.requested, stored_only=True):
-        yield "If absent entries should take no part, pass stored_only=True."
-
-
 def _by_operand_storage(call: Resolved) -> Iterator[str]:
     arrays = _arrays(call)
     for position, x in arrays.items():
@@ -72,10 +61,9 @@ def _by_operand_storage(call: Resolved) -> Iterator[str]:
         for stype in _SPARSE:
             if stype == x.stype or not can_hold(stype, x.shape):
                 continue
-            changed = attrs.evolve(x, stype=stype, transposed=False)
-            if _nearby(
-                call, call.requested, (*call.inputs[:position], changed, *call.inputs[position + 1 :])
-            ):
+            changed = list(call.inputs)
+            changed[position] = attrs.evolve(x, stype=stype, transposed=False)
+            if _nearby(call, call.requested, tuple(changed)):
                 name = f"the {_ORDINALS[position]} operand" if position < 3 else f"operand {position + 1}"
                 opening = "Store" if stype == "csr" and x.stype != "dense" else "If it is mostly zeros, store"
                 yield f'{opening} {name} as {stype}, with .tostype("{stype}").'
@@ -102,9 +90,7 @@ def _on_stored_values(call: Resolved) -> Iterator[str]:
 def _with_data(call: Resolved, lead: int) -> str:
     """Spell out the call on the stored values of operand `lead`, called x."""
     name = call.op.name
-    if (
-        not call.params.keys() <= inspect.signature(call.op.bind).parameters.keys()
-    ):  # They are not the caller's.
+    if call.params.keys() - inspect.signature(call.op.bind).parameters.keys():  # They are not the caller's.
         return f"apply {name} to sd.stored_values(x), and put the result back with x.with_data"
     others = iter("yz")
     arguments = []
@@ -121,27 +107,26 @@ def _with_data(call: Resolved, lead: int) -> str:
     return f"write x.with_data({prefix}{name}({', '.join(arguments)}))"
 
 
-def _by_registering(call: Resolved) -> Iterator[str]:
-    if call.op.kind == "registered" and isinstance(call.op.kernel, Mapping):
-        stypes = tuple(map(stype_of, call.inputs))
-        if stypes not in call.op.kernel:
-            yield f"Give sd.register a storage rule and a kernel for {stypes}."
-
-
 def _candidates(call: Resolved) -> Iterator[str]:
     if call.op.kind == "external":
         yield "Hand on .to_scipy() or .data to stay sparse, or .to_numpy() if you mean to make the copy."
     yield from _by_result_storage(call)
-    yield from _by_stored_only(call)
+    if call.params.get("stored_only") is False and _nearby(call, call.requested, stored_only=True):
+        yield "If absent entries should take no part, pass stored_only=True."
     yield from _by_operand_storage(call)
     yield from _on_stored_values(call)
-    yield from _by_registering(call)
+    stypes = tuple(map(stype_of, call.inputs))
+    if call.op.kind == "registered" and isinstance(call.op.kernel, Mapping) and stypes not in call.op.kernel:
+        yield f"Give sd.register a storage rule and a kernel for {stypes}."
 
 
 def way_out(resolved: Resolved, fixed: str = "") -> str:
     """Return how to avoid this fallback. `fixed` is the advice if the call's arguments cannot be changed."""
-    if found := next(_by_device(resolved), fixed):
-        return found
+    on_cpu = tuple(attrs.evolve(x, device="cpu") if isinstance(x, Spec) else x for x in resolved.inputs)
+    if on_cpu != resolved.inputs and _nearby(resolved, resolved.requested, on_cpu):
+        return 'Keep the operands on device "cpu", which has a sparse kernel.'
+    if fixed:
+        return fixed
     if resolved not in _cache:
         _cache[resolved] = next(_candidates(resolved), EXPLICIT_COPY)
     return _cache[resolved]

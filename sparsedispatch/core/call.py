@@ -157,10 +157,8 @@ class Call:
             reason, way_out = self.origin.why_limited, self.origin.way_out
         inputs = tuple(map(spec_of, self.operands))
         output = output or resolved.out or Spec((0, 0), bool, resolved.decision.stype)
-        cost, site = (self.densified_bytes, self.seconds), call_site()
-        return events.Event(
-            resolved.op.name, inputs, output, mode, reason, *cost, *site, way_out, self.backend
-        )
+        name, cost = resolved.op.name, (self.densified_bytes, self.seconds)
+        return events.Event(name, inputs, output, mode, reason, *cost, *call_site(), way_out, self.backend)
 
     def timed(self, work: Callable[[], T]) -> T:
         """Do some of the call's work, and note for its event how long that took and on which back end."""
@@ -178,8 +176,7 @@ class Call:
         event = self.event(output)
         if not self.logged:
             logger.debug("%s", event)
-        for sink in (*events.local_sinks.get(), *events.process_sinks):
-            sink(event)
+        events.publish(event)
 
 
 def is_watched() -> bool:

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from ..storage import Shape, Spec, check_stype
+from ..storage import broadcast_shapes as broadcast_shapes
 
 Scalar: TypeAlias = bool | int | float | complex | np.generic
 Description: TypeAlias = Spec | Scalar
@@ -81,19 +82,6 @@ def device_of(operands: tuple[Description, ...]) -> str:
 def can_hold(stype: str, shape: Shape) -> bool:
     """Tell whether a storage type has arrays of this shape."""
     return len(shape) == 2 if stype == "csr" else stype == "dense" or len(shape) > 0
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    """Broadcast as NumPy does. Its own function refuses shapes of more than 2**63 elements."""
-    result = [1] * max(map(len, shapes), default=0)
-    for shape in shapes:
-        for axis, length in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
-                result[axis] = length
-            elif length not in (1, result[axis]):
-                listed = " ".join(map(str, shapes))
-                raise ValueError(f"operands could not be broadcast together with shapes {listed}")
-    return tuple(result)
 
 
 def call_text(name: str, operands: tuple[Description, ...]) -> str:

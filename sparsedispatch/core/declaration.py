@@ -1,6 +1,7 @@
 """The record that declares an operator: all that running, planning and differentiating it need."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -43,14 +44,19 @@ class also_dense:
     rule: Rule
 
 
-def _complete(rule: Rule | also_dense) -> Rule:
-    """Return a rule that answers for all operands, from one that is written for sparse ones."""
-    if isinstance(rule, also_dense):
-        return rule.rule
+def _complete(given: Rule | also_dense) -> Rule:
+    """Return a rule that answers for all operands, and takes ``stype`` whether or not it needs that."""
+    rule = given.rule if isinstance(given, also_dense) else given
+    takes_stype = functools.cache(lambda: "stype" in inspect.signature(rule).parameters)
 
     @functools.wraps(rule)
-    def complete(*operands: Description, **params: Any) -> Decision:
-        return rule(*operands, **params) if any(map(is_sparse, operands)) else ALL_DENSE
+    def complete(*operands: Description, stype: str | None = None, **params: Any) -> Decision:
+        if rule is given and not any(map(is_sparse, operands)):
+            return ALL_DENSE
+        decision = rule(*operands, stype=stype, **params) if takes_stype() else rule(*operands, **params)
+        if not isinstance(decision, Decision):
+            raise TypeError(f"the storage rule must return a Decision, not {decision!r}")
+        return decision
 
     return complete
 

@@ -11,12 +11,11 @@ import numpy as np
 from .. import settings
 from ..storage import Storage
 from .call import Call
-from .decision import Description, Scalar
+from .decision import Description, Scalar, call_text
 from .declaration import Declaration
 from .handle import Handle, to_operand, to_storage
 from .interpreter import Interpreter, current
 from .naming import with_context
-from .resolve import Resolved
 from .run import check_target
 
 if TYPE_CHECKING:
@@ -89,9 +88,13 @@ def _resolved_call(
     if resolved is None:
         decisive = {name: value for name, value in params.items() if name not in op.opaque}
         in_place = bool(into) and operands[0] is into[0]
-        resolved = interpreter.resolve(op, tuple(map(describe, values)), decisive, stype, in_place)
-        if into:
-            _check_fits(resolved, into[0]._storage)
+        inputs = tuple(map(describe, values))
+        try:
+            resolved = interpreter.resolve(op, inputs, decisive, stype, in_place)
+            if into and resolved.out is not None and not resolved.upper_bound:
+                check_target(resolved.out, into[0]._storage)
+        except Exception as error:
+            raise with_context(error, call_text(op.name, inputs)) from None
         if len(interpreter.decisions) >= _MOST_DECISIONS:
             interpreter.decisions.clear()
         with suppress(TypeError):
@@ -141,11 +144,3 @@ def _target_stype(op: Declaration, into: Sequence[Any], requested: str | None) -
     if requested not in (None, stype):
         raise ValueError(f"{op.name}: stype is {requested!r}, but the array written to is {stype}")
     return stype
-
-
-def _check_fits(resolved: Resolved, target: Storage) -> None:
-    if resolved.out is not None and not resolved.upper_bound:
-        try:
-            check_target(resolved.out, target)
-        except Exception as error:
-            raise with_context(error, str(resolved)) from None

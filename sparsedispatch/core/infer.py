@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from ..storage import STYPES, Shape, Spec, foreign
-from .decision import Decision, Description, can_hold, is_sparse
+from .decision import Decision, Description, call_text, can_hold, is_sparse
 from .dispatch import describe
 from .handle import to_operand, to_storage
 from .naming import with_context
@@ -101,12 +101,12 @@ def explain(
             raise with_context(error, op.name) from None
         params = {name: value for name, value in params.items() if name not in op.opaque}
         own = params.pop("stype", None)
+        if isinstance(op, MultiOperator):
+            params["part"] = 0
         try:
-            return resolve(
-                op, inputs, {**params, "part": 0} if isinstance(op, MultiOperator) else params, stype or own
-            )
-        except (IndexError, TypeError, ValueError) as error:
-            errors.append(error)
+            return resolve(op, inputs, params, stype or own)
+        except (IndexError, OverflowError, TypeError, ValueError) as error:
+            errors.append(with_context(error, call_text(op.name, inputs)))
     raise errors[0]
 
 

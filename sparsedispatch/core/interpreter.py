@@ -5,7 +5,7 @@ it stand layers, such as the tape's, which do their part and hand the call down.
 """
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -13,8 +13,6 @@ from typing import Any
 from ..storage import Storage
 from . import run
 from .call import Call
-from .decision import Description
-from .declaration import Declaration
 from .resolve import Resolved, resolve
 
 
@@ -23,16 +21,9 @@ class Interpreter:
 
     decisions: dict[Hashable, Resolved] = {}  # noqa: RUF012 (the cache of all that resolve alike)
 
-    def resolve(
-        self,
-        op: Declaration,
-        inputs: tuple[Description, ...],
-        params: Mapping[str, Any],
-        stype: str | None,
-        in_place: bool,
-    ) -> Resolved:
-        """Decide a call that is not among `decisions`."""
-        return resolve(op, inputs, params, stype, in_place)
+    def resolve(self, *call: Any) -> Resolved:
+        """Decide a call that is not among `decisions`. The arguments are those of the function `resolve`."""
+        return resolve(*call)
 
     def evaluate(self, call: Call) -> Any:
         """Return a call's result."""

@@ -1,5 +1,6 @@
 """Operators as functions, and the registry of them."""
 
+import difflib
 import inspect
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -114,8 +115,6 @@ def find(name: str) -> Operator | None:
 def lookup(name: str) -> Operator:
     """Return the operator of this name, or raise ValueError with the nearest names."""
     if name not in _registry:
-        import difflib
-
         near = difflib.get_close_matches(str(name), _registry)
         hint = f"; did you mean {' or '.join(near)}?" if near else ""
         raise ValueError(f"no operator is named {name!r}{hint}")

@@ -1,7 +1,5 @@
 """Everything about a call that follows from descriptions: checks, decision, kernel and result."""
 
-import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,21 +7,8 @@ from typing import Any
 import attrs
 
 from ..storage import Spec, check_stype
-from .decision import (
-    Choice,
-    Decision,
-    Description,
-    Layout,
-    Mode,
-    Rule,
-    call_text,
-    can_hold,
-    device_of,
-    is_sparse,
-    stype_of,
-)
+from .decision import Choice, Decision, Description, Layout, Mode, call_text, can_hold, device_of, is_sparse
 from .declaration import Declaration, Kernel
-from .naming import with_context
 from .sharing import Sharing
 
 
@@ -52,29 +37,11 @@ class Resolved:
         return call_text(self.op.name, self.inputs)
 
 
-@functools.lru_cache(maxsize=1024)
-def _takes_stype(rule: Rule) -> bool:
-    return "stype" in inspect.signature(rule).parameters
-
-
-def ask(
-    rule: Rule, inputs: tuple[Description, ...], params: Mapping[str, Any], stype: str | None
-) -> Decision:
-    try:
-        takes_stype = _takes_stype(rule)
-    except TypeError:  # an unhashable rule
-        takes_stype = _takes_stype.__wrapped__(rule)
-    decision = rule(*inputs, **params, **({"stype": stype} if takes_stype else {}))
-    if not isinstance(decision, Decision):
-        raise TypeError(f"the storage rule must return a Decision, not {decision!r}")
-    return decision
-
-
 def _sparse_kernel(op: Declaration, inputs: tuple[Description, ...]) -> Kernel | Choice | str:
     """Return the sparse kernel for these operands, or the reason why there is none."""
     if (device := device_of(inputs)) != "cpu":
         return f"no sparse kernel for device {device!r}"
-    stypes = tuple(map(stype_of, inputs))
+    stypes = tuple(x.stype if isinstance(x, Spec) else "dense" for x in inputs)
     kernel = op.kernel.get(stypes) if isinstance(op.kernel, Mapping) else op.kernel
     return kernel or f"no kernel for ({', '.join(stypes)})"
 
@@ -93,17 +60,18 @@ def _dense_bytes(specs: list[Spec], layout: Layout | None, decision: Decision) -
     return densified, result
 
 
-def _resolve(
+def resolve(
     op: Declaration,
     inputs: tuple[Description, ...],
     params: Mapping[str, Any],
-    requested: str | None,
-    in_place: bool,
+    requested: str | None = None,
+    in_place: bool = False,
 ) -> Resolved:
+    """Check and decide a call, whose result replaces its first operand if `in_place`."""
     layout = op.describe(*inputs, **params) if op.describe else None
     if requested is not None:
         check_stype(requested, layout.shape if layout else None)
-    ruled = ask(op.rule, inputs, params, requested)
+    ruled = op.rule(*inputs, stype=requested, **params)
     mode, stype, reason = ruled.mode, ruled.stype, ruled.reason
     has_sparse = any(map(is_sparse, inputs))
 
@@ -146,17 +114,3 @@ def _resolve(
         dense_result_bytes=dense_result,
         from_dense=from_dense,
     )
-
-
-def resolve(
-    op: Declaration,
-    inputs: tuple[Description, ...],
-    params: Mapping[str, Any],
-    requested: str | None = None,
-    in_place: bool = False,
-) -> Resolved:
-    """Check and decide a call, whose result replaces its first operand if `in_place`. Errors name it."""
-    try:
-        return _resolve(op, inputs, params, requested, in_place)
-    except Exception as error:
-        raise with_context(error, call_text(op.name, inputs)) from None

@@ -7,11 +7,11 @@ import attrs
 import numpy as np
 
 from ..core.callsite import call_site
-from ..core.decision import Description, Layout, Mode, broadcast_shapes, can_hold, device_of, shape_of
-from ..core.resolve import Resolved, ask
+from ..core.decision import Description, Layout, Mode, can_hold, device_of, shape_of
+from ..core.resolve import Resolved
 from ..errors import PlanError
 from ..ops.elementwise import rule as elementwise
-from ..storage import Spec, Storage
+from ..storage import Spec, Storage, broadcast_shapes
 from .ledger import Planned
 
 
@@ -71,7 +71,7 @@ def outcome(resolved: Resolved, inputs: tuple[Description, ...]) -> Outcome:
         is_lazy = stype == "csr" and resolved.out is not None and resolved.out.transposed
         return Spec(layout.shape, layout.dtype, stype, None, device_of(inputs), is_lazy)
 
-    ruled = ask(op.rule, resolved.inputs, params, resolved.requested)
+    ruled = op.rule(*resolved.inputs, stype=resolved.requested, **params)
     natural = stored_as("dense" if ruled.mode is Mode.Fallback else ruled.stype)
     stored = natural.size
     if natural.stype != "dense":

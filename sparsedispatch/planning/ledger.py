@@ -16,8 +16,6 @@ from ..errors import PlanError
 from ..storage import NDArray, Spec, Storage
 from ..storage.formats import Memory
 
-_BUFFERS = ("indices", "indptr", "row_indices", "column_offsets")
-
 
 @attrs.define(eq=False)
 class _Life:
@@ -71,41 +69,22 @@ def no_values(spec: Spec) -> PlanError:
 class Planned(Storage):
     """A description that stands in for storage. ``nnz`` is an upper bound."""
 
-    __slots__ = ("described", "stype", "transposed")
+    __slots__ = ("dtype", "key", "nbytes", "nnz", "spec", "stype", "transposed")
     has_values = False
 
     def __init__(self, spec: Spec, memory: Memory) -> None:
-        self.described = spec
-        self.shape = spec.shape
-        self.stype = spec.stype  # type: ignore[misc]
-        self.transposed = spec.transposed  # type: ignore[misc]
+        for name in ("shape", "dtype", "nbytes", "stype", "transposed"):
+            setattr(self, name, getattr(spec, name))
+        self.spec: Spec = spec
+        self.key: tuple[Spec] = (spec,)
+        self.nnz: int = spec.stored
         self.memory = memory
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise no_values(self.described) if name in ("data", "indices", "indptr") else AttributeError(name)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.described.dtype
-
-    @property
-    def nnz(self) -> int:
-        return self.described.stored
-
-    @property
-    def nbytes(self) -> int:
-        return self.described.nbytes
-
-    @property
-    def spec(self) -> Spec:
-        return self.described
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        return (self.described,)
+        raise no_values(self.spec) if name in ("data", "indices", "indptr") else AttributeError(name)
 
     def view(self) -> "Planned":
-        return Planned(self.described, self.memory).share(self)
+        return Planned(self.spec, self.memory).share(self)
 
 
 class Ledger:
@@ -134,8 +113,8 @@ class Ledger:
             return storage.memory
         if isinstance(storage, Planned):  # It is left over from another plan.
             return self.allocate(storage.spec)
-        pattern = [self.real(getattr(storage, name), is_new) for name in _BUFFERS if hasattr(storage, name)]
         data = storage.data
+        pattern = [self.real(buffer, is_new) for buffer in storage.buffers().values() if buffer is not data]
         is_view = data is not storage.memory.values or not (data.flags.c_contiguous and data.flags.writeable)
         return Held([self.real(data, is_new)], pattern, is_view)
 

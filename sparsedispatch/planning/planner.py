@@ -171,10 +171,10 @@ class _Planner(Interpreter):
             for operand in operands:
                 self.need_values(operand)
             return super().evaluate(call)
-        kind, specs = found[0], [bounds.bounded(spec, 0) for spec in found[1]]
+        kind, specs = found.kind, [bounds.bounded(spec, 0) for spec in found.specs]
         held = [self.ledger.held_by(x) for x in operands]
         blocks = [self.ledger.allocate(spec) for spec in specs]
-        if operands[0].stype == "dense" and resolved.op.name in probing.MAYBE_VIEWS:
+        if operands[0].stype == "dense" and found.is_view:
             blocks[0].may_view, blocks[0].is_view = held[0].may_view.union(held[0].value_blocks), True
         arrays = [wrap(Planned(*pair)) for pair in zip(specs, blocks, strict=True)]
         nbytes = call.densified_bytes = resolved.densified_bytes
@@ -188,13 +188,7 @@ class _Planner(Interpreter):
         self.steps.append((fields, self.ledger.tick(scratch)))
         return event.site
 
-    def _blocks(
-        self,
-        shared: Sharing,
-        out: Spec,
-        operands: Sequence[Any],
-        held: Mapping[int, Held],
-    ) -> Held:
+    def _blocks(self, shared: Sharing, out: Spec, operands: Sequence[Any], held: Mapping[int, Held]) -> Held:
         """Return the blocks of a result: those that it shares, and new ones for the rest."""
         viewed, pattern, maybe = (
             None if position is None else held[id(operands[position])]

@@ -5,27 +5,24 @@ Each long axis is stood in for by a prime, so the factors of a result's length t
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.handle import Handle
 from ..storage import NDArray, Spec
 
-# Only these are tried: they have no side effect, and their shapes and dtypes follow from descriptions.
-_FUNCTIONS = frozenset(
-    """
-    angle argsort around average column_stack corrcoef cov cumprod cumsum cumulative_prod cumulative_sum
-    dstack einsum flip fliplr flipud gradient inner isclose isin kron median nancumprod nancumsum nanmedian
-    nanpercentile nanquantile outer percentile quantile roll rot90 searchsorted sinc sort tensordot tile vdot
-    fft.fft fft.ifft linalg.det linalg.eigh linalg.eigvalsh linalg.inv linalg.norm linalg.pinv linalg.qr
-    linalg.slogdet linalg.solve linalg.svd linalg.svdvals
-    """.split()  # noqa: SIM905
-)
-MAYBE_VIEWS = frozenset(("einsum", "flip", "fliplr", "flipud", "rot90"))
-_PRIMES = (5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
+_PRIMES = (5, 7, 11, 13, 17), (19, 23, 29, 31, 37)
 _SHORT = 3  # An axis up to this length stands for itself.
 _MOST_ELEMENTS = 1 << 13  # of the samples together, so that even their outer product is small
+
+
+class Found(NamedTuple):
+    """What a function returns."""
+
+    kind: type | None  # of the tuple that holds the arrays, if there is one
+    specs: list[Spec]
+    is_view: bool  # the first of them views the first operand
 
 
 def _length(found: int, primes: Mapping[int, int]) -> int:
@@ -36,41 +33,43 @@ def _length(found: int, primes: Mapping[int, int]) -> int:
     return length * found
 
 
+def _sample(shape: list[int], dtype: np.dtype[Any], scale: int, rng: np.random.Generator) -> NDArray:
+    """Return values up to `scale`. Those up to 1 are valid weights and quantiles, and rarely singular."""
+    values = rng.uniform(0.1, 1, shape) * {"i": 9, "u": 9, "c": 1 + 1j}.get(dtype.kind, 1) * scale
+    return np.asarray(values > 0.5 if dtype.kind == "b" else values).astype(dtype)
+
+
 def _try(
-    use: Callable[[list[NDArray]], Any], specs: Sequence[Spec], primes: Mapping[int, int]
-) -> tuple[type | None, list[Spec]] | None:
-    """Return the type of tuple that `use` gives, if it gives one, and its arrays at their real lengths."""
-    shapes = [tuple(primes.get(length, length) for length in x.shape) for x in specs]
+    use: Callable[..., Any], specs: Sequence[Spec], primes: Mapping[int, int], scale: int
+) -> Found | None:
+    """Describe what `use` gives for samples, at the real lengths. None stands for a failure."""
+    shapes = [[primes.get(length, length) for length in x.shape] for x in specs]
     if sum(np.prod(shape, dtype=float) for shape in shapes) > _MOST_ELEMENTS:
         return None
-    rng = np.random.default_rng(0)  # Values in (0, 1) are valid weights and quantiles, and rarely singular.
-    samples = [
-        np.asarray(rng.uniform(0.1, 1, shape) * (9 if x.dtype.kind in "iu" else 1)).astype(x.dtype)
-        for shape, x in zip(shapes, specs, strict=True)
-    ]
+    rng = np.random.default_rng(0)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            samples = [_sample(shape, x.dtype, scale, rng) for shape, x in zip(shapes, specs, strict=True)]
             result = use(samples)
     except Exception:  # An argument may fit the real lengths alone.
         return None
     kind = type(result) if isinstance(result, tuple) else None
     arrays = result if kind else [result]
-    if not all(isinstance(x, Handle) for x in arrays):
+    if not arrays or not all(isinstance(x, Handle) for x in arrays):
         return None
-    return kind, [Spec(tuple(_length(length, primes) for length in x.shape), x.dtype) for x in arrays]
+    found = [Spec(tuple(_length(length, primes) for length in x.shape), x.dtype) for x in arrays]
+    return Found(kind, found, np.may_share_memory(arrays[0]._storage.data, samples[0]))
 
 
-def results(
-    name: str, specs: Sequence[Spec], use: Callable[[list[NDArray]], Any]
-) -> tuple[type | None, list[Spec]] | None:
-    """Describe what ``use(arrays)`` returns, or return None if that cannot be known."""
+def results(name: str, specs: Sequence[Spec], use: Callable[[list[NDArray]], Any]) -> Found | None:
+    """Describe what ``use(arrays)`` returns, or return None if that does not follow from descriptions."""
     lengths = sorted({length for x in specs for length in x.shape if length > _SHORT})
-    half = len(_PRIMES) // 2
-    if len(lengths) > half or not (name in _FUNCTIONS or name.endswith((".accumulate", ".outer", ".reduce"))):
+    if len(lengths) > len(_PRIMES[0]) or name.startswith("save"):  # np.save and its kin write files.
         return None
-    # A length of the call's own, such as the number of quantiles, may hold a prime. Two tries tell.
-    first, second = (
-        _try(use, specs, dict(zip(lengths, primes, strict=False)))
-        for primes in (_PRIMES[:half], _PRIMES[half:])
-    )
-    return first if first == second else None
+    first, second = (dict(zip(lengths, primes, strict=False)) for primes in _PRIMES)
+    found = _try(use, specs, first, 1)
+    # A length of the call's own, such as the number of quantiles, may hold a prime. Other primes tell.
+    if found is None or found != _try(use, specs, second, 1):
+        return None
+    # Zeros and negative numbers show a result that depends on values, as that of np.unique does.
+    return found if all(_try(use, specs, first, scale) in (found, None) for scale in (0, -1)) else None
