@@ -19,7 +19,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         # A stray read or write in the scanner then raises. Numba's cache does not tell the two builds apart.
         os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=cache)
-        with atheris.instrument_imports(include=["sparsedispatch.io", "sparsedispatch.storage.build"]):
+        with atheris.instrument_imports(include=["sparsedispatch.io", "sparsedispatch.storage.checks"]):
             from tests.support import files
 
             samples = files.samples()

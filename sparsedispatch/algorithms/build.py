@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from ..backends.gather import add_rows, take_rows
+from ..backends.gather import add_rows, gather_rows
 from ..storage import (
     Coo,
     Csr,
@@ -83,11 +83,11 @@ def sum_rows(values: NDArray, ids: NDArray, shape: Shape) -> Rows:
     """Return the row_sparse that adds up ``values[k]`` in row ``ids[k]``, in the order given."""
     order, is_first = coo.runs(ids)
     leaders = order[is_first]
-    sums = take_rows(values, leaders)
+    sums = gather_rows(values, leaders)
     if len(leaders) < len(ids):
         later = (~is_first).nonzero()[0]
         slots = later - np.arange(1, len(later) + 1)  # Each place before it starts a run, or is a later one.
-        add_rows(sums, slots, take_rows(values, order[later]))
+        add_rows(sums, slots, gather_rows(values, order[later]))
     return Rows.of(sums, ids[leaders], shape)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backends import pool
 from ..backends.columns import renumber_columns
-from ..backends.gather import take_rows, write_entries
+from ..backends.gather import gather_rows, write_entries
 from ..backends.transpose import transposed
 from ..backends.views import tiles
 from ..storage import Coo, Csc, Csr, Dense, NDArray, Rows, Shape, Storage, coo, index_dtype
@@ -33,11 +33,6 @@ def reserve_rows(count: int, shape: Shape, itemsize: int, guard: Guard) -> None:
 def reserve_dense(shape: Shape, itemsize: int, guard: Guard) -> None:
     """Announce a dense result."""
     guard.reserve(math.prod(shape) * itemsize, "a dense result")
-
-
-def coordinates(x: Csr | Csc) -> tuple[NDArray, NDArray]:
-    """Return the row and the column of each value in ``x.data``."""
-    return (x.row_ids(), x.indices) if isinstance(x, Csr) else (x.row_indices, x.T.row_ids())
 
 
 def transpose(x: Csr, guard: Guard) -> Csr:
@@ -195,7 +190,7 @@ def to_rows(x: Storage, guard: Guard) -> Rows:
     for at, found in zip(places, pool.run(_any_in_rows, [(x.data[at],) for at in places]), strict=True):
         used[at[0]] |= found
     ids = used.nonzero()[0]
-    return Rows.of(take_rows(x.data, ids), ids, x.shape)
+    return Rows.of(gather_rows(x.data, ids), ids, x.shape)
 
 
 def to_stype(x: Storage, stype: str, guard: Guard) -> Storage:

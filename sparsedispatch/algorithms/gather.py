@@ -4,7 +4,7 @@ import bisect
 
 import numpy as np
 
-from ..backends.gather import find_slots, read_entries, take_or_zero, take_rows
+from ..backends.gather import find_slots, gather_rows, read_entries, take_or_zero
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from ..storage.coo import search
 
@@ -54,7 +54,7 @@ def at_entries(x: Storage, pattern: Csr) -> NDArray:
 def at_rows(x: Dense | Rows, ids: NDArray) -> NDArray:
     """Return ``x[ids]`` for 1-D ids that are in range. An `x` of one row gives that row once."""
     if isinstance(x, Dense):
-        return x.data if x.shape[0] == 1 else take_rows(x.data, ids)
+        return x.data if x.shape[0] == 1 else gather_rows(x.data, ids)
     if x.indices is ids:
         return x.data
     slots, found = search(x.indices, np.zeros(1, np.intp) if x.shape[0] == 1 else ids)

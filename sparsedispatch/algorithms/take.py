@@ -5,7 +5,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from ..backends import gather
+from ..backends.gather import gather_rows
 from ..backends.select import Reserve, select_columns, select_rows
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage, coo
 from . import merge
@@ -71,9 +71,9 @@ def take_rows(x: S, ids: NDArray, guard: Guard = EXPLICIT) -> S:
         return cast(S, take_columns(x.T, ids, guard).T)
     if isinstance(x, Rows):
         slots, found = coo.search(x.indices, ids)
-        block = gather.take_rows(x.data, slots[found])
+        block = gather_rows(x.data, slots[found])
         return cast(S, Rows.of(block, found.nonzero()[0], (len(ids), *x.shape[1:])))
-    return cast(S, Dense(gather.take_rows(x.data, ids)))
+    return cast(S, Dense(gather_rows(x.data, ids)))
 
 
 def take_columns(x: S, ids: NDArray, guard: Guard = EXPLICIT) -> S:

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from ..algorithms import convert
+from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
 from ..core.boundary import adopt
 from ..core.naming import named
 from ..errors import require
-from ..storage import Csr, Dense, NDArray, Rows, Storage, build
+from ..storage import Csr, Dense, NDArray, Rows, Storage, as_values
 
 
 def _values(tensor: Any) -> NDArray:
     try:
-        return build.as_values(tensor.detach().resolve_conj().resolve_neg().numpy())
+        return as_values(tensor.detach().resolve_conj().resolve_neg().numpy())
     except TypeError:
         raise TypeError(
             f"NumPy has no dtype for {tensor.dtype}; convert it first, as with .float()"

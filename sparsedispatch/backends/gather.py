@@ -25,7 +25,7 @@ def _wide_rows(values: NDArray, ids: NDArray) -> Work | None:
 
 
 @primitive(_wide_rows, same_bits=True)
-def take_rows(values: NDArray, ids: NDArray) -> NDArray:
+def gather_rows(values: NDArray, ids: NDArray) -> NDArray:
     """Return ``values[ids]``, C-contiguous, for 1-D ids in ``range(len(values))``."""
     if not (values.flags.c_contiguous and values.size):
         return np.ascontiguousarray(values[ids])
@@ -34,7 +34,7 @@ def take_rows(values: NDArray, ids: NDArray) -> NDArray:
     return out
 
 
-@take_rows.numba
+@gather_rows.numba
 def _take_lines(values: NDArray, ids: NDArray) -> NDArray:
     out = np.empty((len(ids), *values.shape[1:]), values.dtype)
     source = as_bytes(read_only(values)), read_only(np.ascontiguousarray(ids, np.intp))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..storage import Csr, NDArray, coo, index_dtype
 from . import numba, pool
-from .gather import take_rows
+from .gather import gather_rows
 from .primitive import primitive
 from .tiers import Work
 from .views import as_bytes
@@ -101,4 +101,4 @@ def _by_table(x: Csr, columns: NDArray, reserve: Reserve) -> Csr:
         places = coo.ranges(indptr[long], lengths[long])
         order = places[coo.runs(long.repeat(lengths[long]), indices[places])[0]]
         indices[places], slots[places] = indices[order], slots[order]
-    return Csr.of(take_rows(x.data, slots), indices, indptr, shape)
+    return Csr.of(gather_rows(x.data, slots), indices, indptr, shape)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...backends.gather import add_rows, take_rows
+from ...backends.gather import add_rows, gather_rows
 from ...storage import NDArray
 from .selection import Selection
 
@@ -23,7 +23,7 @@ def read(data: NDArray, selection: Selection) -> NDArray:
         _TAKEN, math.prod(selection.shape) // _RESULTS_PER_ID
     )
     if takes and selection.takes_rows(data.shape):
-        return take_rows(data, selection.flat(0)).reshape(selection.shape)
+        return gather_rows(data, selection.flat(0)).reshape(selection.shape)
     view, key = selection.view(data)
     if takes and view.flags.c_contiguous:  # It would copy any other view whole.
         return np.asarray(view.take(key[-2].astype(np.intp, copy=False), selection.at))

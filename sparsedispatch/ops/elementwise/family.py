@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...algorithms import elementwise, finite
-from ...backends.gather import take_rows
+from ...backends.gather import gather_rows
 from ...core.call import Call
 from ...core.decision import Choice, Description, is_sparse, shape_of
 from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
@@ -79,7 +79,7 @@ def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: 
         return False
     if isinstance(other, Rows):
         places: Any = other.indices
-        before = take_rows(target.data, places)
+        before = gather_rows(target.data, places)
     else:
         places = tuple(other.to_coo().coords)
         before = target.data[places]
