@@ -1,6 +1,7 @@
 """The Python blocks of each page run, in order, as one script in an empty folder."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -11,20 +12,38 @@ from .support.registry import BUILT_IN
 
 BLOCK = re.compile(r'^```python(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = {"2464f4a": "arrays dask dense-copies dispatch files migrating pytorch selection training"}
+
+
+def run_blocks(text, folder):
+    script = []
+    for title, code in BLOCK.findall(text):
+        if title:  # A block with a title is a file that the page's other blocks use.
+            (folder / title).write_text(code)
+        else:
+            script.append(code)
+    assert script
+    (folder / "page.py").write_text("\n".join(script))
+    python("page.py", cwd=folder)
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
 )
 def test_code_runs(page, tmp_path):
-    script = []
-    for title, code in BLOCK.findall(page.read_text()):
-        if title:  # A block with a title is a file that the page's other blocks use.
-            (tmp_path / title).write_text(code)
-        else:
-            script.append(code)
-    (tmp_path / "page.py").write_text("\n".join(script))
-    python("page.py", cwd=tmp_path)
+    run_blocks(page.read_text(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [f"{commit}:docs/{name}.md" for commit, names in RELEASED.items() for name in names.split()]
+    + [f"{commit}:README.md" for commit in RELEASED],
+)
+def test_the_code_of_released_manuals_runs_unchanged(page, tmp_path):
+    shown = subprocess.run(["git", "show", page], cwd=ROOT, capture_output=True, encoding="utf-8")
+    if shown.returncode:
+        pytest.skip("this copy of the project has no history")
+    run_blocks(shown.stdout, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from sparsedispatch import cli
-from sparsedispatch.backends import tiers
+from sparsedispatch.backends import numba, tiers
 
 from .support.programs import python
 
@@ -64,7 +64,7 @@ def test_every_step_runs(monkeypatch, capsys):
 def test_a_cache_that_cannot_be_written_is_reported(monkeypatch, capsys):
     from numba.core.caching import NullCache
 
-    monkeypatch.setattr(tiers.compiled("finite").all_finite, "_cache", NullCache())
+    monkeypatch.setattr(numba.finite.all_finite, "_cache", NullCache())
     assert cli.main(["warmup"]) == 1
     assert "NUMBA_CACHE_DIR" in capsys.readouterr().err
 

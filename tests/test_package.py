@@ -1,6 +1,7 @@
 """The shape of the package: its layers, and what importing it loads."""
 
 import ast
+import graphlib
 
 from .support.programs import ROOT, python
 
@@ -18,30 +19,47 @@ LAYERS = [
     {"interop"},
     {"tools"},
     {"cli"},
-    {"__init__", "__main__"},
+    {"__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
+FILES = {
+    file.relative_to(ROOT).with_suffix("").parts[: -1 if file.stem == "__init__" else None]: file
+    for file in (ROOT / "sparsedispatch").rglob("*.py")
+}
 
 
-def imported_parts(file, package):
-    """Yield the top-level parts of the package that a file imports."""
-    for node in ast.walk(ast.parse(file.read_text())):
+def statements(node):
+    """Yield the nodes that run, inside functions too, and so none under ``if TYPE_CHECKING``."""
+    yield node
+    only_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if only_types else ast.iter_child_nodes(node):
+        yield from statements(child)
+
+
+def imported(file):
+    """Return the modules of the package that a file imports."""
+    package, names = file.relative_to(ROOT).parts[:-1], []
+    for node in statements(ast.parse(file.read_text())):
         if isinstance(node, ast.Import):
-            yield from (a.name.split(".")[1] for a in node.names if a.name.startswith("sparsedispatch."))
+            names += [tuple(alias.name.split(".")) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) - node.level + 1] if node.level else ()
-            for alias in node.names:
-                full = (*base, *filter(None, (node.module or "").split(".")), alias.name)
-                if full[0] == "sparsedispatch" and full[1] != "__version__":
-                    yield full[1]
+            base += tuple(node.module.split(".")) if node.module else ()
+            names += [(*base, a.name) if (*base, a.name) in FILES else base for a in node.names]
+    return {name for name in names if name in FILES}
+
+
+IMPORTS = {module: imported(file) for module, file in FILES.items()}
 
 
 def test_imports_point_one_way():
-    upward = []
-    for file in (ROOT / "sparsedispatch").rglob("*.py"):
-        parts = file.relative_to(ROOT).with_suffix("").parts
-        upward += [(parts, part) for part in imported_parts(file, parts[:-1]) if RANK[part] > RANK[parts[1]]]
-    assert upward == []
+    edges = [(a, b) for a, targets in IMPORTS.items() for b in targets if len(a) > 1 and len(b) > 1]
+    assert len(edges) > len(FILES)
+    assert [(a, b) for a, b in edges if RANK[b[1]] > RANK[a[1]]] == []
+
+
+def test_there_is_no_import_cycle():
+    assert set(graphlib.TopologicalSorter(IMPORTS).static_order()) == set(FILES)
 
 
 def test_small_work_loads_no_compiler_and_no_extra():

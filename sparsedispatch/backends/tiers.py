@@ -1,7 +1,5 @@
 """The one place where a back end is chosen."""
 
-import functools
-import importlib
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -17,7 +15,6 @@ _ELEMENTS_PER_CALL = 512
 
 _calls: Counter[tuple[object, ...]] = Counter()
 _NUMBA_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfdFD"))
-
 
 Backend: TypeAlias = Literal["numpy", "numba", "triton"]
 
@@ -50,29 +47,3 @@ def pick(work: Work, name: Hashable | None = None) -> Backend:
     if _calls[key] <= HOT:
         _calls[key] += 1 + elements // _ELEMENTS_PER_CALL
     return "numba" if _calls[key] > HOT else "numpy"
-
-
-def use_compiled(work: int, *dtypes: np.dtype[Any], hot: str | None = None) -> bool:
-    """Tell whether a call that touches `work` elements of these dtypes runs compiled.
-
-    A kernel whose two paths give the same bits passes its name as `hot`, and then moves to compiled code
-    when it is called often with these dtypes. For all others the choice depends on the operands alone, so
-    that a call gives the same bits every time.
-    """
-    if not _NUMBA_DTYPES.issuperset(dtypes):
-        return False
-    if work >= LARGE:
-        return True
-    if hot is None:
-        return False
-    key = (hot, dtypes)
-    if _calls[key] > HOT:
-        return True
-    _calls[key] += 1 + work // _ELEMENTS_PER_CALL
-    return _calls[key] > HOT
-
-
-@functools.cache
-def compiled(module: str) -> Any:
-    """Return a module of `compiled`. An import statement in a function costs a microsecond each time."""
-    return importlib.import_module(f"{__package__}.numba.{module}")

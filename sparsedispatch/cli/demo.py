@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import ops, settings
 from ..arrays import Array, array, random
-from ..backends import tiers
 from ..core.events import trace
 from ..io.files import arrays_in, load_any
 
@@ -48,9 +47,7 @@ def _race(x: Array) -> None:
     scale, features = rng.random(x.shape[1]), rng.random((x.shape[1], _COLUMNS))
     ours = x, array(scale), array(features)
     theirs = x.to_scipy().copy(), scale, features
-    is_compiled = tiers.use_compiled(x.nnz, x.dtype)
-    if is_compiled:
-        print("Loading the compiled kernels (the first run compiles them)...", flush=True)
+    print("Timing (a first run also compiles the kernels)...", flush=True)
     we, they = _best_seconds(lambda: _compute(*ours)), _best_seconds(lambda: _compute(*theirs))
     with trace() as calls:
         result = _compute(*ours)
@@ -59,11 +56,9 @@ def _race(x: Array) -> None:
     found, expected = result.to_numpy(), _compute(*theirs)
     largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
     agrees = np.allclose(found, expected, rtol=1e-9, atol=1e-9 * largest, equal_nan=True)
-    how = (
-        f"compiled kernels, threads: {settings.current().threads}"
-        if is_compiled
-        else "the path for small inputs"
-    )
+    is_compiled = any(event.backend == "numba" for event in calls.events)
+    threads = settings.current().threads
+    how = f"compiled kernels, threads: {threads}" if is_compiled else "the path for small inputs"
     print(f"sparsedispatch {we * 1e3:9.3f} ms  ({how})")
     print(
         f"SciPy          {they * 1e3:9.3f} ms  ({they / we:.2f} times as long; best of {_REPEATS} runs each)"

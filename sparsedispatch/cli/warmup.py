@@ -5,14 +5,14 @@ import functools
 import sys
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .. import ops, settings
 from ..arrays import Array, array, random, row_sparse
 from ..autograd import record
-from ..backends import tiers
+from ..backends import numba
 from ..optim import SGD, Adam
 
 _SIDE = 8192
@@ -99,7 +99,7 @@ def _group(name: str) -> str:
 
 def _cache_folder() -> str:
     """Return where kernels are kept, or raise, as compiling them would then gain nothing."""
-    folder = tiers.compiled("finite").all_finite.stats.cache_path
+    folder = cast(Any, numba.finite.all_finite).stats.cache_path
     if folder is None:
         raise OSError("no folder for compiled kernels can be written; name one in NUMBA_CACHE_DIR")
     return str(folder)
