@@ -4,6 +4,8 @@ import gzip
 import io
 import os
 import re
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -190,6 +192,8 @@ def test_the_two_libsvm_parsers_agree(data, dtype):
 @given(st.lists(st.text("a\r\n", min_size=1, max_size=4).map(str.encode)), st.integers(1, 9))
 def test_lines_do_not_depend_on_where_reads_end(chunks, size):
     reads = iter(chunks)
-    pieces = list(source.lines(source.Stream(lambda _: next(reads, b"")), "utf-8", size))
+    trickle = SimpleNamespace(read=lambda _: next(reads, b""))
+    with patch.object(source, "_HEAD", size), source.open_source(trickle) as opened:
+        pieces = list(opened.lines(size))
     assert all(piece.endswith(b"\n") for piece in pieces)
     assert b"".join(pieces).split(b"\n")[:-1] == b"".join(chunks).splitlines()

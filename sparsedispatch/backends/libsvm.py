@@ -25,9 +25,7 @@ class Scanned(NamedTuple):
     values: NDArray
     indices: NDArray
     labels: NDArray
-    rows: (
-        NDArray  # for each: its line from 1, the ends of its pairs and labels, whether it has a qid, and that
-    )
+    rows: NDArray  # for each: its line, the ends of its pairs and labels, whether it has a qid, and that
     lines: int
     is_sorted: bool  # whether the indices rise within every row
 

@@ -1,27 +1,18 @@
 """The members of a ``.npz``, read without pickle and without trust in their headers."""
 
 import math
-import struct
-import tokenize
-import warnings
 import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import IO
 
 import numpy as np
 
 from ..algorithms.guard import EXPLICIT
 from ..storage import NDArray
-from .source import Source
+from .source import refusing_damage
 
 # The most that a byte of each method can expand to. NumPy writes no others.
 _EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, OverflowError),
-    *(ValueError, TypeError, SyntaxError, tokenize.TokenError),  # from a .npy header, which is Python text
-)
 
 
 class Archive:
@@ -29,11 +20,8 @@ class Archive:
 
     def __init__(self, stream: IO[bytes], size: int) -> None:
         self._size = size
-        try:
+        with refusing_damage(lambda: f"offset {size}", "the zip directory at the end"):
             self._zip = zipfile.ZipFile(stream)
-        except (*_DAMAGE, OSError) as error:
-            cause = "the zip directory at the end is missing or damaged, so the file is cut off or corrupt"
-            raise ValueError(f"offset {size}: {cause} ({error})") from None
         self._unread = {info.filename.removesuffix(".npy"): info for info in self._zip.infolist()}
         self.names = list(self._unread)
         self.where = "offset 0"
@@ -51,7 +39,7 @@ class Archive:
             or info.file_size > info.compress_size * _EXPANSION[info.compress_type]
         ):
             raise ValueError(f"the zip directory claims {info.file_size} bytes, more than the file holds")
-        with self._zip.open(info) as member, warnings.catch_warnings(action="ignore"):
+        with self._zip.open(info) as member:
             is_short = np.lib.format.read_magic(member) == (1, 0)
             header = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
             shape, _, dtype = header(member)
@@ -64,17 +52,6 @@ class Archive:
             EXPLICIT.reserve(claimed, f"the member {name!r}")
             member.seek(0)
             return np.lib.format.read_array(member, allow_pickle=False)
-
-
-@contextmanager
-def open_archive(source: Source) -> Iterator[Archive]:
-    """Open a ``.npz``, and turn whatever its contents break in the block into a ValueError with a place."""
-    archive = Archive(*source.random_access())
-    try:
-        yield archive
-    except _DAMAGE as error:
-        cause = " ".join(str(error).split()) or "the member is cut off"
-        raise ValueError(f"{archive.where}: {cause[:400]}") from None
 
 
 def write(stream: IO[bytes], members: Mapping[str, NDArray]) -> None:

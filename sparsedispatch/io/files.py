@@ -11,7 +11,7 @@ from ..core.nests import leaves
 from . import assemble, libsvm, sniff
 from .libsvm_rows import LibsvmData
 from .sink import open_sink, suffix_of
-from .source import File, Source, open_source
+from .source import File, Source, open_source, refusing_damage
 
 
 def _read(source: Source, kind: str) -> Any:
@@ -20,7 +20,8 @@ def _read(source: Source, kind: str) -> Any:
     if kind == sniff.MATRIX_MARKET:
         return Array._wrap(matrix_market.read(source))
     if kind == sniff.NPZ:
-        with archive.open_archive(source) as members:
+        members = archive.Archive(*source.random_access())
+        with refusing_damage(lambda: members.where):
             if native.MANIFEST in members.names:
                 return native.read(members)
             return assemble.adopt(scipy_npz.read(members))

@@ -12,12 +12,13 @@ import numpy.typing as npt
 
 from .. import settings
 from ..algorithms import build
+from ..arrays import Array
 from ..backends import pool
 from ..backends.libsvm import scan
 from ..backends.tokens import LineError
-from ..storage import Csr, NDArray, check_dtype
+from ..storage import Csr, Dense, NDArray, check_dtype
 from . import sniff
-from .libsvm_rows import Block, Collector, LibsvmData, release
+from .libsvm_rows import Block, Collector, LibsvmData
 from .source import CHUNK, File, Source, open_source
 
 Base: TypeAlias = bool | Literal["auto"]
@@ -66,7 +67,15 @@ class Options:
 
     def release(self, block: Block) -> LibsvmData:
         """Give the buffers of a block to Arrays, once these options are settled."""
-        return release(block, bool(self.zero_based), {"X": self.n_features, "y": self.n_labels})
+        if not self.zero_based:
+            block["X"].indices -= 1
+        widths: Block = {"X": self.n_features, "y": self.n_labels}
+        arrays: Block = {"qid": None}
+        for name, part in block.items():
+            if isinstance(part, Csr):
+                part = Csr.of(part.data, part.indices, part.indptr, (part.shape[0], widths[name]))
+            arrays[name] = Array._wrap(part if isinstance(part, Csr) else Dense(part))
+        return LibsvmData(**arrays)
 
 
 def _matrix(values: NDArray, indices: NDArray, ends: NDArray, is_sorted: bool) -> Csr:

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from ..arrays import Array
-from ..storage import Csr, Dense, NDArray
+from ..storage import Csr, NDArray
 
 # The fields of a `LibsvmData` that a file has, for some of its rows. Indices are as written.
 Block: TypeAlias = dict[str, Any]
@@ -80,15 +80,3 @@ class Collector:
 
     def finish(self) -> Block:
         return {name: field.finish() for name, field in self._fields.items()}
-
-
-def release(block: Block, zero_based: bool | None, widths: dict[str, Any]) -> LibsvmData:
-    """Give a block's buffers to Arrays, with these widths for its matrices. It cannot be used again."""
-    if not zero_based:
-        block["X"].indices -= 1
-    arrays: Block = {"qid": None}
-    for name, part in block.items():
-        if isinstance(part, Csr):
-            part = Csr.of(part.data, part.indices, part.indptr, (part.shape[0], widths[name]))
-        arrays[name] = Array._wrap(part if isinstance(part, Csr) else Dense(part))
-    return LibsvmData(**arrays)

@@ -68,7 +68,7 @@ def _stream(
             for _ in _blocks(reader, source):
                 if not needs_labels and (reader.zero_line or reader.top_line):
                     break
-            source.rewind()
+            source.seek(source.start)
             reader = Reader(options.settled([reader]))
         elif needs_labels:
             raise ValueError("this stream cannot be read twice to count its labels: pass n_labels")
@@ -79,9 +79,7 @@ def _stream(
                 else f"that n_features={options.n_features} also occurs as an index: n_features is too small"
             )
         for batch in _batches(_blocks(reader, source), size, buffer, random):
-            if (
-                reader.options.zero_based == "auto"
-            ):  # A pipe: the rows so far decide, and the rest must agree.
+            if reader.options.zero_based == "auto":  # A pipe: the rows so far decide for the rest.
                 reader.options = options.settled([reader])
             yield reader.options.release(batch)
 

@@ -9,7 +9,7 @@ from ..algorithms import build
 from ..arrays import Array
 from ..storage import Dense, NDArray, Shape, Storage, as_values, check_shape
 from . import assemble
-from .source import CHUNK, Source
+from .source import Source, refusing_damage
 
 # Version 1 has no storage field. Version 3 has NumPy's shapes, where no axes is a scalar and not "no array".
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -34,10 +34,7 @@ class _Cursor:
         nbytes = math.prod(shape) * dtype.itemsize
         self.claim(nbytes, what)
         found = np.empty(shape, dtype)
-        raw = found.reshape(-1).view(np.uint8)
-        for start in range(0, nbytes, CHUNK):
-            raw[start : start + CHUNK] = np.frombuffer(self.stream.read(min(CHUNK, nbytes - start)), np.uint8)
-        self.offset += nbytes
+        self.offset += self.stream.readinto(found.reshape(-1).view(np.uint8))
         return found.view(np.uint8).astype(bool) if dtype.kind == "b" else as_values(found)
 
     def integer(self, code: str, what: str) -> int:
@@ -119,7 +116,5 @@ def _contents(cursor: _Cursor) -> list[Array | None] | dict[str, Array | None]:
 def read(source: Source) -> list[Array | None] | dict[str, Array | None]:
     """Return the arrays by name, or in a list. One that was saved uninitialised is None."""
     cursor = _Cursor(source)
-    try:
+    with refusing_damage(lambda: f"offset {cursor.mark}"):
         return _contents(cursor)
-    except ValueError as error:
-        raise ValueError(f"offset {cursor.mark}: {error}") from None

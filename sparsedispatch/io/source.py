@@ -1,5 +1,6 @@
 """Reading paths and open files: decompression, decoding, progress, and the file's name in every error."""
 
+import errno
 import io
 import json
 import os
@@ -16,6 +17,7 @@ File: TypeAlias = Path | bytes | os.PathLike[bytes] | IO[Any]
 CHUNK = 1 << 20  # bytes that are read and parsed at a time
 _HEAD = 1 << 16  # bytes that a format is recognised by
 _SPOOL = 1 << 26  # bytes of a piped or compressed binary file that are held in memory, and not on disk
+_MOST_CAUSE = 400  # characters of another library's message
 _PROGRESS_DELAY = 1.0  # seconds before a read counts as long
 
 
@@ -29,7 +31,22 @@ def name_of(file: File, method: str) -> str:
     return os.fsdecode(name) if name and isinstance(name, str | bytes | os.PathLike) else "<open file>"
 
 
-class Stream(io.BufferedIOBase):
+@contextmanager
+def refusing_damage(place: Callable[[], str], what: str = "the file") -> Iterator[None]:
+    """Turn whatever the contents of a file make a library raise into a ValueError with a place."""
+    try:
+        yield
+    except Exception as error:  # Each library has errors of its own.
+        is_system = getattr(error, "errno", None) not in (None, errno.EINVAL)  # That is a corrupt offset.
+        if is_system or isinstance(error, io.UnsupportedOperation | ImportError | MemoryError):
+            raise
+        cause = " ".join(str(error).split())[:_MOST_CAUSE]
+        if type(error) is not ValueError:
+            cause = f"{what} is cut off or corrupt ({cause or type(error).__name__})"
+        raise ValueError(f"{place()}: {cause}") from None
+
+
+class _Stream(io.BufferedIOBase):
     """A binary file over a function that reads. It can look ahead, even in a pipe, and counts its bytes."""
 
     def __init__(self, fetch: Callable[[int], bytes]) -> None:
@@ -56,96 +73,94 @@ class Stream(io.BufferedIOBase):
     read1 = read
 
 
-def lines(stream: Stream, encoding: str, size: int) -> Iterator[bytes]:
-    """Yield text as UTF-8, in pieces of about `size` bytes that end in a line feed, whatever ended lines."""
-    # Bytes that are not UTF-8, as in a Latin-1 comment, pass as they are.
-    text = io.TextIOWrapper(stream, encoding, "surrogateescape")  # type: ignore[type-var]
-    try:
-        while piece := text.read(size) + text.readline():
-            yield (piece if piece.endswith("\n") else piece + "\n").encode(errors="surrogateescape")
-    except UnicodeError as error:
-        cause = f"the {encoding.upper()} text is cut off or corrupt: {error}"
-        raise ValueError(f"offset {stream.offset}: {cause}") from None
-
-
 class Source:
-    """An open input. ``head`` is the start of its contents, and ``preview`` is that as UTF-8 lines."""
+    """An open input. ``head`` is the start of its contents, and ``start`` is None if it cannot `seek`."""
 
     def __init__(self, file: IO[Any], name: str, cleanup: ExitStack, progress: bool) -> None:
-        self._file = file
-        self._cleanup = cleanup
+        self.file, self.name, self._cleanup = file, name, cleanup
+        self.start: int | None = None
         self._size: int | None = None
-        self._bar: Any = None
-        self.start: int | None = None  # None for a file that cannot be read twice
         with suppress(OSError, AttributeError):
             if file.seekable():
                 self.start = file.tell()
                 if isinstance(file, io.BufferedReader | io.BufferedRandom | io.FileIO | io.BytesIO):
                     self._size = file.seek(0, os.SEEK_END) - self.start
                     file.seek(self.start)
+        self._bar: Any = None
         if progress and getattr(sys.stderr, "isatty", bool)():
             from tqdm import tqdm
 
             style: dict[str, Any] = {"unit": "B", "unit_scale": True, "leave": False}
             bar = tqdm(desc=os.path.basename(name), total=self._size, delay=_PROGRESS_DELAY, **style)
             self._bar = cleanup.enter_context(bar)
-        self._open()
-        self.head = self._contents.peek(_HEAD)
-        self.encoding = json.detect_encoding(self.head)  # As in JSON, text starts with ASCII or a BOM.
-        self.preview = io.TextIOWrapper(io.BytesIO(self.head), self.encoding, "replace").read().encode()
+        self._open(sys.maxsize)
 
-    def _open(self) -> None:
+    def _open(self, length: int) -> None:
         from xopen import xopen
 
-        self._raw, self._contents = Stream(self._read_file), Stream(self._read_contents)
-        with self._refusing_damage():
+        self._left = length
+        self._raw, self._contents = _Stream(self._read_file), _Stream(self._read_contents)
+        with refusing_damage(self._place):
             self._unpacked: Any = xopen(cast(IO[bytes], self._raw), "rb", threads=0)
+            self.head = self._contents.peek(_HEAD)
         self.is_compressed = self._unpacked is not self._raw
+        # Bytes that are not UTF-8, as in a Latin-1 comment, pass as they are.
+        self.text = io.TextIOWrapper(self._contents, json.detect_encoding(self.head), "surrogateescape")  # type: ignore[type-var]
+        self._preview: bytes | None = None
 
-    @contextmanager
-    def _refusing_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Each decompressor has errors of its own.
-            if isinstance(error, io.UnsupportedOperation | MemoryError) or getattr(error, "errno", None):
-                raise  # the system's failure, not the file's
-            cause = f"the data is cut off or corrupt: {error}"
-            if isinstance(error, UnicodeError):
-                cause = f"the file is open as text, but cannot be decoded ({error}): open it with 'rb'"
-            raise ValueError(f"past offset {self._contents.offset}: {cause}") from None
+    def _place(self) -> str:
+        return f"past offset {self._contents.offset}"
 
     def _read_file(self, size: int) -> bytes:
-        data: bytes | str = self._file.read(size)
+        try:
+            data: bytes | str = self.file.read(min(size, self._left))
+        except UnicodeError as error:
+            raise ValueError(f"the file is open as text, but is not ({error}): open it with 'rb'") from None
+        self._left -= len(data)
         if self._bar is not None:
             self._bar.update(len(data))
         return data.encode(errors="replace") if isinstance(data, str) else data
 
     def _read_contents(self, size: int) -> bytes:
-        with self._refusing_damage():
-            data: bytes = self._unpacked.read(size)
-            if not data and not self._raw.is_spent:  # bz2 and lzma stop in silence at a damaged later stream.
-                raise EOFError("what follows a compressed stream is not another one")
+        data: bytes = self._unpacked.read(size)
+        if not data and not self._raw.is_spent:  # bz2 and lzma stop in silence at a damaged later stream.
+            raise EOFError("what follows a compressed stream is not another one")
         return data
 
-    def rewind(self) -> None:
-        """Go back to ``start``."""
-        assert self.start is not None
-        self._file.seek(self.start)
+    def _read_lines(self, size: int) -> bytes:
+        with refusing_damage(self._place, f"the {self.text.encoding.upper()} text"):
+            piece = self.text.read(size) + self.text.readline()
+        return (piece + "\n" if piece and piece[-1] != "\n" else piece).encode(errors="surrogateescape")
+
+    def seek(self, start: int, stop: int = sys.maxsize) -> None:
+        """Take the bytes of the file from `start` to `stop` as all of it."""
+        self.file.seek(start)
         if self._bar is not None:
             self._bar.reset()
-        self._open()
+        self._open(stop - start)
+
+    @property
+    def preview(self) -> bytes:
+        """The first of the pieces that `lines` gives."""
+        if self._preview is None:
+            self._preview = self._read_lines(_HEAD)
+        return self._preview
 
     def lines(self, size: int = CHUNK) -> Iterator[bytes]:
-        """Return the contents as pieces of whole lines."""
-        return lines(self._contents, self.encoding, size)
+        """Yield UTF-8 in pieces of about `size` bytes that end in a line feed, whatever ended lines."""
+        piece = self.preview
+        while piece:
+            yield piece
+            piece = self._read_lines(size)
 
-    def random_access(self) -> tuple[IO[bytes], int]:
+    def random_access(self) -> tuple[Any, int]:
         """Return the contents as a seekable file at offset 0, and their length."""
         if not self.is_compressed and self.start == 0 and self._size is not None:
-            self._file.seek(0)
-            return self._file, self._size
+            self.file.seek(0)
+            return self.file, self._size
         copy = self._cleanup.enter_context(tempfile.SpooledTemporaryFile(_SPOOL))  # noqa: SIM115
-        shutil.copyfileobj(self._contents, copy)
+        with refusing_damage(self._place):
+            shutil.copyfileobj(self._contents, copy)
         copy.seek(0)
         return copy, self._contents.offset
 

@@ -17,7 +17,7 @@ from dask.utils import parse_bytes
 from ...backends.tokens import LineError
 from ...io import LibsvmData
 from ...io.libsvm import Base, Options, Reader, check_count, pieces_of
-from ...io.source import CHUNK, Path, Stream, lines, open_source
+from ...io.source import CHUNK, Path, open_source
 from ...storage import Spec
 from .blocks import fresh_name, row_blocked
 from .workers import with_config
@@ -33,25 +33,21 @@ def _line_start(file: IO[bytes], offset: int) -> int:
     return file.tell()
 
 
-def _between(file: IO[bytes], start: int, stop: int, encoding: str) -> Iterator[bytes]:
-    file.seek(start)
-    return lines(Stream(lambda size: file.read(min(size, stop - file.tell()))), encoding, CHUNK)
-
-
 @contextmanager
 def _open_span(path: str, span: _Span, reader: Reader) -> Iterator[Iterator[bytes]]:
     """Give the text of a span in pieces. Errors name the line in the whole file."""
-    with open_source(path, progress=False) as source, open(path, "rb") as file:
+    with open_source(path, progress=False) as source:
         if span is None:
             yield pieces_of(source)
             reader.check_end()
             return
-        start, stop = _line_start(file, span[0]), _line_start(file, span[1])
+        start, stop = (_line_start(source.file, offset) for offset in span)
+        source.seek(start, stop)
         try:
-            yield _between(file, start, stop, source.encoding)
+            yield source.lines()
         except LineError as error:
-            before = _between(file, 0, start, source.encoding)
-            raise error.after(sum(piece.count(b"\n") for piece in before)) from None
+            source.seek(0, start)
+            raise error.after(sum(piece.count(b"\n") for piece in source.lines())) from None
 
 
 def _files(paths: Path | Iterable[Path]) -> Iterator[str]:
@@ -66,7 +62,8 @@ def _files(paths: Path | Iterable[Path]) -> Iterator[str]:
 def _spans(path: str, blocksize: int | None) -> list[_Span]:
     size = os.path.getsize(path)
     with open_source(path, progress=False) as source:
-        if blocksize is None or size <= blocksize or source.is_compressed or "utf-8" not in source.encoding:
+        can_split = not source.is_compressed and "utf-8" in source.text.encoding
+        if blocksize is None or size <= blocksize or not can_split:
             return [None]
     return [(start, start + blocksize) for start in range(0, size, blocksize)]
 
