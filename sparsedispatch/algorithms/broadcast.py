@@ -1,6 +1,7 @@
 """Broadcasting sparse storage to a larger shape."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,15 @@ def lift_rows(x: Storage, ndim: int, guard: Guard) -> Rows:
         return Rows.empty(shape, x.dtype)
     convert.reserve_rows(1, shape, x.dtype.itemsize, guard)
     return Rows.of(convert.to_dense(x).reshape(shape), np.zeros(1, np.int32), shape)
+
+
+def lift(x: Any, stype: str, ndim: int, guard: Guard) -> Any:
+    """Give an array `ndim` axes, and a sparse one the storage type `stype`. A scalar stays as it is."""
+    if isinstance(x, Dense):
+        return lift_dense(x, ndim)
+    if not isinstance(x, Storage):
+        return x
+    return lift_csr(x, guard) if stype == "csr" else lift_rows(x, ndim, guard)
 
 
 def repeats(shape: Shape, target: Shape) -> int:

@@ -42,13 +42,6 @@ def _background(function: Function, operands: Sequence[Operand]) -> NDArray:
         return np.asarray(mapped(function, *values))
 
 
-def _lift(operand: Operand, stype: str, ndim: int, guard: Guard) -> Operand:
-    """Give an array operand `ndim` axes, and a sparse one the storage type `stype`."""
-    if not isinstance(operand, Sparse):
-        return broadcast.lift_dense(operand, ndim) if isinstance(operand, Dense) else operand
-    return broadcast.lift_csr(operand, guard) if stype == "csr" else broadcast.lift_rows(operand, ndim, guard)
-
-
 def _spans(x: Pattern, shape: Shape) -> bool:
     """Tell whether the pattern of `x` needs no broadcasting to be one of `shape`."""
     return bool(x.shape == shape if isinstance(x, Csr) else x.shape[0] == shape[0])
@@ -59,10 +52,6 @@ def _spread(x: Pattern, shape: Shape, guard: Guard) -> Pattern:
     if isinstance(x, Csr):
         return broadcast.broadcast_csr(x.marks(), shape, guard)
     return broadcast.broadcast_row_ids(x.marks(), shape, guard).marks()
-
-
-def _union(a: Pattern, b: Pattern) -> Pattern:
-    return merge.align(a, b, union=True)[0]
 
 
 def _read(x: Storage, pattern: Pattern) -> NDArray:
@@ -93,14 +82,14 @@ def _evaluate(
 
 def on_union(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Csr | Rows:
     """Return the function wherever a sparse operand stores anything: all of it, if the background is 0."""
-    lifted = [_lift(operand, out.stype, out.ndim, guard) for operand in operands]
+    lifted = [broadcast.lift(operand, out.stype, out.ndim, guard) for operand in operands]
     patterns = (_spread(x, out.shape, guard) for x in lifted if isinstance(x, Sparse))
-    return _evaluate(function, lifted, functools.reduce(_union, patterns), out, guard)
+    return _evaluate(function, lifted, functools.reduce(merge.widen, patterns), out, guard)
 
 
 def pair_on_union(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Storage:
     """`on_union`, for two sparse operands of the result's shape."""
-    a, b = [_lift(x, out.stype, out.ndim, guard) for x in operands]
+    a, b = [broadcast.lift(x, out.stype, out.ndim, guard) for x in operands]
     return merge.combine(function, a, b, union=True)
 
 
@@ -108,9 +97,8 @@ def _meeting_stype(factors: Sequence[Storage], out: Spec) -> str:
     """Return csr also for a row_sparse result, if dense rows of a csr factor would outgrow an indptr."""
     if out.stype == "csr" or out.ndim != 2 or not all(isinstance(x, Sparse) for x in factors):
         return out.stype
-    return (
-        "csr" if any(x.stype == "csr" and x.nnz * x.shape[1] > out.shape[0] for x in factors) else out.stype
-    )
+    outgrows = any(x.stype == "csr" and x.nnz * x.shape[1] > out.shape[0] for x in factors)
+    return "csr" if outgrows else out.stype
 
 
 def pair_on_intersection(function: Function, operands: Sequence[Storage], out: Spec, guard: Guard) -> Storage:
@@ -118,7 +106,7 @@ def pair_on_intersection(function: Function, operands: Sequence[Storage], out: S
     if not (all_finite(operands[0]) and all_finite(operands[1])):
         return on_intersection(function, operands, out, guard)
     stype = _meeting_stype(operands, out)
-    a, b = [_lift(x, stype, out.ndim, guard) for x in operands]
+    a, b = [broadcast.lift(x, stype, out.ndim, guard) for x in operands]
     return merge.combine(function, a, b, union=False)
 
 
@@ -126,7 +114,8 @@ def scale_entries(function: Function, operands: Sequence[Storage], out: Spec, gu
     """`on_intersection`, for a real csr result, a sparse operand of its shape and a dense one."""
     x, dense = operands[::-1] if isinstance(operands[0], Dense) else operands
     divide = function is np.divide
-    if not (scan(dense.data) and unbroadcast(dense.data).all() if divide else all_finite(dense)):
+    keeps_zeros = (scan(dense.data) and unbroadcast(dense.data).all()) if divide else all_finite(dense)
+    if not keeps_zeros:
         return on_intersection(function, operands, out, guard)
     x = convert.to_csr(x, guard)
     return x.with_data(scaled(x, dense.data if dense.ndim == 2 else dense.data.reshape(1, -1), divide))
@@ -153,7 +142,7 @@ def _breaks_zero(
 def on_intersection(function: Function, operands: Sequence[Storage], out: Spec, guard: Guard) -> Csr | Rows:
     """Multiply or divide: the result is zero where a sparse operand is, unless the other makes it nan."""
     shape, stype = out.shape, _meeting_stype(operands, out)
-    lifted = [_lift(operand, stype, out.ndim, guard) for operand in operands]
+    lifted = [broadcast.lift(operand, stype, out.ndim, guard) for operand in operands]
     positions = [k for k, x in enumerate(lifted) if isinstance(x, Sparse)]
     suspects = [1 - k for k in positions if function is not np.multiply or not all_finite(operands[1 - k])]
     found = (_breaks_zero(function, lifted, k, stype, guard) for k in suspects)
@@ -165,7 +154,7 @@ def on_intersection(function: Function, operands: Sequence[Storage], out: Spec, 
         pattern = merge.select(pattern.marks(), _is_marked(others[0].marks(), pattern))
     guard.fill_in(sum(growth(pattern, marks, shape, out.dtype.itemsize) for marks in nans))
     for marks in nans:
-        pattern = _union(pattern.marks(), _spread(marks, shape, guard))
+        pattern = merge.widen(pattern.marks(), _spread(marks, shape, guard))
     return _evaluate(function, lifted, pattern, out, guard)
 
 

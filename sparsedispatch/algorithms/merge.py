@@ -3,19 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ..backends.elementwise import mapped
 from ..backends.merge import Pattern as Pattern
 from ..backends.merge import aligned, merged
 from ..storage import Csr, NDArray, Rows, coo, index_dtype
-
-
-def _on_pattern(x: Pattern, pattern: Pattern) -> Pattern:
-    """Return `x` on its own pattern, or on another that it shares no entry with."""
-    count = len(pattern.indices)
-    data = x.data.copy() if len(x.data) == count else np.zeros((count, *x.data.shape[1:]), x.dtype)
-    return pattern.with_data(data) if isinstance(x, Csr) else Rows(data, pattern.indices, x.shape)
 
 
 def align(a: Pattern, b: Pattern, *, union: bool) -> tuple[Pattern, Pattern]:
@@ -24,20 +15,19 @@ def align(a: Pattern, b: Pattern, *, union: bool) -> tuple[Pattern, Pattern]:
     They have one shape, and any dtypes. Only the row ids of row_sparse operands are merged, so their
     other axes may differ.
     """
-    if a.shares_pattern(b):
-        return a, b
-    if len(a.indices) and len(b.indices):
-        return aligned(a, b, union)
-    pattern = a if bool(len(a.indices)) == union else b
-    return _on_pattern(a, pattern), _on_pattern(b, pattern)
+    return (a, b) if a.shares_pattern(b) else aligned(a, b, union)
+
+
+def widen(x: Pattern, other: Pattern) -> Pattern:
+    """Return `x` on the union of its pattern and another's."""
+    return align(x, other, union=True)[0]
 
 
 def combine(function: Callable[..., Any], a: Pattern, b: Pattern, *, union: bool) -> Csr | Rows:
     """Return an element-wise function of `a` and `b`, on the union or the intersection of their patterns."""
-    if len(a.indices) and len(b.indices) and not a.shares_pattern(b):
-        return merged(function, a, b, union)
-    a, b = align(a, b, union=union)
-    return a.with_data(mapped(function, a.data, b.data))
+    if a.shares_pattern(b):
+        return a.with_data(mapped(function, a.data, b.data))
+    return merged(function, a, b, union)
 
 
 def select(x: Pattern, keep: NDArray) -> Pattern:

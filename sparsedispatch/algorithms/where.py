@@ -14,8 +14,8 @@ from ..backends.views import unbroadcast
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Spec, Storage
 from . import broadcast, build, convert, gather, merge
 from .guard import Guard
-from .shapes import rearrange
 
+_BYTES_PER_WORK = 16  # that are copied in the time of one unit of the pool's work
 _BLOCK = 1 << 18  # elements of a dense result that are patched at once
 _LONG_ROW = 1 << 12  # from this length a row is patched through views, with no temporary
 
@@ -25,31 +25,19 @@ def _truth(cond: Storage) -> Storage:
     return cond if isinstance(cond, Dense) else cond.with_data(cond.data.astype(bool, copy=False))
 
 
-def _as_matrix(x: Storage, guard: Guard) -> Storage:
-    """Give `x` two axes, and leave its storage as it is where it has them."""
-    if x.ndim == 2:
-        return x
-    return broadcast.lift_dense(x, 2) if isinstance(x, Dense) else broadcast.lift_csr(x, guard)
-
-
 def _spread_count(x: Storage, shape: Shape) -> int:
     return x.nnz * broadcast.repeats(x.shape, shape)
 
 
-def _true_entries(cond: Storage, shape: Shape, guard: Guard) -> Csr:
-    built = convert.to_csr(cond, guard)
-    return broadcast.broadcast_csr(
-        built if built.data.all() else merge.select(built, built.data), shape, guard
-    )
-
-
 def _chosen_entries(cond: Storage, x: Storage, when: bool, shape: Shape, guard: Guard) -> Csr:
     """Return what `x` stores where the condition is `when`. A dense `x` stores everything."""
-    cond, x = _as_matrix(cond, guard), _as_matrix(x, guard)
+    cond, x = (y if y.ndim == 2 else broadcast.lift(y, "csr", 2, guard) for y in (cond, x))
     # Walk the condition where that spares repeating a branch over all the positions that do not choose it.
     follows_cond = when and isinstance(cond, Sparse) and x.shape != shape
     if isinstance(x, Dense) or (follows_cond and _spread_count(cond, shape) < _spread_count(x, shape)):
-        pattern = _true_entries(cond, shape, guard)
+        built = convert.to_csr(cond, guard)
+        true_entries = built if built.data.all() else merge.select(built, built.data)
+        pattern = broadcast.broadcast_csr(true_entries, shape, guard)
         if isinstance(x, Sparse):
             is_stored = gather.at_entries(x.with_data(np.ones(x.data.shape, bool)), pattern)
             pattern = merge.select(pattern, is_stored)
@@ -59,22 +47,18 @@ def _chosen_entries(cond: Storage, x: Storage, when: bool, shape: Shape, guard: 
     return merge.select(entries, holds if when else ~holds)
 
 
-def _as_rows(x: Storage, ndim: int, guard: Guard) -> Dense | Rows:
-    return broadcast.lift_dense(x, ndim) if isinstance(x, Dense) else broadcast.lift_rows(x, ndim, guard)
-
-
 def _condition_at_rows(cond: Storage, ids: NDArray, ndim: int, guard: Guard) -> NDArray:
     if isinstance(cond, Csr | Csc) and ndim == 2 and cond.shape[0] != 1:  # Its other rows may be most of it.
         width = cond.shape[1]
         columns = np.tile(np.arange(width if len(ids) else 0), len(ids))
         return gather.lookup(cond, ids.repeat(width), columns).reshape(len(ids), width)
-    return gather.at_rows(_as_rows(cond, ndim, guard), ids).astype(bool, copy=False)
+    return gather.at_rows(broadcast.lift(cond, "row_sparse", ndim, guard), ids).astype(bool, copy=False)
 
 
 def _chosen_rows(cond: Storage, x: Storage, when: bool, shape: Shape, guard: Guard) -> Rows:
     """Return the rows of `x` that are chosen anywhere, with zeros where they are not."""
     ndim, others = len(shape), tuple(range(1, len(shape)))
-    rows = _as_rows(x, ndim, guard)
+    rows = broadcast.lift(x, "row_sparse", ndim, guard)
     if isinstance(rows, Rows) and (rows.shape[0] == shape[0] or not rows.nnz):
         ids = rows.indices
     elif when and isinstance(cond, Sparse):
@@ -82,7 +66,6 @@ def _chosen_rows(cond: Storage, x: Storage, when: bool, shape: Shape, guard: Gua
         true_rows = merge.select(lifted, np.logical_or.reduce(lifted.data, others))
         ids = broadcast.broadcast_row_ids(true_rows, shape, guard).indices
     else:
-        assert isinstance(rows, Rows)
         ids = broadcast.broadcast_row_ids(rows, shape, guard).indices
     if not len(ids):
         return Rows.empty(shape, x.dtype)
@@ -138,7 +121,7 @@ def _between_dense(
         out = np.where(*map(unbroadcast, (cond.data, x, y))).astype(dtype, copy=False)
         return out if out.shape == shape else np.broadcast_to(out, shape).copy()
     out = np.empty(shape, dtype)
-    pool.over_range(_fill, len(out), out.nbytes // 16, out, np.broadcast_to(y, shape))
+    pool.over_range(_fill, len(out), out.nbytes // _BYTES_PER_WORK, out, np.broadcast_to(y, shape))
     if cond.stype == "csr" and cond.shape == shape:
         convert.scatter(out, _chosen_entries(cond, Dense(x), True, shape, guard))
     else:
@@ -162,10 +145,3 @@ def into_dense(
             rows = _chosen_rows(cond, branch, when, shape, guard)
             out[rows.indices] += rows.data
     return Dense(out)
-
-
-def along(cond: Storage, shape: Shape, guard: Guard) -> Storage:
-    """Give a 1-D condition the trailing axes of length one that `shape` has."""
-    if isinstance(cond, Sparse):
-        return rearrange.reshape(cond, shape, "C", "row_sparse", guard)
-    return Dense(cond.data.reshape(shape))

@@ -19,6 +19,8 @@ _EXACT = frozenset({
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
 })  # fmt: skip
 _PER_WORK = 4  # elements that NumPy's vectorised loops do in the time of one unit of the pool's work
+# NumPy is nearly as quick at these, so the compiler pays only from far more elements than usual.
+_ADDED_PER_WORK, _SCANNED_PER_WORK = 32, 16
 _EVEN_SHARES = 64  # An axis of this length can be shared out evenly among threads.
 _TILE = 1 << 18  # elements whose marks stay in the cache
 
@@ -69,11 +71,8 @@ def mapped(function: Callable[..., Any], *values: Any) -> NDArray:
 def _scaling_work(x: Csr, factors: NDArray, divide: bool) -> Work | None:
     dtype, factors = np.promote_types(x.dtype, factors.dtype), unbroadcast(factors)
     is_ready = factors.dtype == dtype and factors.flags.forc  # Otherwise it is copied, so it must be small.
-    return (
-        Work(x.nnz, (dtype,))
-        if x.nnz and dtype.char in "fd" and (is_ready or factors.size <= x.nnz)
-        else None
-    )
+    fits = dtype.char in "fd" and (is_ready or factors.size <= x.nnz)
+    return Work(x.nnz, (dtype,)) if fits and x.nnz else None
 
 
 @primitive(_scaling_work, same_bits=True)
@@ -94,8 +93,7 @@ def _scaled_in_one_pass(x: Csr, factors: NDArray, divide: bool) -> NDArray:
 
 def _adding_work(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bool) -> Work | None:
     fits = dense.dtype.char in "fdFD" and np.can_cast(x.dtype, dense.dtype) and dense.flags.c_contiguous
-    # NumPy is as quick over the dense operand, so that counts for little.
-    return Work(dense.size // 32 + x.nnz, (dense.dtype,)) if fits and dense.size else None
+    return Work(dense.size // _ADDED_PER_WORK + x.nnz, (dense.dtype,)) if fits and dense.size else None
 
 
 @primitive(_adding_work, same_bits=True)
@@ -132,10 +130,9 @@ def _in_memory_order(values: NDArray) -> NDArray:
 
 
 def _scanning_work(values: NDArray) -> Work | None:
-    # NumPy's scan is vectorised too, so the compiler pays only from far more elements than usual.
     if values.size <= _TILE or values.dtype.char in "gG" or not _in_memory_order(values).flags.c_contiguous:
         return None
-    return Work(values.size // 16)
+    return Work(values.size // _SCANNED_PER_WORK)
 
 
 @primitive(_scanning_work, same_bits=True)
@@ -152,4 +149,5 @@ def _finite_by_bits(values: NDArray) -> bool:
     real = values.real.dtype
     words = read_only(_in_memory_order(values).reshape(-1).view(f"u{real.itemsize}"))
     exponent = real.type(np.inf).view(words.dtype)  # the bits that are all set in nan and inf alone
-    return all(pool.over_range(numba.finite.all_finite, len(words), words.nbytes // 16, words, exponent))
+    work = words.nbytes // _SCANNED_PER_WORK
+    return all(pool.over_range(numba.scale.all_finite, len(words), work, words, exponent))

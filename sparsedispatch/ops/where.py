@@ -13,7 +13,7 @@ from ..algorithms import where as kernels
 from ..core.call import Call
 from ..core.decision import Decision, Description, Layout, is_sparse, shape_of
 from ..core.operator import Bound, Operator, declare
-from ..storage import Dense, Shape, Spec, Storage, broadcast_shapes, check_dtype
+from ..storage import Dense, Rows, Shape, Spec, Storage, broadcast_shapes, check_dtype
 from .elementwise.rule import dense_outcome, sparse_outcome, stored_when_broadcast
 from .storage import sparse_mask
 
@@ -90,7 +90,9 @@ def _dense(cond: Any, x: Any, y: Any, axis: int | None = None) -> Any:
 def _kernel(call: Call, cond: Any, x: Any, y: Any, axis: int | None = None) -> Storage:
     out = call.out
     if axis is not None:
-        cond = kernels.along(cond, _condition_shape(cond, x, y, axis), call)
+        shape = _condition_shape(cond, x, y, axis)
+        values = cond.data.reshape(len(cond.data), *shape[1:])
+        cond = Rows(values, cond.indices, shape) if is_sparse(cond) else Dense(values)
     elif not isinstance(cond, Storage):
         cond = Dense(np.array(bool(cond)))
     # NumPy's own where converts a scalar, so that one out of range comes out the same.

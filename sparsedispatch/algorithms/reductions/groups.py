@@ -5,14 +5,14 @@ gets back one number for each group.
 """
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ...backends import segments
 from ...backends.segments import DType
 from ...backends.views import unbroadcast
-from ...storage import Csc, Csr, NDArray, Rows, Shape, Sparse
+from ...storage import Csc, Csr, NDArray, Rows, Shape, Storage
 from .. import convert
 from ..guard import Guard
 
@@ -30,10 +30,8 @@ def _summands(values: NDArray, dtype: DType) -> tuple[NDArray, DType]:
     return values, _SINGLE if dtype.char == "e" else dtype
 
 
-class Groups:
+class Groups(Protocol):
     """Each group stands for `length` elements, and those that it does not store are zero."""
-
-    __slots__ = ("length", "targets", "values")
 
     values: NDArray
     length: int
@@ -42,7 +40,6 @@ class Groups:
 
     def counts(self) -> Any:
         """Return how many elements each group stores, or one integer if all store as many."""
-        raise NotImplementedError
 
     def absent(self) -> Any:
         """Return how many elements each group does not store."""
@@ -50,33 +47,25 @@ class Groups:
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         """Sum the values, cast to `dtype`. A sum of floats may come back in a wider type."""
-        raise NotImplementedError
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
         """Reduce by a ufunc for which one zero is as good as many. Without `zeros`, only what is stored."""
-        raise NotImplementedError
 
     def spread(self, numbers: NDArray) -> NDArray:
         """Return each value's group's number, in a shape that broadcasts to that of ``values``."""
-        raise NotImplementedError
 
 
-class Ordered(Groups):
+class Ordered(Groups, Protocol):
     """Groups that know where each value is among the `length` elements."""
-
-    __slots__ = ()
 
     def leading(self) -> NDArray:
         """Mark the values that come before every absent element of their group."""
-        raise NotImplementedError
 
     def first(self, marks: NDArray) -> NDArray:
         """Return the position of each group's first marked value, or `length`. Any, if it stores nothing."""
-        raise NotImplementedError
 
     def product(self, values: NDArray, start: Any) -> NDArray:
         """Multiply `start` by the values in order, and then by zero if an element is absent."""
-        raise NotImplementedError
 
 
 class Block(Ordered):
@@ -84,8 +73,6 @@ class Block(Ordered):
 
     A reduced axis that only repeats its values has length one in the block, which then counts several times.
     """
-
-    __slots__ = ("axes", "ids", "repeats", "shape")
 
     def __init__(
         self, values: NDArray, axes: Shape, shape: Shape, ids: NDArray | None = None, repeats: int = 1
@@ -139,8 +126,6 @@ class Block(Ordered):
 class Runs(Ordered):
     """The rows of a csr: each group is a run of values."""
 
-    __slots__ = ("indptr", "positions")
-
     def __init__(self, x: Csr, targets: Any = None) -> None:
         self.values, self.positions, self.indptr = x.data, x.indices, x.indptr
         self.length, self.targets = x.shape[1], targets
@@ -173,8 +158,6 @@ class Runs(Ordered):
 
 class Labels(Groups):
     """The columns of a csr: each value carries the number of its group."""
-
-    __slots__ = ("count", "first_row", "labels")
 
     def __init__(self, x: Csr, targets: Any = None) -> None:
         self.values, self.labels, self.first_row = x.data, x.indices, int(x.indptr[min(x.shape[0], 1)])
@@ -209,9 +192,9 @@ class Labels(Groups):
         return numbers.take(self.labels)
 
 
-def of_dense(values: NDArray, axes: Shape) -> Block:
-    """Group a dense array, a broadcast view at the cost of what it holds. The groups broadcast too."""
-    distinct = unbroadcast(values) if values.size else values
+def of_view(values: NDArray, axes: Shape) -> Block:
+    """Group a broadcast view at the cost of what it holds. The groups broadcast too."""
+    distinct = unbroadcast(values)
     repeats = math.prod([values.shape[axis] for axis in axes if distinct.shape[axis] == 1])
     return Block(distinct, axes, values.shape, repeats=repeats)
 
@@ -225,10 +208,10 @@ def _as_one_run(x: Csr | Csc) -> Runs:
     return Runs(Csr(x.data[order], positions, np.array([0, x.nnz]), (1, min(x.size, 2**63 - 1))))
 
 
-def of_sparse(x: Sparse, axes: Shape, guard: Guard, ordered: bool = False) -> Groups:
+def of_stored(x: Storage, axes: Shape, guard: Guard, ordered: bool = False) -> Groups:
     """Group what `x` stores. The groups keep the order of ``x.data``, or are `Ordered` if that is asked."""
-    if isinstance(x, Rows):
-        return Block(x.data, axes, x.shape, x.indices)
+    if not isinstance(x, Csr | Csc):
+        return Block(x.data, axes, x.shape, x.indices if isinstance(x, Rows) else None)
     if len(axes) == 2:
         return _as_one_run(x) if ordered else Block(x.data, (0,), (x.size,))
     if not axes:
@@ -244,10 +227,3 @@ def of_sparse(x: Sparse, axes: Shape, guard: Guard, ordered: bool = False) -> Gr
         lines = Csr.of(x.data, labels, lines.indptr, (lines.shape[0], len(used)))
         targets = (used, 0) if x.transposed else (0, used)
     return Runs(convert.transpose(lines, guard), targets) if ordered else Labels(lines, targets)
-
-
-def place(groups: Groups, numbers: NDArray, shape: Shape, rest: NDArray) -> NDArray:
-    """Return a result of `shape` with the groups' numbers at their targets, and `rest` elsewhere."""
-    out = np.full(shape, rest, numbers.dtype) if rest.any() else np.zeros(shape, numbers.dtype)
-    out[groups.targets] = numbers
-    return out

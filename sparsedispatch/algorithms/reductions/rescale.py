@@ -3,16 +3,16 @@
 import numpy as np
 
 from ...backends.segments import DType
-from ...storage import Csr, NDArray, Rows, Shape, Sparse, Spec
+from ...storage import Csr, NDArray, Rows, Shape, Spec, Storage
 from .. import convert, elementwise
 from ..guard import Guard
 from . import statistics
-from .groups import Groups, of_sparse
+from .groups import Groups, of_stored
 
 
-def softmax(groups: Groups, dtype: DType, log: bool = False) -> NDArray:
+def softmax(x: Storage, axes: Shape, dtype: DType, guard: Guard, log: bool) -> Storage:
     """Return the softmax of the stored values of each group, or its logarithm, as ``scipy.special`` does."""
-    values = statistics.inexact(groups.values)
+    groups, values = of_stored(x, axes, guard), statistics.inexact(x.data)
     largest = groups.fold(np.maximum, values, zeros=False)
     if log:
         largest = np.where(np.isfinite(largest), largest, 0)
@@ -23,15 +23,7 @@ def softmax(groups: Groups, dtype: DType, log: bool = False) -> NDArray:
         shifted -= groups.spread(np.log(sums))
     else:
         shifted /= groups.spread(sums)
-    return shifted.astype(dtype, copy=False)
-
-
-def normalize(groups: Groups, dtype: DType, ord: float) -> tuple[NDArray, NDArray]:
-    """Return the stored values over the norms of their groups, and those norms with 1 in place of 0."""
-    values = statistics.inexact(groups.values)
-    norms = statistics.norm(groups, dtype, ord).astype(values.real.dtype, copy=False)
-    norms = np.where(norms == 0, 1, norms)
-    return (values / groups.spread(norms)).astype(dtype, copy=False), norms
+    return x.with_data(shifted.astype(dtype, copy=False))
 
 
 def _nans(x: Csr | Rows, axes: Shape, groups: Groups, marks: NDArray) -> Csr | Rows:
@@ -44,14 +36,13 @@ def _nans(x: Csr | Rows, axes: Shape, groups: Groups, marks: NDArray) -> Csr | R
     return Csr.from_sorted(np.full(len(ids), np.nan, x.dtype), rows, columns, shape)
 
 
-def normalize_sparse(x: Sparse, axes: Shape, dtype: DType, ord: float, guard: Guard) -> Sparse:
-    """Normalize `x`. Where a norm is nan, so are the absent elements that it divides."""
-    if not isinstance(x, Rows):
-        x = convert.to_csr(x, guard)
-    groups = of_sparse(x, axes, guard)
-    values, norms = normalize(groups, dtype, ord)
-    x = x.with_data(values)
-    if not (marks := np.isnan(norms)).any():
+def normalize(x: Storage, axes: Shape, dtype: DType, guard: Guard, ord: float) -> Storage:
+    """Divide each group by its norm, unless that is 0. Where it is nan, so are the absent elements."""
+    x = convert.to_csr(x, guard) if x.transposed else x
+    groups, values = of_stored(x, axes, guard), statistics.inexact(x.data)
+    norms = statistics.norm(groups, dtype, ord).astype(values.real.dtype, copy=False)
+    x = x.with_data(np.asarray(values / groups.spread(np.where(norms == 0, 1, norms)), dtype))
+    if not isinstance(x, Csr | Rows) or not (marks := np.isnan(norms)).any():
         return x
     nans = _nans(x, axes, groups, marks)
     if growth := elementwise.growth(x, nans.marks(), x.shape, dtype.itemsize):

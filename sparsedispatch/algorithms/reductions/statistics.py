@@ -43,7 +43,7 @@ def square_sum(groups: Groups, dtype: DType, cast: bool = False) -> NDArray:
 
 def count_nonzero(groups: Groups, dtype: DType) -> NDArray:
     marks = groups.values if groups.values.dtype.kind == "b" else np.asarray(groups.values != 0)
-    if not isinstance(groups, Block) and marks.all():  # the usual case, in which the pattern tells
+    if type(groups) is not Block and marks.all():  # the usual case, in which the pattern tells
         return np.asarray(groups.counts())
     return groups.total(marks, dtype)
 
@@ -104,11 +104,14 @@ def position(ufunc: np.ufunc, groups: Ordered, dtype: DType, skip_nan: bool = Fa
     return np.where(is_zero, np.minimum(first, first_absent), first)
 
 
+def inexact_type(dtype: DType) -> DType:
+    """Return the type of a quotient of two values of this type."""
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+
+
 def inexact(values: NDArray) -> NDArray:
     """Return the values in a type that takes roots and exponentials, and holds the square of a float16."""
-    if values.dtype.kind not in "fc":
-        return values.astype(np.float64)
-    return values.astype(np.float32) if values.dtype.char == "e" else values
+    return values.astype(np.promote_types(inexact_type(values.dtype), np.float32), copy=False)
 
 
 def norm(groups: Groups, dtype: DType, ord: float = 2) -> NDArray:

@@ -11,13 +11,14 @@ from ...interrupts import import_whole
 if TYPE_CHECKING:
     from . import columns as columns
     from . import entries as entries
-    from . import finite as finite
     from . import folds as folds
     from . import indexing as indexing
     from . import join as join
     from . import libsvm as libsvm
     from . import merge as merge
+    from . import scale as scale
     from . import sddmm as sddmm
+    from . import segments as segments
     from . import spgemm as spgemm
     from . import spmm as spmm
     from . import transpose as transpose

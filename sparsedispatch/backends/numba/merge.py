@@ -1,8 +1,7 @@
 """Merges of two sorted patterns.
 
 A part runs from one cut to the next. A cut is ``(row, slot in a, slot in b)`` and may fall inside a row, so
-one huge row, or the ids of a row_sparse, spread over threads like anything else. Subscripts are cast to
-unsigned, which spares Numba's test for negative ones.
+one huge row, or the ids of a row_sparse, spread over threads like anything else.
 """
 
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...storage import NDArray
+from .entries import i64, u
 from .jit import helper, kernel
 from .lanes import ADD, LANES, MULTIPLY, SUBTRACT, merge_block
 
@@ -17,8 +17,6 @@ Ids: TypeAlias = tuple[NDArray, NDArray]  # an indptr and its indices
 Cut: TypeAlias = tuple[int, int, int]
 
 OPERATIONS: dict[object, int] = {np.add: ADD, np.subtract: SUBTRACT, np.multiply: MULTIPLY}
-u = np.uintp
-i64: Any = np.int64
 
 
 @helper

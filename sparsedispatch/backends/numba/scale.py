@@ -1,4 +1,6 @@
-"""A csr against a dense matrix, which comes flat, with the steps to its next row and column."""
+"""Passes over a dense operand: against a csr, and for nan. A matrix comes flat, with its two steps."""
+
+from typing import Any
 
 from ...storage import NDArray
 from .entries import i64, last_at_most, row_of, u
@@ -75,3 +77,12 @@ def add_dense(
                 break
             row += 1
         start = end
+
+
+@kernel
+def all_finite(words: NDArray, exponent: Any, start: int, stop: int) -> bool:
+    """Tell that no word of a range has all the bits of `exponent` set. Unlike floats, these vectorise."""
+    found = False
+    for k in range(start, stop):
+        found |= words.dtype.type(words[u(k)] & exponent) == exponent
+    return not found

@@ -20,6 +20,10 @@ from . import rule
 _SAFE_IN_PLACE = (np.add, np.subtract, np.multiply, np.divide)
 
 
+def _arguments(*operands: Any, dtype: Any = None) -> Bound:
+    return operands, {} if dtype is None else {"dtype": check_dtype(dtype)}
+
+
 def unary_arguments(x: Any, /, *, dtype: Any = None) -> Bound:
     return (x,), {} if dtype is None else {"dtype": check_dtype(dtype)}
 
@@ -28,34 +32,25 @@ def _binary_arguments(x1: Any, x2: Any, /, *, dtype: Any = None) -> Bound:
     return (x1, x2), {} if dtype is None else {"dtype": check_dtype(dtype)}
 
 
-def _any_arguments(*operands: Any, dtype: Any = None) -> Bound:
-    return operands, {} if dtype is None else {"dtype": check_dtype(dtype)}
-
-
 def _algorithm(
     function: Callable[..., Any], scaled: tuple[int, ...], out: Spec, operands: Sequence[Description]
 ) -> elementwise.Algorithm:
     sparse = [x for x in operands if isinstance(x, Spec) and is_sparse(x)]
-    is_binary = len(operands) == 2 and all(x.shape == out.shape for x in sparse)  # and no pattern broadcasts
+    is_pair = [shape_of(x) for x in operands] == [out.shape] * 2  # so nothing is broadcast
     if out.stype == "dense":
-        is_sum = (
-            is_binary and function in (np.add, np.subtract) and shape_of(operands[0]) == shape_of(operands[1])
-        )
-        is_fused = is_sum and sparse[0].stype == "csr" and not sparse[0].transposed
-        return elementwise.sum_with_dense if is_fused else elementwise.into_dense
+        is_built = sparse[0].stype == "csr" and not sparse[0].transposed
+        is_sum = is_pair and is_built and function in (np.add, np.subtract)
+        return elementwise.sum_with_dense if is_sum else elementwise.into_dense
     if sum(isinstance(x, Spec) for x in operands) == 1:
         return elementwise.on_stored
+    if is_pair and len(sparse) == 2:
+        return elementwise.pair_on_intersection if scaled else elementwise.pair_on_union
     if not scaled:
-        return elementwise.pair_on_union if is_binary else elementwise.on_union
-    if is_binary and len(sparse) == 2:
-        return elementwise.pair_on_intersection
+        return elementwise.on_union
     # A complex product may round differently with its factors swapped.
-    is_plain = isinstance(function, np.ufunc) and out.dtype.kind != "c"
-    return (
-        elementwise.scale_entries
-        if is_binary and is_plain and out.stype == "csr"
-        else elementwise.on_intersection
-    )
+    is_plain = isinstance(function, np.ufunc) and out.dtype.kind != "c" and out.stype == "csr"
+    spans = [x.shape for x in sparse] == [out.shape]
+    return elementwise.scale_entries if is_plain and spans else elementwise.on_intersection
 
 
 def _choose_kernel(
@@ -125,10 +120,7 @@ def _pattern_suffices(
 def operator(
     name: str,
     function: Callable[..., Any],
-    *,
-    bind: Callable[..., Bound],
     grads: Sequence[Gradient | None] | PerOperand | None,
-    summary: str,
     scaled: tuple[int, ...] = (),
     linear: bool = False,
     may_view: int | None = None,
@@ -140,8 +132,6 @@ def operator(
     kind = MultiOperator if "parts" in fields else Operator
     return kind(
         name=name,
-        summary=summary,
-        bind=bind,
         dense=function,
         describe=functools.partial(rule.describe, function),
         rule=rule.ElementwiseRule(name, function, scaled),
@@ -167,7 +157,7 @@ def from_ufunc(ufunc: np.ufunc, grads: Sequence[Gradient | None] | None, **optio
     return operator(
         ufunc.__name__,
         ufunc if ufunc.nout == 1 else one_result,
-        bind=unary_arguments if ufunc.nin == 1 else _binary_arguments if ufunc.nin == 2 else _any_arguments,
+        bind={1: unary_arguments, 2: _binary_arguments}.get(ufunc.nin, _arguments),
         grads=grads,
         summary=f"`numpy.{ufunc.__name__}`, element by element.",
         **options,

@@ -13,47 +13,43 @@ from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one
 from ...storage import Csr, Spec, Storage, check_dtype
 from ..storage import pass_through
 from .family import at_stored, operator
+from .rule import sparse_outcome
 from .ufuncs import square
 
 
-def _unary(
-    name: str, function: Callable[..., Any], grad: Gradient | None, summary: str, **options: Any
-) -> Operator:
-    return declare(operator(name, function, bind=one_operand, grads=(grad,), summary=summary, **options))
+def _function(
+    name: str, summary: str, function: Callable[..., Any], grad: Gradient | PerOperand | None = None,
+    bind: Callable[..., Bound] = one_operand, aliases: tuple[str, ...] = (), **options: Any,
+) -> Operator:  # fmt: skip
+    grads = grad if isinstance(grad, PerOperand) else (grad,)
+    return declare(operator(name, function, bind=bind, grads=grads, summary=summary, **options), *aliases)
 
 
-relu = _unary("relu", lambda x: np.maximum(x, 0), lambda grad, out, x: grad * (x > 0), "`maximum(x, 0)`.")
-softsign = _unary(
+relu = _function("relu", "`maximum(x, 0)`.", lambda x: np.maximum(x, 0), lambda grad, out, x: grad * (x > 0))
+softsign = _function(
     "softsign",
+    "`x / (1 + abs(x))`.",
     lambda x: np.divide(x, np.abs(x) + 1.0),
     lambda grad, out, x: grad / square(1 + abs(x)),
-    "`x / (1 + abs(x))`.",
 )
-rsqrt = _unary(
-    "rsqrt", lambda x: 1 / np.sqrt(x), lambda grad, out, x: grad * out / (-2 * x), "`1 / sqrt(x)`."
+rsqrt = _function(
+    "rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / np.sqrt(x), lambda grad, out, x: grad * out / (-2 * x)
 )
-rcbrt = _unary(
-    "rcbrt", lambda x: 1 / np.cbrt(x), lambda grad, out, x: grad * out / (-3 * x), "`1 / cbrt(x)`."
+rcbrt = _function(
+    "rcbrt", "`1 / cbrt(x)`.", lambda x: 1 / np.cbrt(x), lambda grad, out, x: grad * out / (-3 * x)
 )
-fix = _unary("fix", np.trunc, None, "`x`, rounded towards zero.")
-real = _unary("real", np.real, pass_through, "The real part.", linear=True, may_view=0)
+fix = _function("fix", "`x`, rounded towards zero.", np.trunc)
+real = _function("real", "The real part.", np.real, pass_through, linear=True, may_view=0)
 # NumPy's imaginary part of a real array is read-only, and kernels are compiled for writable ones.
-imag = _unary("imag", lambda x: np.array(np.imag(x)), None, "The imaginary part.")
+imag = _function("imag", "The imaginary part.", lambda x: np.array(np.imag(x)))
 
 
 def _round_arguments(a: Any, decimals: int = 0) -> Bound:
     return (a,), {"decimals": decimals}
 
 
-round = around = declare(
-    operator(
-        "round",
-        np.round,
-        bind=_round_arguments,
-        grads=(None,),
-        summary="`a` to `decimals` places, ties to even.",
-    ),
-    "around",
+round = around = _function(
+    "round", "`a` to `decimals` places, ties to even.", np.round, bind=_round_arguments, aliases=("around",)
 )
 
 
@@ -69,14 +65,12 @@ def _nan_to_num_arguments(
     return (x,), params
 
 
-nan_to_num = declare(
-    operator(
-        "nan_to_num",
-        np.nan_to_num,
-        bind=_nan_to_num_arguments,
-        grads=(lambda grad, out, x, **params: grad * (out == x),),
-        summary="`x` with finite numbers in place of nan and inf.",
-    )
+nan_to_num = _function(
+    "nan_to_num",
+    "`x` with finite numbers in place of nan and inf.",
+    np.nan_to_num,
+    lambda grad, out, x, **params: grad * (out == x),
+    bind=_nan_to_num_arguments,
 )
 
 
@@ -91,8 +85,7 @@ def _clip_arguments(
 
 
 def _clip(x: Any, *bounds: Any, sides: tuple[str, ...]) -> Any:
-    given = dict(zip(sides, bounds, strict=True))
-    return np.clip(x, given.get("min"), given.get("max"))
+    return np.clip(x, **dict(zip(sides, bounds, strict=True)))
 
 
 def _clip_gradient(position: int, grad: Any, out: Any, *inputs: Any, sides: tuple[str, ...]) -> Any:
@@ -103,17 +96,15 @@ def _clip_gradient(position: int, grad: Any, out: Any, *inputs: Any, sides: tupl
     return grad * chosen
 
 
-clip = declare(
-    operator(
-        "clip",
-        _clip,
-        bind=_clip_arguments,
-        grads=PerOperand(
-            lambda k, *values, sides: at_stored(functools.partial(_clip_gradient, k))(*values, sides=sides)
-        ),
-        summary="`a`, limited to the bounds that are not None.",
-        example=lambda x: ((x, -1, 1), {}),
-    )
+clip = _function(
+    "clip",
+    "`a`, limited to the bounds that are not None.",
+    _clip,
+    PerOperand(
+        lambda k, *values, sides: at_stored(functools.partial(_clip_gradient, k))(*values, sides=sides)
+    ),
+    bind=_clip_arguments,
+    example=lambda x: ((x, -1, 1), {}),
 )
 
 
@@ -123,15 +114,13 @@ def _add_n_arguments(*xs: Any) -> Bound:
     return xs, {}
 
 
-add_n = declare(
-    operator(
-        "add_n",
-        lambda *xs: functools.reduce(np.add, xs),
-        bind=_add_n_arguments,
-        grads=PerOperand(lambda position, grad, *values: grad),
-        summary="The sum of any number of arrays, over one merged pattern.",
-        example=lambda x, y: ((x, y), {}),
-    )
+add_n = _function(
+    "add_n",
+    "The sum of any number of arrays, over one merged pattern.",
+    lambda *xs: functools.reduce(np.add, xs),
+    PerOperand(lambda position, grad, *values: grad),
+    bind=_add_n_arguments,
+    example=lambda x, y: ((x, y), {}),
 )
 
 
@@ -143,40 +132,28 @@ def _describe_like(x: Spec, dtype: np.dtype[Any] | None) -> Layout:
     return Layout(x.shape, x.dtype if dtype is None else dtype, x.transposed)
 
 
-def _zeros_rule(x: Spec, stype: str | None, **params: Any) -> Decision:
-    if stype == "dense":
-        return Decision(Mode.Fallback, "dense", "a dense result was asked for")
-    return Decision(Mode.FComputeEx, stype or x.stype, "zeros store nothing")
-
-
 def _zeros(call: Call, x: Storage, **params: Any) -> Storage:
     out = call.out
     zeros = build.zeros(out.shape[::-1] if out.transposed else out.shape, out.dtype, out.stype, call)
     return zeros.T if out.transposed and isinstance(zeros, Csr) else zeros
 
 
+_like = functools.partial(Operator, bind=_like_arguments, describe=_describe_like, grads=(None,))
 zeros_like = declare(
-    Operator(
+    _like(
         name="zeros_like",
         summary="Zeros in the shape and storage type of `a`. A sparse result stores nothing.",
-        bind=_like_arguments,
         dense=np.zeros_like,
-        describe=_describe_like,
-        rule=_zeros_rule,
+        rule=lambda x, dtype, stype: sparse_outcome(x.stype, stype, x.shape, "zeros store nothing"),
         kernel=_zeros,
         nnz_bound=lambda out, x, **params: 0,
-        grads=(None,),
     )
 )
-
 ones_like = declare(
-    Operator(
+    _like(
         name="ones_like",
         summary="Ones in the shape of `a`.",
-        bind=_like_arguments,
         dense=np.ones_like,
-        describe=_describe_like,
         rule=lambda x, dtype: Decision(Mode.Fallback, "dense", "absent entries become 1"),
-        grads=(None,),
     )
 )

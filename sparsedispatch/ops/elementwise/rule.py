@@ -9,7 +9,6 @@ import numpy as np
 
 from ... import settings
 from ...core.decision import Decision, Description, Layout, Mode, can_hold, shape_of
-from ...core.rules import allow_dense_input
 from ...storage import NDArray, Shape, Spec, broadcast_shapes, check_dtype
 
 
@@ -84,25 +83,21 @@ class ElementwiseRule:
         return sparse_outcome("csr" if "csr" in kinds else "row_sparse", stype, shape, f"{shown} is 0")
 
     def _scaling(self, lhs: Spec, rhs: Spec, stype: str | None) -> Decision:
-        position = int(lhs.stype == "dense" or rhs.stype == "csr")
-        lead, other = (rhs, lhs) if position else (lhs, rhs)
-        if position not in self.scaled:
-            return Decision(
-                Mode.Fallback, "dense", "the sparse divisor has absent entries, and x / 0 is not 0"
-            )
-        shape = broadcast_shapes(lhs.shape, rhs.shape)
-        is_product = len(self.scaled) == 2
+        lead, other = (rhs, lhs) if lhs.stype == "dense" or rhs.stype == "csr" else (lhs, rhs)
+        shape, is_product = broadcast_shapes(lhs.shape, rhs.shape), len(self.scaled) == 2
+        if lead is rhs and not is_product:
+            reason = "the sparse divisor has absent entries, and x / 0 is not 0"
+            return Decision(Mode.Fallback, "dense", reason)
         is_row = lead.stype == "csr" and lead.shape[0] == 1 and lead.shape == shape
         broadcasts = other.stype == "dense" and (other.shape != shape or is_row)
-        now = settings.current()
-        dense_ok = broadcasts or stype not in (None, "dense") or (is_product and now.assume_finite)
-        if allow_dense_input(dense_ok, dense_ok)(lhs, rhs).mode is Mode.Fallback:
+        trusts = is_product and settings.current().assume_finite
+        if not (broadcasts or stype not in (None, "dense") or trusts):
             danger = "nan, and 0 * nan is nan" if is_product else "0 or nan, and 0 / 0 is nan"
             return Decision(Mode.Fallback, "dense", f"the {other.stype} operand may hold {danger}")
         if stype == "dense" and other.stype == "dense" and other.shape == shape:
             return Decision(Mode.Fallback, "dense", "a dense result was asked for")
         reason = f"stored entries are scaled, and the {other.stype} operand is checked for what makes nan"
-        if is_product and now.assume_finite:
+        if trusts:
             reason = "stored entries are scaled, and assume_finite rules out 0 * nan"
         return sparse_outcome(lead.stype, stype, shape, reason)
 
@@ -112,7 +107,7 @@ def stored_when_broadcast(x: Spec, out: Spec) -> int:
     shape = (1,) * (out.ndim - x.ndim) + x.shape
     if out.stype == "csr" or not x.size:
         return x.stored * (out.size // max(x.size, 1))
-    rows = x.stored if x.stype == "csr" else -(-x.stored // math.prod(shape[1:]))
+    rows = x.stored if x.stype == "csr" else -(-x.stored // math.prod(shape[1:]))  # rounded up
     return min(rows, shape[0]) * (out.size // shape[0])
 
 

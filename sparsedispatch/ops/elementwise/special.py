@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operator import Gradient, Operator, declare
+from ...core.operator import Operator, declare
 from .family import from_ufunc, operator, unary_arguments
 from .functions import relu
-from .ufuncs import absolute, divide, equal, exp, log, log1p, minimum, sign, sin
+from .ufuncs import absolute, cbrt, divide, equal, exp, exp2, expm1, log, log1p, minimum, sign, sin
 
 _ERF = 2 / math.sqrt(math.pi)  # the slope of erf at 0
 _LOG_NORMAL = -math.log(2 * math.pi) / 2  # the logarithm of the normal density at 0
@@ -37,12 +37,12 @@ def special_operator(ufunc: np.ufunc) -> Operator | None:
     return _special(name) if getattr(sys.modules.get("scipy.special"), name, None) is ufunc else None
 
 
-def _declare(name: str, scipy_name: str, grad: Gradient, summary: str) -> Operator:
+def _declare(name: str, scipy_name: str, summary: str) -> Operator:
     def function(x: Any, **params: Any) -> Any:
         return _ufunc(scipy_name)(x, **params)
 
-    _operators[scipy_name] = operator(name, function, bind=unary_arguments, grads=(grad,), summary=summary)
-    return declare(_operators[scipy_name])
+    op = operator(name, function, bind=unary_arguments, grads=_GRADIENTS[scipy_name], summary=summary)
+    return declare(_operators.setdefault(scipy_name, op))
 
 
 def _psi(x: Any) -> Any:
@@ -54,19 +54,9 @@ def _ratio(x: Any, y: Any) -> Any:
     return divide(x, y + (equal(x, 0) & equal(y, 0)))
 
 
-sigmoid = _declare("sigmoid", "expit", lambda grad, out, x: grad * (out * (1 - out)), "`1 / (1 + exp(-x))`.")
-erf = _declare("erf", "erf", lambda grad, out, x: grad * _ERF * exp(-x * x), "The error function.")
-erfinv = _declare(
-    "erfinv",
-    "erfinv",
-    lambda grad, out, x: grad / _ERF * exp(out * out),
-    "The inverse of the error function.",
-)
-gamma = _declare("gamma", "gamma", lambda grad, out, x: grad * out * _psi(x), "The gamma function.")
-gammaln = _declare("gammaln", "gammaln", lambda grad, out, x: grad * _psi(x), "`log(abs(gamma(x)))`.")
-
 # Backward through a function that is not listed is an error.
-_GRADIENTS: dict[str, tuple[Gradient, ...]] = {
+_GRADIENTS: dict[str, Any] = {
+    **{twin.name: twin.grads for twin in (cbrt, exp2, expm1, log1p)},  # SciPy has its own ufuncs for these.
     "beta": (
         lambda grad, out, a, b: grad * out * (_psi(a) - _psi(a + b)),
         lambda grad, out, a, b: grad * out * (_psi(b) - _psi(a + b)),
@@ -75,19 +65,21 @@ _GRADIENTS: dict[str, tuple[Gradient, ...]] = {
         lambda grad, out, a, b: grad * (_psi(a) - _psi(a + b)),
         lambda grad, out, a, b: grad * (_psi(b) - _psi(a + b)),
     ),
-    "cbrt": (lambda grad, out, x: grad / (3 * out * out),),
     "cosm1": (lambda grad, out, x: -grad * sin(x),),
     "dawsn": (lambda grad, out, x: grad * (1 - 2 * x * out),),
     "entr": (lambda grad, out, x: grad * (-1 - log(x)),),
+    "erf": (lambda grad, out, x: grad * _ERF * exp(-x * x),),
     "erfc": (lambda grad, out, x: grad * -_ERF * exp(-x * x),),
     "erfcinv": (lambda grad, out, x: grad / -_ERF * exp(out * out),),
     "erfcx": (lambda grad, out, x: grad * (2 * x * out - _ERF),),
     "erfi": (lambda grad, out, x: grad * _ERF * exp(x * x),),
+    "erfinv": (lambda grad, out, x: grad / _ERF * exp(out * out),),
     "exp1": (lambda grad, out, x: -grad * exp(-x) / x,),
     "exp10": (lambda grad, out, x: grad * out * math.log(10),),
-    "exp2": (lambda grad, out, x: grad * out * math.log(2),),
     "expi": (lambda grad, out, x: grad * exp(x) / x,),
-    "expm1": (lambda grad, out, x: grad * exp(x),),
+    "expit": (lambda grad, out, x: grad * (out * (1 - out)),),
+    "gamma": (lambda grad, out, x: grad * out * _psi(x),),
+    "gammaln": (lambda grad, out, x: grad * _psi(x),),
     "huber": (
         lambda grad, out, delta, r: grad * relu(absolute(r) - delta),
         lambda grad, out, delta, r: grad * sign(r) * minimum(absolute(r), delta),
@@ -100,7 +92,6 @@ _GRADIENTS: dict[str, tuple[Gradient, ...]] = {
         lambda grad, out, x, y: grad * log(divide(x, y)),
         lambda grad, out, x, y: grad * (1 - _ratio(x, y)),
     ),
-    "log1p": (lambda grad, out, x: grad / (1 + x),),
     "log_expit": (lambda grad, out, x: grad * sigmoid(-x),),
     "log_ndtr": (lambda grad, out, x: grad * exp(_LOG_NORMAL - x * x / 2 - out),),
     "loggamma": (lambda grad, out, x: grad * _psi(x),),
@@ -115,3 +106,9 @@ _GRADIENTS: dict[str, tuple[Gradient, ...]] = {
     "xlogy": (lambda grad, out, x, y: grad * log(y), lambda grad, out, x, y: grad * _ratio(x, y)),
     "y0": (lambda grad, out, x: -grad * _special("y1")(x),),
 }
+
+sigmoid = _declare("sigmoid", "expit", "`1 / (1 + exp(-x))`.")
+erf = _declare("erf", "erf", "The error function.")
+erfinv = _declare("erfinv", "erfinv", "The inverse of the error function.")
+gamma = _declare("gamma", "gamma", "The gamma function.")
+gammaln = _declare("gammaln", "gammaln", "`log(abs(gamma(x)))`.")

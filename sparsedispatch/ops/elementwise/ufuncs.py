@@ -1,7 +1,8 @@
 """NumPy's unary and binary ufuncs, with their derivatives."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,25 +17,22 @@ def _ufunc(ufunc: np.ufunc, *grads: Gradient | None, **options: Any) -> Operator
     return declare(from_ufunc(ufunc, grads or (None,) * ufunc.nin, **options), *aliases)
 
 
-def _two_results(ufunc: np.ufunc, *grads: Gradient | None) -> MultiOperator:
-    op = _ufunc(ufunc, *grads)
-    assert isinstance(op, MultiOperator)
-    return op
+_two_results = cast(Callable[..., MultiOperator], _ufunc)
 
 
 def _negated(grad: Any, *values: Any, **params: Any) -> Any:
     return -grad
 
 
-def _share(grad: Any, wins: Any, ties: Any) -> Any:
+def _symmetric(first: Gradient) -> tuple[Gradient, Gradient]:
+    """Return both gradients of a function whose operands commute, from that of the first."""
+    return first, lambda grad, out, x, y: first(grad, out, y, x)
+
+
+def _chosen(grad: Any, out: Any, x: Any, y: Any) -> Any:
     """Give the gradient to the operand that was chosen, and half of it to each on a tie."""
-    return grad * (wins + ties * grad.dtype.type(0.5))
-
-
-_CHOSEN = (
-    lambda grad, out, x, y: _share(grad, (out == x) & (out != y), equal(x, y)),
-    lambda grad, out, x, y: _share(grad, (out == y) & (out != x), equal(x, y)),
-)
+    wins = (out == x) & (out != y)
+    return grad * (wins + equal(x, y) * grad.dtype.type(0.5))
 
 
 def _power_base(grad: Any, out: Any, x: Any, y: Any) -> Any:
@@ -54,9 +52,7 @@ def _remainder_divisor(grad: Any, out: Any, x: Any, y: Any) -> Any:
 # Arithmetic
 add = _ufunc(np.add, pass_through, pass_through, linear=True)
 subtract = _ufunc(np.subtract, pass_through, _negated, linear=True)
-multiply = _ufunc(
-    np.multiply, lambda grad, out, x, y: grad * y, lambda grad, out, x, y: grad * x, scaled=(0, 1)
-)
+multiply = _ufunc(np.multiply, *_symmetric(lambda grad, out, x, y: grad * y), scaled=(0, 1))
 divide = true_divide = _ufunc(
     np.divide, lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * out / y, scaled=(0,)
 )
@@ -79,11 +75,11 @@ reciprocal = _ufunc(np.reciprocal, lambda grad, out, x: -grad * square(out))
 square: Operator = _ufunc(np.square, lambda grad, out, x: grad * (2 * x))
 sqrt = _ufunc(np.sqrt, lambda grad, out, x: grad / (2 * out))
 cbrt = _ufunc(np.cbrt, lambda grad, out, x: grad / (3 * square(out)))
-hypot = _ufunc(np.hypot, lambda grad, out, x, y: grad * x / out, lambda grad, out, x, y: grad * y / out)
-maximum = _ufunc(np.maximum, *_CHOSEN)
-minimum = _ufunc(np.minimum, *_CHOSEN)
-fmax = _ufunc(np.fmax, *_CHOSEN)
-fmin = _ufunc(np.fmin, *_CHOSEN)
+hypot = _ufunc(np.hypot, *_symmetric(lambda grad, out, x, y: grad * x / out))
+maximum = _ufunc(np.maximum, *_symmetric(_chosen))
+minimum = _ufunc(np.minimum, *_symmetric(_chosen))
+fmax = _ufunc(np.fmax, *_symmetric(_chosen))
+fmin = _ufunc(np.fmin, *_symmetric(_chosen))
 gcd = _ufunc(np.gcd)
 lcm = _ufunc(np.lcm)
 
@@ -95,16 +91,8 @@ log = _ufunc(np.log, lambda grad, out, x: grad / x)
 log2 = _ufunc(np.log2, lambda grad, out, x: grad / (x * math.log(2)))
 log10 = _ufunc(np.log10, lambda grad, out, x: grad / (x * math.log(10)))
 log1p = _ufunc(np.log1p, lambda grad, out, x: grad / (1 + x))
-logaddexp = _ufunc(
-    np.logaddexp,
-    lambda grad, out, x, y: grad * exp(x - out),
-    lambda grad, out, x, y: grad * exp(y - out),
-)
-logaddexp2 = _ufunc(
-    np.logaddexp2,
-    lambda grad, out, x, y: grad * exp2(x - out),
-    lambda grad, out, x, y: grad * exp2(y - out),
-)
+logaddexp = _ufunc(np.logaddexp, *_symmetric(lambda grad, out, x, y: grad * exp(x - out)))
+logaddexp2 = _ufunc(np.logaddexp2, *_symmetric(lambda grad, out, x, y: grad * exp2(x - out)))
 
 # Trigonometry
 sin = _ufunc(np.sin, lambda grad, out, x: grad * cos(x))

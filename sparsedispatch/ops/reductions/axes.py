@@ -31,16 +31,9 @@ def reduced(axis: Axis, ndim: int) -> Shape:
     return (axis % ndim,) if isinstance(axis, int) else tuple(sorted(one % ndim for one in axis))
 
 
-def kept_shape(shape: Shape, axes: Shape) -> Shape:
-    """Return the shape of a result that keeps its reduced axes."""
-    return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
-
-
 def result_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     """Return the shape of a result."""
-    if keepdims:
-        return kept_shape(shape, axes)
-    return tuple(length for axis, length in enumerate(shape) if axis not in axes)
+    return tuple(1 if k in axes else length for k, length in enumerate(shape) if keepdims or k not in axes)
 
 
 def group_length(shape: Shape, axes: Shape) -> int:

@@ -11,8 +11,8 @@ from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import dense_result
-from ...storage import Dense, NDArray, Sparse, Spec, broadcast_shapes, check_dtype
-from .axes import Axis, group_length, kept_shape, reduced, result_shape
+from ...storage import Dense, NDArray, Shape, Sparse, Spec, broadcast_shapes, check_dtype
+from .axes import Axis, group_length, reduced, result_shape
 from .frame import Formula, of_reduction
 
 # From this size on, a broadcast view is reduced at the cost of what it holds. NumPy would visit every
@@ -27,9 +27,7 @@ class Reduction:
 
     # ``statistic(groups, dtype, **params)``, from `algorithms.reductions.statistics`.
     statistic: Callable[..., NDArray]
-    # NumPy's function. Without one, the statistic serves dense arrays too, and ``result_type`` its dtype.
-    function: Callable[..., Any] | None = None
-    result_type: Callable[..., np.dtype[Any]] | None = None
+    function: Callable[..., Any]  # on an ndarray
     joins: np.ufunc | None = None  # how ``initial`` joins the result
     has_identity: bool = True  # if not, NumPy refuses an empty axis
     ordered: bool = False  # the statistic needs `Ordered` groups
@@ -37,19 +35,16 @@ class Reduction:
 
     def describe(self, x: Spec, *others: Spec, axis: Axis, keepdims: bool, **params: Any) -> Layout:
         # NumPy checks the call on at most one element. Left empty or with a ddof, a mean would warn.
-        probe = np.ones([1 if self.has_identity else min(length, 1) for length in x.shape], x.dtype)
+        has_identity = self.has_identity and params.get("ord") != -np.inf
+        probe = np.ones([1 if has_identity else min(length, 1) for length in x.shape], x.dtype)
+        probe.sum(axis)  # raises what NumPy does for a bad axis
         params.pop("ddof", None)
         for name, other in zip(params.pop("others", ()), others, strict=True):
             if broadcast_shapes(x.shape, other.shape) != x.shape:
                 raise ValueError(f"{name} has shape {other.shape}, which does not broadcast to {x.shape}")
             params[name] = np.ones((), other.dtype)
-        if self.function is not None:
-            with np.errstate(all="ignore"):
-                dtype = np.asarray(self.function(probe, axis=axis, keepdims=keepdims, **params)).dtype
-        else:
-            assert self.result_type is not None
-            probe.sum(axis)
-            dtype = self.result_type(x, axis, **params)
+        with np.errstate(all="ignore"):
+            dtype = np.asarray(self.function(probe, axis=axis, keepdims=keepdims, **params)).dtype
         axes = reduced(axis, x.ndim)
         if self.ordered and not self.has_identity and group_length(x.shape, axes) >= 2**63:
             raise ValueError(f"a position among {x.size} elements does not fit 64 bits: give an axis")
@@ -57,8 +52,6 @@ class Reduction:
 
     @np.errstate(all="ignore")
     def _numbers(self, found: groups.Groups, result: np.dtype[Any], params: dict[str, Any]) -> NDArray:
-        if not params:
-            return np.asarray(self.statistic(found, result), result)
         options: dict[str, Any] = {name: params[name] for name in ("ddof", "ord") if name in params}
         if self.reads_dtype and "dtype" in params:
             options["cast"] = True
@@ -73,39 +66,41 @@ class Reduction:
         is_view = x.size >= LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply and not others
         if others:
             params.update(zip(params.pop("others"), others, strict=True))
-        if self.function is not None and not (is_view and _has_kernel(x.dtype, params)):
+        if not (is_view and _has_kernel(x.dtype, params)):
             return self.function(x, axis=axis, keepdims=keepdims, **params)
         axes = reduced(axis, x.ndim)
-        if self.result_type is None:
-            dtype = self.describe(Spec(x.shape, x.dtype), axis=axis, keepdims=keepdims, **params).dtype
-        else:
-            dtype = self.result_type(x, axis, **params)
-        numbers, shape = self._numbers(groups.of_dense(x, axes), dtype, params), kept_shape(x.shape, axes)
+        dtype = self.describe(Spec(x.shape, x.dtype), axis=axis, keepdims=keepdims, **params).dtype
+        numbers, shape = (
+            self._numbers(groups.of_view(x, axes), dtype, params),
+            result_shape(x.shape, axes, True),
+        )
         if numbers.shape != shape:
             numbers = np.broadcast_to(numbers, shape).copy()
         return numbers.reshape(result_shape(x.shape, axes, keepdims))
 
-    def _of_zeros(self, x: Sparse, length: int, dtype: np.dtype[Any], params: dict[str, Any]) -> NDArray:
-        """Return the result for a group that stores nothing."""
-        if not length:
-            return np.asarray(self.dense(np.empty(0, x.dtype), axis=None, keepdims=False, **params))
-        one_zero = groups.Block(np.zeros(1, x.dtype), (0,), (length,), np.zeros(1, np.intp))
-        return self._numbers(one_zero, dtype, params).reshape(())
+    def _of_zeros(self, x: Sparse, axes: Shape, out: Spec, params: dict[str, Any]) -> NDArray:
+        """Return the result that `x` would have if it stored nothing."""
+        if not out.size:
+            return np.empty(out.shape, out.dtype)
+        if length := group_length(x.shape, axes):
+            one_zero = groups.Block(np.zeros(1, x.dtype), (0,), (length,), np.zeros(1, np.intp))
+            number = self._numbers(one_zero, out.dtype, params).reshape(())
+        else:
+            number = self.dense(np.empty(0, x.dtype), axis=None, keepdims=False, **params)
+        return np.full(out.shape, number, out.dtype) if number else np.zeros(out.shape, out.dtype)
 
     def kernel(self, call: Call, x: Sparse, axis: Axis, keepdims: bool, **params: Any) -> Dense:
         out, axes = call.out, reduced(axis, len(x.shape))
         if out.stype != "dense":  # Dispatch has announced only a result that stays dense.
             call.reserve(out.dense_nbytes, "a dense result")
         if not x.data.size:
-            numbers = np.zeros(out.shape, out.dtype)
-            if numbers.size and (rest := self._of_zeros(x, group_length(x.shape, axes), out.dtype, params)):
-                numbers[...] = rest
-            return Dense(numbers)
-        found = groups.of_sparse(x, axes, call, self.ordered)
+            return Dense(self._of_zeros(x, axes, out, params))
+        found = groups.of_stored(x, axes, call, self.ordered)
         numbers = self._numbers(found, out.dtype, params)
         if found.targets is not None:
-            rest = self._of_zeros(x, found.length, out.dtype, params)
-            numbers = groups.place(found, numbers, kept_shape(x.shape, axes), rest)
+            whole = self._of_zeros(x, axes, out, params)
+            whole.reshape(result_shape(x.shape, axes, True))[found.targets] = numbers
+            return Dense(whole)
         return Dense(numbers if numbers.shape == out.shape else numbers.reshape(out.shape))
 
 
@@ -125,16 +120,12 @@ def _rule(x: Spec, *others: Spec, **params: Any) -> Decision:
 
 
 def reduction(
-    name: str,
-    summary: str,
-    bind: Callable[..., Bound],
-    formula: Formula | None = None,
-    *,
-    aliases: tuple[str, ...] = (),
-    **fields: Any,
-) -> Operator:
-    """Declare a reduction. One without a gradient formula is piecewise constant."""
-    recipe = Reduction(**fields)
+    name: str, summary: str, bind: Callable[..., Bound], statistic: Callable[..., NDArray],
+    formula: Formula | None = None, aliases: tuple[str, ...] = (), **fields: Any,
+) -> Operator:  # fmt: skip
+    """Declare a reduction, by default NumPy's of this name. Without a formula it is piecewise constant."""
+    function = fields.pop("function", None) or getattr(np, name)
+    recipe = Reduction(statistic=statistic, function=function, **fields)
     op = Operator(
         name=name,
         summary=summary,

@@ -1,17 +1,18 @@
 """The operators that rescale an array by a reduction of it, and so keep its shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...algorithms.reductions import groups, rescale
-from ...core.call import Call
+from ...algorithms.guard import EXPLICIT, Guard
+from ...algorithms.reductions import rescale
+from ...algorithms.reductions.statistics import inexact_type
 from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import same_storage
-from ...storage import NDArray, Sparse, Spec
+from ...storage import Dense, NDArray, Spec, Storage
 from ..elementwise.ufuncs import exp
 from ..storage import as_many, inherited
 from .arguments import check_ord
@@ -22,35 +23,32 @@ from .totals import norm, norm_slope, sum
 _KEEPS_PATTERN = same_storage("only stored entries are rescaled")
 
 
-def _result_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
-
-
 def _describe(x: Spec, axis: Axis, **params: Any) -> Layout:
     np.zeros((1,) * x.ndim).sum(axis)  # raises what NumPy does for a bad axis
-    return Layout(x.shape, _result_type(x.dtype))
+    if "stored_only" in params and x.dtype.kind == "c":
+        raise TypeError(f"values must be real, not {x.dtype}")
+    return Layout(x.shape, inexact_type(x.dtype))
 
 
-def _whole(x: NDArray, axis: Axis) -> groups.Block:
-    return groups.Block(x, reduced(axis, x.ndim), x.shape)
+def _rescaling(algorithm: Callable[..., Storage], **fields: Any) -> Operator:
+    """Declare an operator from ``algorithm(x, axes, dtype, guard, **params)``, which takes any storage."""
+
+    @np.errstate(all="ignore")
+    def kernel(guard: Guard, x: Storage, axis: Axis, stored_only: bool = False, **params: Any) -> Storage:
+        if not x.nnz:
+            return x.with_data(x.data.astype(inexact_type(x.dtype)))
+        return algorithm(x, reduced(axis, x.ndim), inexact_type(x.dtype), guard, **params)
+
+    def dense(x: NDArray, **params: Any) -> NDArray:
+        return kernel(EXPLICIT, Dense(x), **params).data
+
+    return declare(Operator(dense=dense, kernel=kernel, describe=_describe, **fields))
 
 
 def _normalize_arguments(x: Any, ord: Any = 2, axis: Any = -1) -> Bound:
     if (order := check_ord(ord)) <= 0:
         raise ValueError(f"ord must be positive, not {ord!r}")
     return (x,), {"ord": order, "axis": check_axis(axis)}
-
-
-@np.errstate(all="ignore")
-def _normalize_dense(x: NDArray, ord: float, axis: Axis) -> NDArray:
-    return rescale.normalize(_whole(x, axis), _result_type(x.dtype), ord)[0]
-
-
-@np.errstate(all="ignore")
-def _normalize(call: Call, x: Sparse, ord: float, axis: Axis) -> Sparse:
-    if not x.nnz:
-        return x.with_data(x.data.astype(call.out.dtype))
-    return rescale.normalize_sparse(x, reduced(axis, x.ndim), call.out.dtype, ord, call)
 
 
 def _normalize_gradient(stored: bool, grad: Any, out: Any, x: Any, ord: float, axis: Axis) -> Any:
@@ -70,20 +68,16 @@ def _normalize_gradient(stored: bool, grad: Any, out: Any, x: Any, ord: float, a
     return frame.pack(direct - slope * (frame.reduce(sum, direct * values) / divisors))
 
 
-normalize = declare(
-    Operator(
-        name="normalize",
-        summary="`x` over its entry-wise norm along `axis`. An all-zero row stays zero.",
-        bind=_normalize_arguments,
-        dense=_normalize_dense,
-        describe=_describe,
-        rule=_KEEPS_PATTERN,
-        kernel=_normalize,
-        nnz_bound=as_many,
-        grads=(partial(_normalize_gradient, False),),
-        masked_grads=(partial(_normalize_gradient, True),),
-        pattern_suffices=inherited,
-    )
+normalize = _rescaling(
+    rescale.normalize,
+    name="normalize",
+    summary="`x` over its entry-wise norm along `axis`. An all-zero row stays zero.",
+    bind=_normalize_arguments,
+    rule=_KEEPS_PATTERN,
+    nnz_bound=as_many,
+    grads=(partial(_normalize_gradient, False),),
+    masked_grads=(partial(_normalize_gradient, True),),
+    pattern_suffices=inherited,
 )
 
 
@@ -91,29 +85,10 @@ def _softmax_arguments(x: Any, axis: Any = -1, stored_only: bool = False) -> Bou
     return (x,), {"axis": check_axis(axis), "stored_only": bool(stored_only)}
 
 
-def _describe_softmax(x: Spec, axis: Axis, stored_only: bool) -> Layout:
-    if x.dtype.kind == "c":
-        raise TypeError(f"values must be real, not {x.dtype}")
-    return _describe(x, axis)
-
-
 def _softmax_rule(x: Spec, axis: Axis, stored_only: bool) -> Decision:
     if stored_only:
         return _KEEPS_PATTERN(x)
-    reason = "exp(0) is 1, so absent entries get a share too"
-    return Decision(Mode.Fallback, "dense", reason)
-
-
-@np.errstate(all="ignore")
-def _softmax_dense(log: bool, x: NDArray, axis: Axis, stored_only: bool) -> NDArray:
-    return rescale.softmax(_whole(x, axis), _result_type(x.dtype), log)
-
-
-@np.errstate(all="ignore")
-def _softmax(log: bool, call: Call, x: Sparse, axis: Axis, stored_only: bool) -> Sparse:
-    if not x.nnz:
-        return x.with_data(x.data.astype(call.out.dtype))
-    return x.with_data(rescale.softmax(groups.of_sparse(x, reduced(axis, x.ndim), call), call.out.dtype, log))
+    return Decision(Mode.Fallback, "dense", "exp(0) is 1, so absent entries get a share too")
 
 
 def _softmax_gradient(log: bool, grad: Any, out: Any, x: Any, axis: Axis, stored_only: bool) -> Any:
@@ -130,24 +105,16 @@ def _softmax_gradient(log: bool, grad: Any, out: Any, x: Any, axis: Axis, stored
     return frame.pack(weighted - result * frame.reduce(sum, weighted))
 
 
-def _keeps_to_pattern(flags: Sequence[bool | None], out: Any, x: Any, axis: Axis, stored_only: bool) -> bool:
-    return stored_only and x.stype != "dense"
-
-
 def _declare_softmax(name: str, what: str, log: bool) -> Operator:
-    return declare(
-        Operator(
-            name=name,
-            summary=f"{what} along `axis`. With `stored_only`, absent entries take no part and stay absent.",
-            bind=_softmax_arguments,
-            dense=partial(_softmax_dense, log),
-            describe=_describe_softmax,
-            rule=_softmax_rule,
-            kernel=partial(_softmax, log),
-            nnz_bound=lambda out, x, axis, stored_only: as_many(out, x) if stored_only else out.size,
-            grads=(partial(_softmax_gradient, log),),
-            pattern_suffices=_keeps_to_pattern,
-        )
+    return _rescaling(
+        partial(rescale.softmax, log=log),
+        name=name,
+        summary=f"{what} along `axis`. With `stored_only`, absent entries take no part and stay absent.",
+        bind=_softmax_arguments,
+        rule=_softmax_rule,
+        nnz_bound=lambda out, x, axis, stored_only: as_many(out, x) if stored_only else out.size,
+        grads=(partial(_softmax_gradient, log),),
+        pattern_suffices=lambda flags, out, x, axis, stored_only: stored_only and x.stype != "dense",
     )
 
 

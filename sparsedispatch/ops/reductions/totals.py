@@ -5,25 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms.reductions import statistics
+from ...algorithms.reductions import groups, statistics
 from ...core.operator import Operator
 from ...storage import NDArray
 from ..elementwise.functions import zeros_like
 from ..elementwise.ufuncs import isnan, sign
 from ..where import where
-from . import arguments
-from .axes import Axis, group_length, reduced
+from .arguments import (
+    like_any,
+    like_argmax,
+    like_count_nonzero,
+    like_max,
+    like_mean,
+    like_norm,
+    like_sum,
+    like_var,
+)
+from .axes import Axis, reduced, result_shape
 from .family import reduction
 from .frame import Formula, Frame, as_divisor, cast_like, mean_gradient, sum_gradient
 
 
-def _numpy(
-    name: str, what: str, bind: Any, statistic: Any, formula: Formula | None = None, **fields: Any
-) -> Operator:
+def _numpy(name: str, what: str, *recipe: Any, **fields: Any) -> Operator:
     """Declare the reduction that NumPy has under this name."""
     skipped = " and nan skipped" if name.startswith("nan") else ""
-    summary = f"{what} over `axis`, absent zeros included{skipped}."
-    return reduction(name, summary, bind, formula, function=getattr(np, name), statistic=statistic, **fields)
+    return reduction(name, f"{what} over `axis`, absent zeros included{skipped}.", *recipe, **fields)
 
 
 def _with_nan_form(
@@ -48,16 +54,10 @@ def _nanmean_gradient(frame: Frame, grad: Any, out: Any) -> Any:
 
 
 sum, nansum = _with_nan_form(
-    "sum",
-    "The sum",
-    arguments.like_sum,
-    statistics.total,
-    sum_gradient,
-    nan_formula=_nansum_gradient,
-    joins=np.add,
+    "sum", "The sum", like_sum, statistics.total, sum_gradient, nan_formula=_nansum_gradient, joins=np.add
 )
 mean, nanmean = _with_nan_form(
-    "mean", "The mean", arguments.like_mean, statistics.mean, mean_gradient, nan_formula=_nanmean_gradient
+    "mean", "The mean", like_mean, statistics.mean, mean_gradient, nan_formula=_nanmean_gradient
 )
 
 
@@ -73,13 +73,7 @@ def _prod_gradient(frame: Frame, grad: Any, out: Any, initial: Any = 1, skip_nan
 
 
 prod, nanprod = _with_nan_form(
-    "prod",
-    "The product",
-    arguments.like_sum,
-    statistics.product,
-    _prod_gradient,
-    joins=np.multiply,
-    ordered=True,
+    "prod", "The product", like_sum, statistics.product, _prod_gradient, joins=np.multiply, ordered=True
 )
 
 
@@ -97,16 +91,16 @@ def _std_gradient(frame: Frame, grad: Any, out: Any, **params: Any) -> Any:
 
 
 var, nanvar = _with_nan_form(
-    "var", "The variance", arguments.like_var, statistics.variance, _var_gradient, reads_dtype=True
+    "var", "The variance", like_var, statistics.variance, _var_gradient, reads_dtype=True
 )
 std, nanstd = _with_nan_form(
-    "std", "The standard deviation", arguments.like_var, statistics.deviation, _std_gradient, reads_dtype=True
+    "std", "The standard deviation", like_var, statistics.deviation, _std_gradient, reads_dtype=True
 )
 
 
 def _position(name: str, what: str, ufunc: np.ufunc) -> tuple[Operator, Operator]:
     statistic = partial(statistics.position, ufunc)
-    return _with_nan_form(name, what, arguments.like_argmax, statistic, has_identity=False, ordered=True)
+    return _with_nan_form(name, what, like_argmax, statistic, has_identity=False, ordered=True)
 
 
 argmax, nanargmax = _position("argmax", "The first position of the maximum", np.maximum)
@@ -132,7 +126,7 @@ def _extreme_gradient(frame: Frame, grad: Any, out: Any, initial: Any = None) ->
 def _extreme(name: str, what: str, ufunc: np.ufunc, *aliases: str) -> Operator:
     statistic = partial(statistics.extreme, ufunc)
     fields = {"joins": ufunc, "has_identity": False, "aliases": aliases}
-    return _numpy(name, what, arguments.like_max, statistic, _extreme_gradient, **fields)
+    return _numpy(name, what, like_max, statistic, _extreme_gradient, **fields)
 
 
 max = amax = _extreme("max", "The maximum", np.maximum, "amax")
@@ -140,19 +134,14 @@ min = amin = _extreme("min", "The minimum", np.minimum, "amin")
 nanmax = _extreme("nanmax", "The maximum", np.fmax)
 nanmin = _extreme("nanmin", "The minimum", np.fmin)
 
-any = _numpy(
-    "any", "Whether any element is true", arguments.like_any, partial(statistics.extreme, np.maximum)
-)
-all = _numpy(
-    "all", "Whether every element is true", arguments.like_any, partial(statistics.extreme, np.minimum)
-)
+any = _numpy("any", "Whether any element is true", like_any, partial(statistics.extreme, np.maximum))
+all = _numpy("all", "Whether every element is true", like_any, partial(statistics.extreme, np.minimum))
 
 count_nonzero = reduction(
     "count_nonzero",
     "The number of non-zeros over `axis`. A stored zero is not one.",
-    arguments.like_count_nonzero,
-    function=np.count_nonzero,
-    statistic=statistics.count_nonzero,
+    like_count_nonzero,
+    statistics.count_nonzero,
 )
 
 
@@ -163,18 +152,22 @@ def _square_sum(x: NDArray, dtype: Any = None, **params: Any) -> Any:
 square_sum = reduction(
     "square_sum",
     "`sum(square(x))` over `axis`. With a `dtype`, the squares are computed in it too.",
-    arguments.like_mean,
+    like_mean,
+    statistics.square_sum,
     lambda frame, grad, out: frame.pack(frame.values * frame.read(2 * grad)),
     function=_square_sum,
-    statistic=statistics.square_sum,
     reads_dtype=True,
 )
 
 
-def _norm_type(x: Any, axis: Axis, ord: float) -> np.dtype[Any]:
-    if ord == -np.inf and not group_length(x.shape, reduced(axis, x.ndim)):
+@np.errstate(all="ignore")
+def _norm(x: NDArray, axis: Axis, keepdims: bool, ord: float) -> NDArray:
+    axes, dtype = reduced(axis, x.ndim), np.finfo(statistics.inexact_type(x.dtype)).dtype
+    whole = groups.Block(x, axes, x.shape)
+    if ord == -np.inf and not whole.length:
         raise ValueError("zero-size array to reduction operation minimum which has no identity")
-    return np.finfo(x.dtype).dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
+    norms = np.asarray(statistics.norm(whole, dtype, ord), dtype)
+    return norms.reshape(result_shape(x.shape, axes, keepdims))
 
 
 def norm_slope(frame: Frame, values: Any, norms: Any, ord: float) -> Any:
@@ -199,8 +192,8 @@ def _norm_gradient(frame: Frame, grad: Any, out: Any, ord: float) -> Any:
 norm = reduction(
     "norm",
     "The entry-wise norm `sum(abs(x) ** ord) ** (1 / ord)` over `axis`, as `numpy.linalg.vector_norm`.",
-    arguments.like_norm,
+    like_norm,
+    statistics.norm,
     _norm_gradient,
-    result_type=_norm_type,
-    statistic=statistics.norm,
+    function=_norm,
 )
