@@ -98,7 +98,6 @@ def test_spgemm(rng, dtype, width):
 @pytest.mark.parametrize("width", [COLUMNS, 3000, 50_000])
 def test_columns_in_use(rng, width):
     x = untidy(rng, 20, width, "f8")
-    for primitive, axes in ((columns.renumber_columns, (0, 1)), (columns.pack_columns, (1, 0))):
-        ids, packed = agreed(primitive, x, parts=lambda pair: [pair[0], *pair[1].buffers().values()])
-        assert ids.tolist() == sorted(set(x.indices.tolist()))
-        np.testing.assert_array_equal(dense(packed).transpose(axes), dense(x)[:, ids])
+    ids, packed = agreed(columns.renumber_columns, x, parts=lambda two: [two[0], *two[1].buffers().values()])
+    assert ids.tolist() == sorted(set(x.indices.tolist()))
+    np.testing.assert_array_equal(dense(packed), dense(x)[:, ids])

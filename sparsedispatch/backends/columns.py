@@ -10,7 +10,6 @@ from .primitive import primitive
 from .tiers import Work
 
 WORD = 64  # columns that one word marks. A csr with more than this for each entry is cheaper to sort.
-_DIGIT = 11  # most bits sorted in one pass, so that its counters stay in the first-level cache
 
 
 @primitive(lambda indices, width: Work(len(indices)), same_bits=True)
@@ -28,7 +27,7 @@ def _flagged(indices: NDArray, width: int) -> NDArray:
     return used
 
 
-@primitive(lambda x: Work(x.nnz) if x.shape[1] <= WORD * x.nnz else None, same_bits=True)
+@primitive(lambda x: Work(x.nnz) if 0 < x.shape[1] * x.nnz < 2**62 else None, same_bits=True)
 def renumber_columns(x: Csr) -> tuple[NDArray, Csr]:
     """Return the ids of the columns in use, and those columns alone."""
     if x.shape[1] <= x.nnz:  # A table of the columns then costs less than a sort of the entries.
@@ -43,6 +42,13 @@ def renumber_columns(x: Csr) -> tuple[NDArray, Csr]:
 @renumber_columns.numba
 def _by_marks(x: Csr) -> tuple[NDArray, Csr]:
     kernels, width, stored, indices = numba.columns, x.shape[1], x.nnz, x.indices
+    if width > WORD * stored:  # With its slot in the low bits, a key needs no argsort, which is far slower.
+        keys, bits = np.arange(stored), stored.bit_length()
+        keys |= np.left_shift(indices, bits, dtype=np.int64)
+        keys.sort()
+        ids, ranks = np.empty_like(indices), np.empty_like(indices)
+        count = kernels.rank_sorted(keys, bits, ids, ranks)
+        return ids[:count].copy(), Csr(x.data, ranks, x.indptr, (x.shape[0], count))
     words = np.zeros(math.ceil(width / WORD), np.int64)
     if width <= 2 * stored:  # Each bit set in a word waits for the last, and a byte for nothing.
         packed = np.packbits(_flagged(indices, len(words) * WORD), bitorder="little")
@@ -56,28 +62,3 @@ def _by_marks(x: Csr) -> tuple[NDArray, Csr]:
     kernels.list_marked(words, before, ids)
     pool.over_range(kernels.rank_columns, stored, stored, indices, words, before, ranks)
     return ids, Csr(x.data, ranks, x.indptr, (x.shape[0], count))
-
-
-@primitive(lambda x: Work(4 * x.nnz, (x.dtype,)), same_bits=True)
-def pack_columns(x: Csr) -> tuple[NDArray, Csr]:
-    """Return the ids of the columns in use, and a csr that has those columns as its rows."""
-    order = x.indices.argsort(kind="stable")
-    ids, starts = np.unique(x.indices[order], return_index=True)
-    indptr = np.append(starts, x.nnz).astype(x.indptr.dtype)
-    return ids, Csr(x.data[order], x.row_ids()[order], indptr, (len(ids), x.shape[0]))
-
-
-@pack_columns.numba
-def _by_radix(x: Csr) -> tuple[NDArray, Csr]:
-    kernels, bits = numba.columns, max((x.shape[1] - 1).bit_length(), 1)
-    passes = math.ceil(bits / _DIGIT)
-    digit = math.ceil(bits / passes)
-    keys, rows, data = x.indices, np.empty_like(x.indices), x.data
-    kernels.number_rows(x.indptr, rows)
-    for shift in range(0, bits, digit):
-        moved = np.empty_like(keys), np.empty_like(rows), np.empty_like(data)
-        kernels.sort_by_digit(keys, rows, data, *moved, np.zeros(1 << digit, keys.dtype), shift)
-        keys, rows, data = moved
-    ids, indptr = np.empty_like(keys), np.empty(len(keys) + 1, keys.dtype)
-    count = kernels.find_runs(keys, ids, indptr)
-    return ids[:count].copy(), Csr(data, rows, indptr[: count + 1], (count, x.shape[0]))

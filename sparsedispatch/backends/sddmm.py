@@ -35,9 +35,7 @@ def sddmm(indices: NDArray, indptr: NDArray, a: NDArray, b: NDArray) -> NDArray:
 
 
 def _sum_as_kernels_do(terms: NDArray) -> NDArray:
-    """Sum over the last axis. Floats are summed lane by lane, and then the lanes by halves."""
-    if terms.dtype.kind != "f":
-        return terms.cumsum(axis=-1, dtype=terms.dtype)[..., -1]
+    """Sum over the last axis: lane by lane, and then the lanes by halves."""
     rank = terms.shape[-1]
     lanes = tiling(rank, terms.itemsize, _VECTOR_BYTES).lanes
     sums = terms[..., :lanes]
@@ -51,11 +49,9 @@ def _sum_as_kernels_do(terms: NDArray) -> NDArray:
 
 @sddmm.numba
 def _by_rows(indices: NDArray, indptr: NDArray, a: NDArray, b: NDArray) -> NDArray:
-    out, kernel = allocate((len(indices), *a.shape[1:-1]), a.dtype), numba.sddmm.sddmm
     heads, rank = math.prod(a.shape[1:-1]), a.shape[-1]
-    if a.dtype.kind == "f":
-        tiles = tiling(rank, a.itemsize, _VECTOR_BYTES)
-        kernel = numba.sddmm.sddmm_tiled(tiles.lanes, not tiles.paired, heads, tiles.ahead)
+    out, tiles = allocate((len(indices), *a.shape[1:-1]), a.dtype), tiling(rank, a.itemsize, _VECTOR_BYTES)
+    kernel = numba.sddmm.sddmm_tiled(tiles.lanes, not tiles.paired, heads, tiles.ahead)
     work = product_work(len(indices), heads * rank)
     pool.over_rows(kernel, indptr, work, indices, indptr, a, b, out)
     return out

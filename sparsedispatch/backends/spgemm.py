@@ -6,8 +6,9 @@ each column of the right one. Every form adds the terms of an element in the ord
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -19,24 +20,23 @@ from .terms import CHUNK, multiply
 from .tiers import Work
 
 _TERM_WORK = 2  # A term is visited to count and again to fill.
-_SAMPLES = 1024  # places at which the terms so far are noted, to cut the rows evenly
-_FEW_ENTRIES = 1 << 15  # Terms are counted in a left factor up to this size. A larger one is work enough.
+_SAMPLES = 2048  # entries of the left factor, from whose terms those of all are estimated
 _FEW_TERMS = 1 << 12  # A bound on the terms that is this low is as good as their count.
 _FLAG = np.dtype(np.int8)
 
 
-def _lengths_met(a: Csr, b: Csr) -> NDArray:
-    """Return the number of terms that each entry of `a` takes part in."""
-    lengths: NDArray = b.indptr[1:].take(a.indices) - b.indptr.take(a.indices)
+def _lengths_met(a: Csr, b: Csr, step: int = 1) -> NDArray:
+    """Return the number of terms that every `step`-th entry of `a` takes part in."""
+    inner = a.indices[::step]
+    lengths: NDArray = b.indptr[1:].take(inner) - b.indptr.take(inner)
     return lengths
 
 
 def _work(a: Csr, b: Csr, reserve: object) -> Work:
-    entries = a.nnz + a.shape[0]
-    terms = a.nnz * min(b.nnz, b.shape[1])  # at most
+    terms, step = a.nnz * min(b.nnz, b.shape[1]), 1 + a.nnz // _SAMPLES  # at most
     if terms > _FEW_TERMS:
-        terms = int(_lengths_met(a, b).sum()) if entries < _FEW_ENTRIES else 0
-    return Work(entries + _TERM_WORK * terms, (a.dtype,))
+        terms = step * int(_lengths_met(a, b, step).sum())
+    return Work(a.nnz + a.shape[0] + _TERM_WORK * terms, (a.dtype,))
 
 
 @primitive(_work, same_bits=True)
@@ -75,9 +75,8 @@ def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
     height, step = a.shape[0], 1 + a.nnz // _SAMPLES
     if pool.part_count(_TERM_WORK * a.nnz * min(b.nnz, b.shape[1])) == 1:
         return [(0, height)]
-    before = np.empty(a.nnz // step + 2, np.int64)
-    numba.spgemm.count_terms(a.indices, b.indptr, step, before)
-    terms = int(before[-1])
+    before = coo.offsets(_lengths_met(a, b, step))
+    terms = step * int(before[-1])
     # A thread needs scratch for every column, which its terms must pay for.
     parts = min(pool.part_count(_TERM_WORK * terms), 1 + terms // (b.shape[1] + 1))
     entries = np.minimum([start * step for start, _ in pool.split_rows(before, parts)], a.nnz)
@@ -85,19 +84,9 @@ def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
 
 
 def _with_scratch(function: Callable[..., Any], make: Callable[[], Any], parts: list[Any]) -> list[Any]:
-    """Run ``function(scratch, *part)`` for each part. A part hands its scratch on to a later one."""
-    spare: list[Any] = []
-
-    def run(*part: Any) -> Any:
-        try:
-            scratch = spare.pop()
-        except IndexError:
-            scratch = make()
-        result = function(scratch, *part)
-        spare.append(scratch)
-        return result
-
-    return pool.run(run, parts) if len(parts) > 1 else [function(make(), *parts[0])]
+    """Return ``function(scratch, *part)`` for each part. Each thread makes its scratch once."""
+    scratch_of = cache(lambda thread: make())
+    return pool.run(lambda *part: function(scratch_of(get_ident()), *part), parts)
 
 
 def _accumulator(width: int, dtype: np.dtype[Any]) -> tuple[NDArray, NDArray, NDArray, NDArray]:

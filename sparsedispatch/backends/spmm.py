@@ -82,10 +82,7 @@ def spmm(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray) -> NDArra
 @functools.cache
 def _matrix_kernel(axes: Shape, dtype: np.dtype[np.generic], transposed: bool) -> Callable[..., None]:
     """Return the kernel for a dense factor that has these axes after its first."""
-    kernels = numba.spmm
-    if dtype.kind not in "fiu":
-        return kernels.spmm_transposed if transposed else kernels.spmm
-    specialised = kernels.spmm_transposed_tiled if transposed else kernels.spmm_tiled
+    specialised = numba.spmm.spmm_transposed_tiled if transposed else numba.spmm.spmm_tiled
     return specialised(tiling(axes[-1], dtype.itemsize, _VECTOR_BYTES), math.prod(axes[:-1]))
 
 

@@ -1,8 +1,12 @@
 """What the product primitives share: the cost of their terms, and terms with the bits that kernels give."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from ..storage import NDArray
+
+DType: TypeAlias = np.dtype[Any]
 
 CHUNK = 1 << 20  # terms that a NumPy form holds at a time
 _COLUMNS_PER_ENTRY = 8  # that a vectorised kernel multiplies in the time of one entry times a vector

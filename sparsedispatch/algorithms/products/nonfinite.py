@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends.gather import find_slots
+from ...backends.terms import DType
 from ...backends.views import unbroadcast
 from ...storage import Coo, Csc, Csr, Dense, NDArray, Rows, Storage, coo
 from ..build import csr_from_coo
 from ..guard import Guard
-from .buffers import DType
 from .stored import stored_product
 
 _COUNT = np.dtype(np.float64)  # exact, and its kernels are the likeliest to be compiled already

@@ -10,8 +10,7 @@ from ...storage import Csc, Csr, Dense, Rows, Spec, Storage
 from ..convert import drop_empty_rows, to_csr
 from ..finite import all_finite
 from ..guard import Guard
-from ..shapes.rearrange import transpose
-from .matrices import matrix_product
+from .matrices import flipped, matrix_product
 
 
 def choose_requested(a: Spec, b: Spec, stype: str) -> Callable[[Guard, Any, Any], Storage] | None:
@@ -23,15 +22,9 @@ def choose_requested(a: Spec, b: Spec, stype: str) -> Callable[[Guard, Any, Any]
     if stype == b.stype == "csr" and a.stype == "row_sparse":
         return lambda guard, a, b: matrix_product(to_csr(a, guard), b, guard)
     if stype == "row_sparse" and b.stype == "csr" and a.transposed:
-        return _lazily_transposed
+        # The product stays a CSC. As a csr it would have an offset for each absent row.
+        return lambda guard, a, b: flipped(matrix_product(b.T, a.T, guard), guard)
     return None
-
-
-def _lazily_transposed(guard: Guard, a: Csc, b: Csr | Csc) -> Storage:
-    """Return ``a @ b`` as a CSC. As a csr it would have an offset for each absent row."""
-    flipped = matrix_product(b.T, a.T, guard)
-    assert isinstance(flipped, Csr)
-    return flipped.T
 
 
 def _rows_in_use(guard: Guard, a: Csr, b: Storage) -> Storage:
@@ -46,6 +39,6 @@ def _rows_in_use(guard: Guard, a: Csr, b: Storage) -> Storage:
 
 def _columns_in_use(guard: Guard, a: Dense, b: Csr | Csc) -> Storage:
     """Return the columns of ``a @ b`` in which `b` stores anything."""
-    right = Dense(a.data.T).aliasing(a)
-    flipped = _rows_in_use(guard, b.T, right) if isinstance(b, Csc) else matrix_product(b.T, right, guard)
-    return transpose(flipped, (1, 0), guard) if isinstance(flipped, Rows) else Dense(flipped.data.T)
+    right = flipped(a, guard)
+    product = _rows_in_use(guard, b.T, right) if isinstance(b, Csc) else matrix_product(b.T, right, guard)
+    return flipped(product, guard)

@@ -6,16 +6,16 @@ import numpy as np
 
 from ...backends.sddmm import sddmm
 from ...backends.spmm import contiguous
-from ...backends.terms import CHUNK
+from ...backends.terms import CHUNK, DType
 from ...storage import Csc, Csr, Dense, NDArray, Rows, Storage, coo
 from ..convert import to_csr
 from ..finite import all_finite
 from ..gather import lookup
 from ..guard import Guard
 from ..take import row_slots, take_rows
-from .buffers import DType, product_dtypes, rows_in_use
-from .matrices import matrix_product
+from .matrices import matrix_product, product_dtypes
 from .nonfinite import bad_lines, nan_of
+from .stored import rows_in_use
 
 
 def sampled_matmul(a: Storage, b: Storage, mask: Storage, guard: Guard) -> Storage:

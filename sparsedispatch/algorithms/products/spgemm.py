@@ -2,11 +2,11 @@
 
 from ...backends.columns import renumber_columns
 from ...backends.spgemm import spgemm
+from ...backends.terms import DType
 from ...storage import Csc, Csr
 from ..convert import to_csr
 from ..guard import Guard
 from ..take import take_columns, take_rows
-from .buffers import DType, cast
 
 _COLUMNS_PER_ENTRY = 4  # A table of this many columns costs about as much as the search for one entry.
 _FEW_COLUMNS = 1024  # whose table costs less than any call
@@ -32,8 +32,9 @@ def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
     def reserve(stored: int) -> None:
         guard.reserve(stored * (dtype.itemsize + left.indices.itemsize), f"a product with {stored} entries")
 
+    left, right = (x.with_data(x.data.astype(dtype, copy=False)) for x in (left, right))
     if not is_wide(right):
-        return spgemm(cast(left, dtype), cast(right, dtype), reserve)
+        return spgemm(left, right, reserve)
     ids, packed = renumber_columns(right)
-    product = spgemm(cast(left, dtype), cast(packed, dtype), reserve)
+    product = spgemm(left, packed, reserve)
     return Csr.of(product.data, ids.take(product.indices), product.indptr, (a.shape[0], b.shape[1]))

@@ -1,16 +1,17 @@
-"""``matmul`` and ``dot`` of vectors and stacks, reduced to products of matrices."""
+"""NumPy's products of vectors and stacks, reduced to products of matrices."""
 
 import math
 
 import numpy as np
 
 from ...backends.views import unbroadcast
-from ...storage import Dense, NDArray, Rows, Shape, Storage
+from ...storage import Csr, Dense, NDArray, Rows, Shape, Storage
 from ..convert import reserve_dense, reserve_rows, to_dense
 from ..finite import all_finite
 from ..guard import Guard
 from ..take import take_rows
-from .matrices import matrix_product
+from .matrices import flipped, matrix_product
+from .sampled import sampled_matmul
 from .shapes import dot_shape, product_shape
 
 
@@ -56,6 +57,33 @@ def dot(a: Storage, b: Storage, guard: Guard, *, dense: bool) -> Storage:
     if isinstance(product, Rows):
         return Rows(product.data.reshape(len(product.data), *shape[1:]), product.indices, shape)
     return Dense(product.data.reshape(shape))
+
+
+def _conjugated(x: Storage) -> Storage:
+    return x.with_data(x.data.conj()) if x.dtype.kind == "c" else x
+
+
+def matvec(guard: Guard, matrices: Storage, vectors: Storage) -> Storage:
+    """Return ``numpy.matvec`` for one matrix or one vector."""
+    if vectors.ndim == 1:
+        return matmul(matrices, vectors, guard, dense=True)
+    return matmul(vectors, flipped(matrices, guard), guard, dense=True)
+
+
+def vecmat(guard: Guard, vectors: Storage, matrices: Storage) -> Storage:
+    """Return ``numpy.vecmat`` for one vector or one matrix."""
+    return matmul(_conjugated(vectors), matrices, guard, dense=True)
+
+
+def vecdot(guard: Guard, a: Storage, b: Storage) -> Storage:
+    """Return ``numpy.vecdot`` for one vector on either side, or for two matrices of one shape."""
+    a = _conjugated(a)
+    if a.ndim == 1 or b.ndim == 1:
+        return matmul(b, a, guard, dense=True) if a.ndim == 1 else matmul(a, b, guard, dense=True)
+    height = a.shape[0]
+    steps = np.arange(height + 1)
+    diagonal = Csr.of(np.ones(height, bool), steps[:-1], steps, (height, height))
+    return Dense(sampled_matmul(a, flipped(b, guard), diagonal, guard).data)
 
 
 def _side_by_side(stack: Storage) -> Dense:

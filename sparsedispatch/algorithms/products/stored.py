@@ -3,19 +3,25 @@
 Its pattern depends on the operands' patterns alone, never on their values or dtypes.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...backends.spmm import contiguous
-from ...storage import Csc, Csr, Dense, Rows, Spec, Storage
-from ..convert import reserve_dense, reserve_rows, to_stype
+from ...backends.columns import renumber_columns
+from ...backends.spmm import contiguous, spmm, spmm_transposed, spmm_transposed_rows
+from ...backends.terms import DType
+from ...storage import Csc, Csr, Dense, NDArray, Rows, Spec, Storage
+from ..convert import reserve_rows, to_stype
 from ..guard import Guard
 from ..take import take_columns
-from . import spgemm, spmm
-from .buffers import DType
+from . import spgemm
+
+# To compute every row of a product costs less than to renumber those in use, if it has few elements, or
+# is a vector with few rows for each stored entry.
+_FEW_ELEMENTS, _ROWS_PER_ENTRY = 1 << 14, 4
 
 # Takes two factors of the classes that it was chosen for, the dtype to sum in, and the guard.
 StoredProduct: TypeAlias = Callable[[Any, Any, DType, Guard], Storage]
@@ -33,7 +39,7 @@ def choose_stored(a: Spec | Storage, b: Spec | Storage, *, dense: bool) -> Store
     elif a.stype == "csr":
         return _csr_times if not a.transposed else _csc_times if dense else _csc_times_rows
     else:
-        return _dense_times
+        return _dense_times if b.stype == "dense" else _times_csc if b.transposed else _times_csr
     if dense:
         return lambda a, b, dtype, guard: to_stype(sparse(a, b, dtype, guard), "dense", guard)
     return sparse
@@ -56,26 +62,50 @@ def _times_rows(a: Storage, b: Rows, dtype: DType, guard: Guard, *, dense: bool)
     return stored_product(met, Dense(b.data), dtype, guard, dense=dense)
 
 
+def rows_in_use(values: NDArray, ids: NDArray, dtype: DType) -> tuple[NDArray, NDArray]:
+    """Return a C-contiguous ``table`` of `dtype`, and ``slots`` with ``table[slots] == values[ids]``.
+
+    Of a long array that needs a copy, only the rows in use are copied.
+    """
+    if len(ids) >= len(values) or (values.dtype == dtype and values.flags.c_contiguous):
+        return contiguous(values, dtype), ids
+    return np.ascontiguousarray(values[ids], dtype), np.arange(len(ids), dtype=ids.dtype)
+
+
 def _csr_times(a: Csr, b: Dense, dtype: DType, guard: Guard) -> Dense:
-    reserve_dense(a.shape[:1] + b.shape[1:], dtype.itemsize, guard)
-    return Dense(spmm.csr_times(a, b.data, dtype))
+    table, slots = rows_in_use(b.data, a.indices, dtype)
+    return Dense(spmm(a.data.astype(dtype, copy=False), slots, a.indptr, table))
 
 
 def _csc_times(a: Csc, b: Dense, dtype: DType, guard: Guard) -> Dense:
-    reserve_dense(a.shape[:1] + b.shape[1:], dtype.itemsize, guard)
-    return Dense(spmm.csc_times(a, b.data, dtype))
+    data, x = a.data.astype(dtype, copy=False), contiguous(b.data, dtype)
+    return Dense(spmm_transposed(data, a.row_indices, a.column_offsets, x, a.shape[0]))
 
 
 def _csc_times_rows(a: Csc, b: Dense, dtype: DType, guard: Guard) -> Rows:
-    return Rows.of(*spmm.csc_times_rows(a, b.data, dtype, guard), a.shape[:1] + b.shape[1:])
+    """Compute the rows in which `a` stores anything, at the cost of its entries."""
+    height, width = a.shape[0], math.prod(b.shape[1:])
+    data, x = a.data.astype(dtype, copy=False), contiguous(b.data, dtype)
+    if 0 < height * width <= _FEW_ELEMENTS or (width == 1 and height <= _ROWS_PER_ENTRY * len(data)):
+        rows, ids = spmm_transposed_rows(data, a.row_indices, a.column_offsets, x, height)
+        guard.reserve(rows.nbytes, "the stored rows")
+    else:
+        ids, packed = renumber_columns(a.T)
+        reserve_rows(len(ids), x.shape, dtype.itemsize, guard)
+        rows = spmm_transposed(data, packed.indices, packed.indptr, x, len(ids))
+    return Rows.of(rows, ids, (height, *b.shape[1:]))
 
 
-def _dense_times(a: Dense, b: Storage, dtype: DType, guard: Guard) -> Dense:
-    """Multiply a dense matrix or vector by anything but a row_sparse."""
+def _times_csr(a: Dense, b: Csr, dtype: DType, guard: Guard) -> Dense:
+    data, x = b.data.astype(dtype, copy=False), contiguous(a.data.T, dtype)
+    return Dense(spmm_transposed(data, b.indices, b.indptr, x, b.shape[1]).T)
+
+
+def _times_csc(a: Dense, b: Csc, dtype: DType, guard: Guard) -> Dense:
+    table, slots = rows_in_use(a.data.T, b.row_indices, dtype)
+    return Dense(spmm(b.data.astype(dtype, copy=False), slots, b.column_offsets, table).T)
+
+
+def _dense_times(a: Dense, b: Dense, dtype: DType, guard: Guard) -> Dense:
     shape = a.shape[:-1] + b.shape[1:]
-    reserve_dense(shape, dtype.itemsize, guard)
-    if isinstance(b, Csr):
-        return Dense(spmm.csc_times(b.T, a.data.T, dtype).T)
-    if isinstance(b, Csc):
-        return Dense(spmm.csr_times(b.T, a.data.T, dtype).T)
     return Dense(np.matmul(a.data, b.data, dtype=dtype) if a.size else np.zeros(shape, dtype))

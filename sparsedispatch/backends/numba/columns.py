@@ -59,51 +59,13 @@ def flag_columns(indices: NDArray, used: NDArray) -> None:
 
 
 @kernel
-def sort_by_digit(
-    keys: NDArray,
-    rows: NDArray,
-    data: NDArray,
-    new_keys: NDArray,
-    new_rows: NDArray,
-    new_data: NDArray,
-    slots: NDArray,
-    shift: int,
-) -> None:
-    """Move entries into the order of one digit of their keys. `slots` has a zero for each of its values."""
-    mask = len(slots) - 1
-    for entry in range(len(keys)):
-        digit = at(keys, entry) >> shift & mask
-        put(slots, digit, at(slots, digit) + 1)
-    filled = 0
-    for digit in range(len(slots)):
-        filled += at(slots, digit)
-        put(slots, digit, filled - at(slots, digit))
-    for entry in range(len(keys)):
-        key = at(keys, entry)
-        slot = at(slots, key >> shift & mask)
-        put(slots, key >> shift & mask, slot + 1)
-        put(new_keys, slot, key)
-        put(new_rows, slot, at(rows, entry))
-        put(new_data, slot, at(data, entry))
-
-
-@kernel
-def find_runs(keys: NDArray, ids: NDArray, offsets: NDArray) -> int:
-    """Write each distinct one of the sorted keys and where it starts, and count them."""
+def rank_sorted(keys: NDArray, bits: int, ids: NDArray, ranks: NDArray) -> int:
+    """Write the columns in use, and the place of each entry's. Sorted keys are ``column << bits | slot``."""
     count, previous = 0, -1
-    for entry in range(len(keys)):
-        key = at(keys, entry)
-        put(ids, count, key)
-        put(offsets, count, entry)
-        count += key != previous
-        previous = key
-    put(offsets, count, len(keys))
+    for key in keys:
+        column = key >> bits
+        count += column != previous
+        put(ids, count - 1, column)
+        put(ranks, key - (column << bits), count - 1)
+        previous = column
     return count
-
-
-@kernel
-def number_rows(indptr: NDArray, rows: NDArray) -> None:
-    """Write the row of each entry."""
-    for row in range(len(indptr) - 1):
-        for entry in range(at(indptr, row), at(indptr, row + 1)):
-            put(rows, entry, row)

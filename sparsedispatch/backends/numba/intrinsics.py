@@ -4,6 +4,7 @@ Vectors are LLVM's, so any length works on any CPU. Offsets count elements from 
 array of any shape, and are neither checked nor wrapped. A count of lanes is a compile-time constant.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,29 +19,44 @@ from .internals import cgutils
 from .jit import helper
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_INT = types.int64
 _EVERY_LEVEL = 3  # of the cache, as the locality of a prefetch
 RUNS = 8  # that `add_runs` sums side by side
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    """`count` floats or integers that are added and multiplied together."""
+    """`count` numbers that are added and multiplied together. A complex one takes two of LLVM's lanes."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
+        self.parts = 2 if isinstance(dtype, types.Complex) else 1
         super().__init__(f"Vector({dtype}, {count})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+        element = manager.lookup(getattr(vector.dtype, "underlying_float", vector.dtype)).get_data_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count * vector.parts))
 
 
 def operation(define: Callable[..., Any]) -> Callable[..., Any]:
     """Declare a machine operation. `define` takes the types, and returns a signature and its emitter."""
     declared: Callable[..., Any] = intrinsic(prefer_literal=True)(define)
     return declared
+
+
+def emits(typing: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Declare an `operation` by its emitter. `typing` takes the arguments' types, and gives the signature."""
+
+    def declare(emit: Callable[..., Any]) -> Callable[..., Any]:
+        define: Any = lambda typer, *kinds: (typing(*kinds), emit)  # noqa: E731
+        typer = inspect.Parameter("typer", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        define.__signature__ = inspect.Signature([typer, *inspect.signature(typing).parameters.values()])
+        define.__name__, define.__doc__ = emit.__name__, emit.__doc__
+        return operation(define)
+
+    return declare
 
 
 def address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -66,57 +82,45 @@ def splat(builder: Any, value: Any, count: int) -> Any:
     return shuffle(builder, single, [0] * count)
 
 
-def _read(builder: Any, first: Any, kind: Any) -> Any:
+def read(builder: Any, first: Any, kind: Any) -> Any:
+    """Load a value of the type `kind` from an address of any type and alignment."""
     return builder.load(builder.bitcast(first, kind.as_pointer()), align=1)
 
 
-@operation
-def uncounted(typer: Any, array: Any) -> Any:
+@emits(lambda array: array(array))
+def uncounted(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return an array that a kernel's argument keeps alive, so that a helper counts no references to it."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        view = context.make_array(array)(context, builder, values[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
-
-    return array(array), emit
+    view = context.make_array(signature.args[0])(context, builder, values[0])
+    view.meminfo = view.meminfo.type(None)
+    return view._getvalue()
 
 
-@operation
-def at(typer: Any, array: Any, offset: Any) -> Any:
+@emits(lambda array, offset: array.dtype(array, _INT))
+def at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return one element."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.unpack_value(builder, array.dtype, address(context, builder, signature, values))
-
-    return array.dtype(array, types.int64), emit
+    return context.unpack_value(builder, signature.return_type, address(context, builder, signature, values))
 
 
-@operation
-def put(typer: Any, array: Any, offset: Any, value: Any) -> Any:
+@emits(lambda array, offset, value: types.void(array, _INT, value))
+def put(context: Any, builder: Any, signature: Any, values: Any) -> None:
     """Write one element, cast to the array's type."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        cast = context.cast(builder, values[2], value, array.dtype)
-        context.pack_value(builder, array.dtype, cast, address(context, builder, signature, values))
-
-    return types.void(array, types.int64, value), emit
+    array, _, value = signature.args
+    cast = context.cast(builder, values[2], value, array.dtype)
+    context.pack_value(builder, array.dtype, cast, address(context, builder, signature, values))
 
 
 def _prefetcher(*, write: bool, keep: bool) -> Callable[..., Any]:
-    """Make an operation that starts to fetch `count` elements into the cache. A bad address is harmless."""
+    @emits(lambda array, offset, count: types.void(array, _INT, count))
+    def fetch(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        """Start to fetch `count` elements into the cache. A bad address is harmless."""
+        array, _, count = signature.args
+        first = builder.bitcast(address(context, builder, signature, values), cgutils.voidptr_t)
+        last = (count.literal_value - 1) * context.get_abi_sizeof(context.get_data_type(array.dtype))
+        hints = _I32(int(write)), _I32(_EVERY_LEVEL if keep else 0), _I32(1)
+        for byte in sorted({*range(0, last, CACHE_LINE), last}):
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(first, [_I64(byte)]), *hints)
 
-    def fetch(typer: Any, array: Any, offset: Any, count: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            first = builder.bitcast(address(context, builder, signature, values), cgutils.voidptr_t)
-            last = (count.literal_value - 1) * context.get_abi_sizeof(context.get_data_type(array.dtype))
-            hints = _I32(int(write)), _I32(_EVERY_LEVEL if keep else 0), _I32(1)
-            for byte in sorted({*range(0, last, CACHE_LINE), last}):
-                call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(first, [_I64(byte)]), *hints)
-
-        return types.void(array, types.int64, count), emit
-
-    return operation(fetch)
+    return fetch
 
 
 prefetch = _prefetcher(write=False, keep=True)
@@ -124,36 +128,24 @@ prefetch_once = _prefetcher(write=False, keep=False)
 prefetch_to_write = _prefetcher(write=True, keep=True)
 
 
-@operation
-def zeros(typer: Any, array: Any, count: Any) -> Any:
+@emits(lambda array, count: Vector(array.dtype, count.literal_value)(array, count))
+def zeros(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return `count` zeros of the array's type."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.get_value_type(signature.return_type)(None)
-
-    return Vector(array.dtype, count.literal_value)(array, count), emit
+    return context.get_value_type(signature.return_type)(None)
 
 
-@operation
-def load(typer: Any, array: Any, offset: Any, count: Any) -> Any:
+@emits(lambda array, offset, count: Vector(array.dtype, count.literal_value)(array, _INT, count))
+def load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return `count` consecutive elements."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        return _read(builder, address(context, builder, signature, values), vector)
-
-    return Vector(array.dtype, count.literal_value)(array, types.int64, count), emit
+    vector = context.get_value_type(signature.return_type)
+    return read(builder, address(context, builder, signature, values), vector)
 
 
-@operation
-def store(typer: Any, array: Any, offset: Any, vector: Any) -> Any:
+@emits(lambda array, offset, vector: types.void(array, _INT, vector))
+def store(context: Any, builder: Any, signature: Any, values: Any) -> None:
     """Write consecutive elements."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        first = builder.bitcast(address(context, builder, signature, values), values[2].type.as_pointer())
-        builder.store(values[2], first, align=1)
-
-    return types.void(array, types.int64, vector), emit
+    first = builder.bitcast(address(context, builder, signature, values), values[2].type.as_pointer())
+    builder.store(values[2], first, align=1)
 
 
 def lanes_before(builder: Any, bound: Any, count: int) -> Any:
@@ -162,45 +154,53 @@ def lanes_before(builder: Any, bound: Any, count: int) -> Any:
     return builder.icmp_signed("<", lanes, splat(builder, builder.trunc(bound, _I32), count))
 
 
-@operation
-def keep(typer: Any, vector: Any, start: Any, stop: Any) -> Any:
-    """Return a vector with the lanes outside ``range(start, stop)`` zeroed. The bounds fit 32 bits."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        early, in_time = (lanes_before(builder, bound, vector.count) for bound in values[1:])
-        return builder.select(builder.and_(builder.not_(early), in_time), values[0], values[0].type(None))
-
-    return vector(vector, types.int64, types.int64), emit
+@emits(lambda vector, start, stop: vector(vector, _INT, _INT))
+def keep(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Return a vector with the numbers outside ``range(start, stop)`` zeroed. The bounds fit 32 bits."""
+    lanes, parts = values[0].type.count, _I64(signature.return_type.parts)
+    early, in_time = (lanes_before(builder, builder.mul(bound, parts), lanes) for bound in values[1:])
+    return builder.select(builder.and_(builder.not_(early), in_time), values[0], values[0].type(None))
 
 
-@operation
-def multiply_add(typer: Any, factor: Any, vector: Any, addend: Any) -> Any:
-    """Return ``factor * vector + addend``, for a factor that is a vector or one number.
+def _add(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+    if dtype == types.boolean:
+        return builder.or_(a, b)
+    return builder.add(a, b) if isinstance(dtype, types.Integer) else builder.fadd(a, b)
+
+
+def _multiply(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+    if not isinstance(dtype, types.Complex):
+        return builder.fmul(a, b) if isinstance(dtype, types.Float) else builder.mul(a, b)
+    lanes = range(b.type.count)  # Real parts are in the even ones.
+    by_real = builder.fmul(shuffle(builder, a, [lane & ~1 for lane in lanes]), b)
+    swapped = shuffle(builder, b, [lane ^ 1 for lane in lanes])
+    by_imaginary = builder.fmul(shuffle(builder, a, [lane | 1 for lane in lanes]), swapped)
+    alternate = [lane + len(lanes) * (lane & 1) for lane in lanes]
+    real, imaginary = builder.fsub(by_real, by_imaginary), builder.fadd(by_real, by_imaginary)
+    return shuffle(builder, real, alternate, imaginary)
+
+
+@emits(lambda factor, vector, addend: vector(factor, vector, vector))
+def multiply_add(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Return ``factor * vector + addend``. The factor is a vector, which may be of one, or a real number.
 
     The product is rounded before the sum, as it is in NumPy, so every CPU gives the same bits.
     """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = values[0] if factor == vector else splat(builder, values[0], vector.count)
-        if isinstance(vector.dtype, types.Integer):
-            return builder.add(builder.mul(first, values[1]), values[2])
-        return builder.fadd(builder.fmul(first, values[1]), values[2])
-
-    return vector(factor, vector, vector), emit
+    (factor, vector, addend), dtype = values, signature.return_type.dtype
+    factor = factor if isinstance(signature.args[0], Vector) else splat(builder, factor, 1)
+    factor = shuffle(builder, factor, [lane % factor.type.count for lane in range(vector.type.count)])
+    return _add(builder, dtype, _multiply(builder, dtype, factor, vector), addend)
 
 
-@operation
-def total(typer: Any, vector: Any) -> Any:
-    """Return the sum of a power of two of lanes, by halves."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, half = values[0], vector.count // 2
-        while half:
-            low, high = shuffle(builder, sums, range(half)), shuffle(builder, sums, range(half, 2 * half))
-            sums, half = builder.fadd(low, high), half // 2
-        return builder.extract_element(sums, _I32(0))
-
-    return vector.dtype(vector), emit
+@emits(lambda vector: vector.dtype(vector))
+def total(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Return the sum of a power of two of numbers, by halves."""
+    (sums,), dtype = values, signature.return_type
+    while (half := sums.type.count // 2) >= signature.args[0].parts:
+        low, high = shuffle(builder, sums, range(half)), shuffle(builder, sums, range(half, 2 * half))
+        sums = _add(builder, dtype, low, high)
+    place, pointer = cgutils.alloca_once_value(builder, sums), context.get_data_type(dtype).as_pointer()
+    return context.unpack_value(builder, dtype, builder.bitcast(place, pointer))
 
 
 def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
@@ -216,78 +216,57 @@ def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
     return rows
 
 
-@operation
-def add_runs(typer: Any, indptr: Any, row: Any, terms: Any, first: Any, done: Any, sums: Any) -> Any:
+@emits(lambda indptr, row, terms, shift, done, sums: sums(indptr, _INT, terms, _INT, _INT, sums))
+def add_runs(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Add up to `RUNS` more terms to the sum of each of `RUNS` rows, one after the other, with no branch.
 
     Lane ``i`` of `sums` is row ``row + i``, of which `done` terms have been added. ``terms[0]`` is entry
-    `first`. Terms past the end of a row are read and ignored.
+    `shift`. Terms past the end of a row are read and ignored.
     """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        *_, terms_value, first_value, done_value, result = values
-        offsets = address(context, builder, signature, values)
-        origin = context.make_array(terms)(context, builder, terms_value).data
-        origin = builder.gep(origin, [builder.sub(done_value, first_value)])
-        places = [builder.gep(offsets, [_I64(lane)]) for lane in range(RUNS)]
-        rows = [_read(builder, builder.gep(origin, [builder.load(place)]), result.type) for place in places]
-        bounds = ir.VectorType(context.get_data_type(indptr.dtype), RUNS)
-        lengths = builder.sub(_read(builder, places[1], bounds), _read(builder, places[0], bounds))
-        left = builder.sub(lengths, splat(builder, builder.trunc(done_value, bounds.element), RUNS))
-        for step, column in enumerate(_transpose(builder, rows)):
-            inside = builder.icmp_signed(">", left, bounds([step] * RUNS))
-            result = builder.select(inside, builder.fadd(result, column), result)
-        return result
-
-    return sums(indptr, types.int64, terms, types.int64, types.int64, sums), emit
+    (*_, terms, shift, done, sums), offsets = values, address(context, builder, signature, values)
+    origin = context.make_array(signature.args[2])(context, builder, terms).data
+    origin = builder.gep(origin, [builder.sub(done, shift)])
+    places = [builder.gep(offsets, [_I64(lane)]) for lane in range(RUNS)]
+    rows = [read(builder, builder.gep(origin, [builder.load(place)]), sums.type) for place in places]
+    bounds = ir.VectorType(context.get_data_type(signature.args[0].dtype), RUNS)
+    lengths = builder.sub(read(builder, places[1], bounds), read(builder, places[0], bounds))
+    left = builder.sub(lengths, splat(builder, builder.trunc(done, bounds.element), RUNS))
+    for step, column in enumerate(_transpose(builder, rows)):
+        inside = builder.icmp_signed(">", left, bounds([step] * RUNS))
+        sums = builder.select(inside, builder.fadd(sums, column), sums)
+    return sums
 
 
-@operation
-def lowest_bit(typer: Any, word: Any) -> Any:
+@emits(lambda word: _INT(_INT))
+def lowest_bit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return the position of the lowest set bit of a non-zero int64."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.true_bit)
-
-    return types.int64(types.int64), emit
+    return builder.cttz(values[0], cgutils.true_bit)
 
 
-@operation
-def count_bits(typer: Any, word: Any) -> Any:
+@emits(lambda word: _INT(_INT))
+def count_bits(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return the number of set bits in an int64."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.ctpop(values[0])
-
-    return types.int64(types.int64), emit
+    return builder.ctpop(values[0])
 
 
-@operation
-def drain_flags(typer: Any, flags: Any, offset: Any) -> Any:
+@emits(lambda flags, offset: _INT(flags, _INT))
+def drain_flags(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Zero 64 bytes, and return an int64 with a bit for each that was negative."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        block = ir.VectorType(ir.IntType(8), 64)
-        first = builder.bitcast(address(context, builder, signature, values), block.as_pointer())
-        found = builder.icmp_signed("<", builder.load(first, align=1), block(None))
-        builder.store(block(None), first, align=1)
-        in_order = found if sys.byteorder == "little" else shuffle(builder, found, range(63, -1, -1))
-        return builder.bitcast(in_order, _I64)
-
-    return types.int64(flags, types.int64), emit
+    block = ir.VectorType(ir.IntType(8), 64)
+    first = builder.bitcast(address(context, builder, signature, values), block.as_pointer())
+    found = builder.icmp_signed("<", builder.load(first, align=1), block(None))
+    builder.store(block(None), first, align=1)
+    in_order = found if sys.byteorder == "little" else shuffle(builder, found, range(63, -1, -1))
+    return builder.bitcast(in_order, _I64)
 
 
-@operation
-def opaque(typer: Any, value: Any) -> Any:
+@emits(lambda value: _INT(_INT))
+def opaque(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return an int64 that LLVM knows nothing of. It cannot unroll a loop that counts with one.
 
     An unrolled loop has several exits to mispredict, which costs a short row more than it saves.
     """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", values, False)
-
-    return types.int64(types.int64), emit
+    return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", values, False)
 
 
 @helper

@@ -11,25 +11,9 @@ from .intrinsics import at, keep, load, multiply_add, prefetch, put, total, zero
 from .jit import kernel
 
 
-@kernel
-def sddmm(
-    indices: NDArray, indptr: NDArray, a: NDArray, b: NDArray, out: NDArray, start: int, stop: int
-) -> None:
-    """Write ``a[i] @ b[j]`` for the entries of rows ``start:stop``, in any dtype."""
-    heads, rank = out.size // len(indices), a.shape[-1]
-    for row in range(start, stop):
-        for entry in range(at(indptr, row), at(indptr, row + 1)):
-            for head in range(heads):
-                left, right = (row * heads + head) * rank, (at(indices, entry) * heads + head) * rank
-                value = out.dtype.type(0)
-                for inner in range(rank):
-                    value += at(a, left + inner) * at(b, right + inner)
-                put(out, entry * heads + head, value)
-
-
 @functools.cache
 def sddmm_tiled(lanes: int, exact: bool, heads: int, ahead: int) -> Callable[..., None]:
-    """Return `sddmm` for floats of a rank of at least `lanes`, or `exact`ly that, fetched `ahead` early."""
+    """Return a kernel for a rank of at least `lanes`, or `exact`ly that, with rows fetched `ahead` early."""
 
     @kernel
     def tiled(

@@ -12,17 +12,6 @@ _AHEAD = 4  # entries of the left factor between a prefetch and its use
 _SET = -1
 
 
-@kernel
-def count_terms(a_indices: NDArray, b_indptr: NDArray, step: int, before: NDArray) -> None:
-    """Write the number of multiplications that come before every `step`-th entry of the left factor."""
-    terms = 0
-    for block in range(len(before)):
-        put(before, block, terms)
-        for entry in range(block * step, min(block * step + step, len(a_indices))):
-            inner = at(a_indices, entry)
-            terms += at(b_indptr, inner + 1) - at(b_indptr, inner)
-
-
 @helper
 def _is_sorted(indices: Any, indptr: Any, row: Any) -> bool:
     entry, end = at(indptr, row) + 1, at(indptr, row + 1)

@@ -111,46 +111,6 @@ def spmv_transposed(
         entry = end
 
 
-@kernel
-def spmm(
-    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
-) -> None:
-    """Write rows of ``csr @ x`` for a matrix of any dtype."""
-    heads, width = data.size // len(indices), x.shape[-1]
-    for row in range(start, stop):
-        for head in range(heads):
-            target = (row * heads + head) * width
-            for column in range(width):
-                put(out, target + column, 0)
-            for entry in range(at(indptr, row), at(indptr, row + 1)):
-                value, source = at(data, entry * heads + head), (at(indices, entry) * heads + head) * width
-                for column in range(width):
-                    put(out, target + column, at(out, target + column) + value * at(x, source + column))
-
-
-@kernel
-def spmm_transposed(
-    data: NDArray,
-    indices: NDArray,
-    indptr: NDArray,
-    x: NDArray,
-    out: NDArray,
-    low: int,
-    high: int,
-    start: int,
-    stop: int,
-) -> None:
-    """Add the share of rows ``start:stop`` in ``csr.T @ x`` to rows ``low:high`` of `out`, in any dtype."""
-    heads, width = data.size // len(indices), x.shape[-1]
-    for row in range(start, stop):
-        for entry in range(at(indptr, row), at(indptr, row + 1)):
-            for head in range(heads if low <= at(indices, entry) < high else 0):
-                value, source = at(data, entry * heads + head), (row * heads + head) * width
-                target = (at(indices, entry) * heads + head) * width
-                for column in range(width):
-                    put(out, target + column, at(out, target + column) + value * at(x, source + column))
-
-
 @helper
 def _tile_width(left: int, lanes: int) -> int:
     """Return how many of the columns that are `left` to take next: one to two vectors, as must remain."""
@@ -159,7 +119,7 @@ def _tile_width(left: int, lanes: int) -> int:
 
 @functools.cache
 def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
-    """Return `spmm` for real numbers, which sums a tile of columns in registers."""
+    """Return a kernel that writes rows of ``csr @ x``, and sums a tile of columns in registers."""
     lanes, paired, front, back, ahead = tiling
 
     @kernel
@@ -175,7 +135,7 @@ def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
                 right, left_sums, right_sums = end - lanes, zeros(x, lanes), zeros(x, lanes)
                 for entry in range(at(indptr, row), at(indptr, row + 1)):
                     coming = at(indices, min(entry + ahead, last)) * stride
-                    value, source = at(data, entry * heads + head), at(indices, entry) * stride
+                    value, source = load(data, entry * heads + head, 1), at(indices, entry) * stride
                     prefetch(x, coming + end - back, back)
                     right_sums = multiply_add(value, load(x, source + right, lanes), right_sums)
                     if paired:
@@ -192,7 +152,7 @@ def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
 
 @functools.cache
 def spmm_transposed_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
-    """Return `spmm_transposed` for real numbers, which holds a tile of `x` in registers."""
+    """Return a kernel that adds the share of rows ``start:stop`` in ``csr.T @ x`` to ``out[low:high]``."""
     lanes, paired, front, back, ahead = tiling
 
     @kernel
@@ -223,7 +183,7 @@ def spmm_transposed_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
                     if paired:
                         prefetch(out, coming + left, front)
                     if low <= at(indices, entry) < high:
-                        value, target = at(data, entry * heads + head), at(indices, entry) * stride
+                        value, target = load(data, entry * heads + head, 1), at(indices, entry) * stride
                         right_sums = multiply_add(value, right_factors, load(out, target + right, lanes))
                         if paired:
                             left_sums = multiply_add(value, left_factors, load(out, target + left, lanes))

@@ -55,10 +55,6 @@ matmul = declare(
 )
 
 
-def _dot_arguments(a: Any, b: Any) -> Bound:
-    return (a, b), {}
-
-
 def _choose_dot(out: Spec, a: Spec, b: Spec) -> Product:
     if a.ndim and b.ndim in (1, 2):
         return _choose_matmul(out, a, b)
@@ -73,7 +69,7 @@ dot = declare(
     Operator(
         name="dot",
         summary="`numpy.dot`: sums over the last axis of `a` and the second to last of `b`.",
-        bind=_dot_arguments,
+        bind=lambda a, b: ((a, b), {}),
         dense=np.dot,
         describe=rule.describe_dot,
         rule=rule.decide_dot,
@@ -84,15 +80,11 @@ dot = declare(
 )
 
 
-def _sampled_arguments(a: Any, b: Any, mask: Any) -> Bound:
-    return (a, b, mask), {}
-
-
 sampled_matmul = declare(
     Operator(
         name="sampled_matmul",
         summary="`a @ b` at the positions that `mask` stores, and zero elsewhere.",
-        bind=_sampled_arguments,
+        bind=lambda a, b, mask: ((a, b, mask), {}),
         dense=lambda a, b, mask: np.matmul(a, b),
         describe=rule.describe_sampled,
         rule=rule.decide_sampled,

@@ -50,15 +50,12 @@ def decide_sampled(a: Spec, b: Spec, mask: Spec) -> Decision:
     return Decision(Mode.FComputeEx, mask.stype, "the product is computed where the mask stores something")
 
 
-def _rows_used(x: Spec) -> int:
-    return values_shape(x)[0] if x.stype == "row_sparse" else min(x.shape[0], x.stored)
-
-
 def _stored(out: Spec, a: Spec, b: Spec, rows_are_lefts: bool) -> int:
     """Bound a product of finite factors. Its first axis may be that of `a`, whose empty rows stay empty."""
     if not out.size:
         return 0
-    rows = _rows_used(a) if rows_are_lefts and a.stype != "dense" else out.shape[0]
+    used = values_shape(a)[0] if a.stype == "row_sparse" else min(a.shape[0], a.stored)
+    rows = used if rows_are_lefts and a.stype != "dense" else out.shape[0]
     width = math.prod(out.shape[1:])
     if out.stype == b.stype == "csr" and a.ndim == 2:
         width = min(width, b.stored)

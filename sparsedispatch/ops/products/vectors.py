@@ -1,13 +1,13 @@
 """NumPy's generalized ufuncs over vectors, which run on the kernels of ``matmul``."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...algorithms.products import vectors
+from ...algorithms.products import stacks
 from ...algorithms.products.shapes import product_shape
 from ...core.decision import Decision, Layout, Mode
+from ...core.declaration import Kernel
 from ...core.operator import Gradient, Operator, declare
 from ...storage import Spec, broadcast_shapes
 from ..elementwise.ufuncs import multiply
@@ -27,13 +27,7 @@ def _describe(a: Spec, b: Spec, left_axes: int, right_axes: int) -> Layout:
     return Layout(stack + core, np.promote_types(a.dtype, b.dtype))
 
 
-def _declare(
-    name: str,
-    summary: str,
-    axes: tuple[int, int],
-    kernel: Callable[..., Any],
-    grads: tuple[Gradient, Gradient],
-) -> Operator:
+def _declare(kernel: Kernel, summary: str, axes: tuple[int, int], *grads: Gradient) -> Operator:
     def rule(a: Spec, b: Spec) -> Decision:
         by_rows = axes == (1, 1) and a.ndim == 2 and a.shape == b.shape
         if a.ndim == axes[0] or b.ndim == axes[1] or by_rows:
@@ -42,13 +36,13 @@ def _declare(
 
     return declare(
         Operator(
-            name=name,
+            name=kernel.__name__,
             summary=summary,
             bind=two_factors,
-            dense=getattr(np, name),
+            dense=getattr(np, kernel.__name__),
             describe=lambda a, b: _describe(a, b, *axes),
             rule=rule,
-            kernel=lambda call, a, b: kernel(a, b, call),
+            kernel=kernel,
             grads=grads,
         )
     )
@@ -75,26 +69,21 @@ def _as_matmul(formula: Gradient, vector: int) -> Gradient:
 
 
 matvec = _declare(
-    "matvec",
+    stacks.matvec,
     "`numpy.matvec`: matrices times the vectors along the last axis of `x2`.",
     (2, 1),
-    vectors.matvec,
-    (_as_matmul(gradients.of_left, 1), _as_matmul(gradients.of_right, 1)),
+    *(_as_matmul(formula, 1) for formula in (gradients.of_left, gradients.of_right)),
 )
 vecmat = _declare(
-    "vecmat",
+    stacks.vecmat,
     "`numpy.vecmat`: the conjugated vectors along the last axis of `x1` times matrices.",
     (1, 2),
-    vectors.vecmat,
-    (_as_matmul(gradients.of_left, 0), _as_matmul(gradients.of_right, 0)),
+    *(_as_matmul(formula, 0) for formula in (gradients.of_left, gradients.of_right)),
 )
 vecdot = _declare(
-    "vecdot",
+    stacks.vecdot,
     "`numpy.vecdot`: dot products along the last axis, with `x1` conjugated.",
     (1, 1),
-    vectors.vecdot,
-    (
-        lambda grad, out, a, b: multiply(expand_dims(grad, -1), b),
-        lambda grad, out, a, b: multiply(expand_dims(grad, -1), a),
-    ),
+    lambda grad, out, a, b: multiply(expand_dims(grad, -1), b),
+    lambda grad, out, a, b: multiply(expand_dims(grad, -1), a),
 )
