@@ -23,7 +23,6 @@ from ..storage import (
     Sparse,
     Storage,
     as_values,
-    check_shape,
     check_stype,
     checks,
     coo,
@@ -45,16 +44,31 @@ def zeros(shape: Shape, dtype: np.dtype[np.generic], stype: str, guard: Guard = 
     return Dense(np.zeros(shape, dtype))
 
 
+def sum_repeats(entries: Coo) -> Coo:
+    """Return entries in row-major order, with repeats added up in the order given. Data may be rows."""
+    order, is_first = coo.runs(*entries.coords)
+    leaders = order[is_first]
+    sums = gather_rows(entries.data, leaders)
+    if len(leaders) < len(order):
+        later = (~is_first).nonzero()[0]
+        slots = later - np.arange(1, len(later) + 1)  # Each place before it starts a run, or is a later one.
+        wide = sums.astype(np.float32) if sums.dtype == np.float16 else sums  # float16 sums stall at 2048.
+        with np.errstate(all="ignore"):
+            add_rows(wide, slots, gather_rows(entries.data, order[later]))
+            sums = wide.astype(sums.dtype, copy=False)
+    return Coo([axis[leaders] for axis in entries.coords], sums, entries.shape)
+
+
 def csr_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Csr:
     """Build a csr. Repeats add up in the order given; `canonical` entries are row-major and have none."""
     reserve_indptr(entries.shape[0], guard)
-    (rows, columns), values, shape = entries if canonical else coo.sum_repeats(entries)
+    (rows, columns), values, shape = entries if canonical else sum_repeats(entries)
     return Csr.from_sorted(values, rows, columns, shape)
 
 
 def rows_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Rows:
     """Like `csr_from_coo`, for a row_sparse. It stores each row that has an entry."""
-    (rows, *within), values, shape = entries if canonical else coo.sum_repeats(entries)
+    (rows, *within), values, shape = entries if canonical else sum_repeats(entries)
     if not within:
         return Rows.of(values, rows, shape)
     is_first = coo.run_starts(rows)
@@ -73,32 +87,20 @@ def from_coo(entries: Coo, stype: str, guard: Guard = EXPLICIT, *, canonical: bo
         return zeros(entries.shape, entries.data.dtype, stype, guard)
     if stype != "dense":
         return (csr_from_coo if stype == "csr" else rows_from_coo)(entries, guard, canonical=canonical)
-    coords, values, shape = entries if canonical else coo.sum_repeats(entries)
+    coords, values, shape = entries if canonical else sum_repeats(entries)
     result = zeros(shape, values.dtype, stype, guard)
-    result.data[tuple(coords)] = values
+    result.data[tuple(coords) or None] = values
     return result
 
 
 def sum_rows(values: NDArray, ids: NDArray, shape: Shape) -> Rows:
     """Return the row_sparse that adds up ``values[k]`` in row ``ids[k]``, in the order given."""
-    order, is_first = coo.runs(ids)
-    leaders = order[is_first]
-    sums = gather_rows(values, leaders)
-    if len(leaders) < len(ids):
-        later = (~is_first).nonzero()[0]
-        slots = later - np.arange(1, len(later) + 1)  # Each place before it starts a run, or is a later one.
-        add_rows(sums, slots, gather_rows(values, order[later]))
-    return Rows.of(sums, ids[leaders], shape)
+    (ids,), sums, _ = sum_repeats(Coo([ids], values, shape))
+    return Rows.of(sums, ids, shape)
 
 
 def _mark_borrowed(storage: S, values: NDArray) -> S:
     return storage.borrow() if np.may_share_memory(storage.data, values) else storage
-
-
-def _checked_shape(stype: str, shape: Any) -> Shape | None:
-    axes = None if shape is None else check_shape(shape)
-    check_stype(stype, axes)
-    return axes
 
 
 def _checked_coo(data: Any, named: dict[str, Any], shape: Shape | None, dtype: npt.DTypeLike | None) -> Coo:
@@ -113,7 +115,7 @@ def csr_from_coordinates(
 ) -> Csr:
     """Check the row and column of each value, and build a csr."""
     named = {"row indices": rows, "column indices": columns}
-    return csr_from_coo(_checked_coo(data, named, _checked_shape("csr", shape), dtype))
+    return csr_from_coo(_checked_coo(data, named, checks.check_axes("csr", shape), dtype))
 
 
 def rows_from_coordinates(data: Any, coordinates: Sequence[Any], shape: Shape) -> Rows:
@@ -126,7 +128,7 @@ def csr_from_buffers(
     data: Any, indices: Any, indptr: Any, shape: Any = None, dtype: npt.DTypeLike | None = None
 ) -> Csr:
     """Check the three arrays of a csr, whose rows may be unsorted and have repeats, and build it."""
-    axes = _checked_shape("csr", shape)
+    axes = checks.check_axes("csr", shape)
     indices = checks.check_indices("indices", indices, axes[1] if axes else None)
     indptr = checks.check_indices("indptr", indptr, None)
     values = checks.check_entries(data, dtype, {"indices": indices})
@@ -144,8 +146,7 @@ def rows_from_buffers(data: Any, indices: Any, shape: Any = None, dtype: npt.DTy
     values, ids, axes = checks.check_rows(data, indices, shape, dtype)
     if (ids[1:] > ids[:-1]).all():
         return _mark_borrowed(Rows.of(values, ids, axes), values)
-    with np.errstate(all="ignore"):
-        return sum_rows(values, ids, axes)
+    return sum_rows(values, ids, axes)
 
 
 def _dense_from_buffers(data: Any, shape: Shape) -> Dense:

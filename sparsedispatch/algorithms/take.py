@@ -10,24 +10,9 @@ from ..backends.select import Reserve, select_columns, select_rows
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage, coo
 from . import merge
 from .guard import EXPLICIT, Guard
+from .ids import listed, within
 
 S = TypeVar("S", bound=Storage)
-
-
-def listed(ids: range | NDArray) -> NDArray:
-    """Return a range, or ids of any integer type, as the intp array that kernels take."""
-    if isinstance(ids, range):
-        return np.arange(ids.start, ids.stop, ids.step)
-    return ids if ids.dtype == np.intp and ids.flags.carray else ids.astype(np.intp)
-
-
-def in_range(ids: NDArray, span: range) -> NDArray:
-    """Tell which ids a range, which is not empty, holds."""
-    low, high = sorted((span[0], span[-1]))
-    inside = (ids >= low) & (ids <= high)
-    if abs(span.step) > 1:
-        inside &= (ids - low) % abs(span.step) == 0
-    return inside
 
 
 def _reserve(x: Csr, guard: Guard, count: int) -> None:
@@ -37,7 +22,7 @@ def _reserve(x: Csr, guard: Guard, count: int) -> None:
 
 def _every_nth_column(x: Csr, span: range) -> Csr:
     """Return ``x[:, span]`` without listing the columns, of which there may be too many."""
-    x = merge.select(x, in_range(x.indices, span))
+    x = merge.select(x, within(x.indices, span))
     x = Csr.of(x.data, (x.indices - span.start) // span.step, x.indptr, (x.shape[0], len(span)))
     if span.step > 0:
         return x

@@ -16,8 +16,7 @@ from ..core.boundary import adopt, constructor
 from ..core.handle import Handle, to_storage
 from ..core.naming import named
 from ..storage import (
-    Csr,
-    Dense,
+    Coo,
     NDArray,
     Rows,
     Shape,
@@ -28,6 +27,7 @@ from ..storage import (
     check_dtype,
     check_shape,
     check_stype,
+    coo,
     foreign,
 )
 from .array import Array
@@ -63,7 +63,7 @@ def array(obj: Any, dtype: npt.DTypeLike | None = None, stype: str | None = None
     """Return a copy of `obj` that owns its memory. By default it keeps the storage type of `obj`."""
     result = _convert(obj, dtype, stype)
     if isinstance(obj, Handle):
-        return ops.copy(result) if result._storage.memory is obj._storage.memory else result
+        return ops.copy(result) if result._storage.same_memory(obj._storage) else result
     return adopt(result._storage.owned())
 
 
@@ -109,10 +109,8 @@ def zeros(shape: Any, dtype: npt.DTypeLike | None = None, stype: str = "dense") 
 def _eye(spec: Spec, rows: range, k: int) -> Storage:
     EXPLICIT.reserve(spec.nbytes, "the result")
     ids = np.arange(rows.start, rows.stop)
-    if spec.stype == "row_sparse":
-        return Rows.of(np.eye(len(ids), spec.shape[1], rows.start + k, spec.dtype), ids, spec.shape)
-    matrix = Csr.from_sorted(np.ones(len(ids), spec.dtype), ids, ids + k, spec.shape)
-    return convert.to_stype(matrix, spec.stype, EXPLICIT)
+    ones = Coo((ids, ids + k), np.ones(len(ids), spec.dtype), spec.shape)
+    return build.from_coo(ones, spec.stype, canonical=True)
 
 
 @named("eye")
@@ -126,7 +124,7 @@ def eye(
     return _eye(_spec(shape, dtype, stype, stored), rows=rows, k=k)
 
 
-def _non_zeros(rng: "np.random.Generator", shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray:
+def _random_values(rng: "np.random.Generator", shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray:
     if dtype.kind in "biu":
         return rng.integers(1, 2 if dtype.kind == "b" else 100, shape).astype(dtype)
     values = 1 - rng.random(shape)
@@ -144,14 +142,10 @@ def _random(spec: Spec, places: int, drawn: Shape, seed: "int | np.random.Genera
     EXPLICIT.reserve(spec.nbytes, "the result")
     rng = np.random.default_rng(seed)
     chosen = np.sort(rng.choice(places, drawn[0], replace=False, shuffle=False))
-    values = _non_zeros(rng, drawn, spec.dtype)
+    values = _random_values(rng, drawn, spec.dtype)
     if spec.stype == "row_sparse":
         return Rows.of(values, chosen, shape)
-    if spec.stype == "csr":
-        return Csr.from_sorted(values, *np.divmod(chosen, max(shape[1], 1)), shape)
-    dense = np.zeros(shape, spec.dtype)
-    dense.put(chosen, values)
-    return Dense(dense)
+    return build.from_coo(Coo(coo.unravel(chosen, shape), values, shape), spec.stype, canonical=True)
 
 
 @named("random")

@@ -30,5 +30,5 @@ def _append_to_rows(parts: Sequence[Csr], out: Csr) -> None:
         pattern = (ids.astype(cursors.dtype, copy=False) for ids in (part.indptr, part.indices))
         arguments = (*pattern, as_bits(part.data), shift, cursors, out.indices, as_bits(out.data))
         spans = pool.split_rows(part.indptr, pool.part_count(part.nnz))
-        pool.run(numba.join.append_to_rows, [(*arguments, *span) for span in spans])
+        pool.run(numba.indexing.append_to_rows, [(*arguments, *span) for span in spans])
         shift += part.shape[1]

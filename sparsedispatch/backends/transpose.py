@@ -20,7 +20,7 @@ def transposed(x: Csr) -> Csr:
     """Return the transpose of `x`. The caller has announced its indptr."""
     # NumPy's stable sort of 16-bit keys is a radix sort.
     order = (x.indices.astype(np.uint16) if x.shape[1] <= 1 << 16 else x.indices).argsort(kind="stable")
-    return Csr.from_sorted(x.data[order], x.indices, x.row_ids()[order], x.shape[::-1])
+    return Csr.from_sorted(x.data[order], x.indices[order], x.row_ids()[order], x.shape[::-1])
 
 
 @transposed.numba

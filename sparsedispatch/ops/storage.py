@@ -1,6 +1,5 @@
 """Operators on storage itself: casts, copies, and the values behind a pattern."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ from ..core.operator import Bound, Operator, also_dense, declare
 from ..core.rules import dense_result, same_storage
 from ..core.sharing import MAY_VIEW, Sharing, view_if_alike
 from ..storage import (
-    Csc,
     Dense,
     Rows,
     Spec,
@@ -140,7 +138,7 @@ copy = declare(
         dense=aligned_copy,
         describe=unchanged,
         rule=same_storage(),
-        kernel=lambda call, x: x.with_data(aligned_copy(x.data)),
+        kernel=lambda call, x: x.copy(),
         shares=Sharing(pattern=0),
         nnz_bound=as_many,
         grads=(pass_through,),
@@ -188,14 +186,9 @@ eliminate_zeros = declare(
 def values_shape(x: Any) -> tuple[int, ...]:
     """Return the shape of the stored values of a Spec: an upper bound, if its ``nnz`` is one or unknown."""
     if x.stype == "row_sparse":
-        width = math.prod(x.shape[1:])
-        return (-(-x.stored // width) if width else x.shape[0], *x.shape[1:])
+        return (x.stored_rows if x.size else x.shape[0], *x.shape[1:])
     shape: tuple[int, ...] = (x.stored,) if x.stype == "csr" else x.shape
     return shape
-
-
-def _upright(x: Storage, call: Call) -> Storage:
-    return convert.to_csr(x, call) if isinstance(x, Csc) else x
 
 
 stored_values = declare(
@@ -205,7 +198,7 @@ stored_values = declare(
         dense=np.asarray,
         describe=lambda x: Layout(values_shape(x), x.dtype, upper_bound=x.stype != "dense"),
         rule=dense_result("the stored values are read as they are"),
-        kernel=lambda call, x: Dense(_upright(x, call).data),
+        kernel=lambda call, x: Dense(convert.to_stype(x, x.stype, call).data),
         shares=lambda out, x: Sharing(values=0) if out.stype == "dense" and not x.transposed else MAY_VIEW,
         grads=(lambda grad, out, x: with_data(x, grad.tostype("dense")),),
     )
@@ -229,7 +222,7 @@ def _with_data(call: Call, x: Storage, values: Storage) -> Storage:
     if values.shape != x.data.shape:
         raise ValueError(f"values has shape {values.shape}, but the stored values have {x.data.shape}")
     data = values.data.copy() if values.borrowed else np.ascontiguousarray(values.data)
-    return _upright(x, call).with_data(data)
+    return convert.to_stype(x, x.stype, call).with_data(data)
 
 
 def _values_gradient(grad: Any, out: Any, x: Any, values: Any) -> Any:
@@ -239,15 +232,11 @@ def _values_gradient(grad: Any, out: Any, x: Any, values: Any) -> Any:
     )
 
 
-def _with_data_arguments(x: Any, values: Any) -> Bound:
-    return (x, values), {}
-
-
 with_data: Operator = declare(
     Operator(
         name="with_data",
         summary="The pattern of `x` over other stored values.",
-        bind=_with_data_arguments,
+        bind=lambda x, values: ((x, values), {}),
         dense=lambda x, values: values.copy(),
         describe=_describe_with_data,
         rule=same_storage("the pattern is kept"),
@@ -259,10 +248,6 @@ with_data: Operator = declare(
         example=lambda x: ((x, Spec(values_shape(x), x.dtype)), {}),
     )
 )
-
-
-def _mask_arguments(x: Any, mask: Any) -> Bound:
-    return (x, mask), {}
 
 
 def _describe_mask(x: Spec, mask: Spec) -> Layout:
@@ -295,7 +280,7 @@ sparse_mask: Operator = declare(
     Operator(
         name="sparse_mask",
         summary="`x` at the positions that `mask` stores, and zero elsewhere.",
-        bind=_mask_arguments,
+        bind=lambda x, mask: ((x, mask), {}),
         dense=lambda x, mask: np.broadcast_to(x, mask.shape).copy(),
         describe=_describe_mask,
         rule=_mask_rule,

@@ -17,6 +17,13 @@ def as_values(values: Any, dtype: npt.DTypeLike | None = None) -> NDArray:
     return found if native is found.dtype and found.flags.aligned else found.astype(native)
 
 
+def check_axes(stype: str, shape: Any) -> Shape | None:
+    """Return a shape that this storage type can hold, or None for one that was left out."""
+    axes = None if shape is None else check_shape(shape)
+    check_stype(stype, axes)
+    return axes
+
+
 def check_indices(name: str, values: Any, bound: int | None) -> NDArray:
     """Return a checked copy of a 1-D array of integers in ``[0, bound)``."""
     found = np.array(values)
@@ -73,8 +80,7 @@ def check_rows(
     data: Any, indices: Any, shape: Any, dtype: npt.DTypeLike | None = None
 ) -> tuple[NDArray, NDArray, Shape]:
     """Return the block of a row_sparse, a copy of its row ids, and its shape, which may be left out."""
-    axes = None if shape is None else check_shape(shape)
-    check_stype("row_sparse", axes)
+    axes = check_axes("row_sparse", shape)
     ids = check_indices("indices", indices, axes[0] if axes else None)
     values = as_values(data, dtype)
     axes = axes or (extent(ids), *values.shape[1:])

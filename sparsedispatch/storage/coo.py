@@ -40,8 +40,8 @@ def ravel(coords: Sequence[NDArray], shape: Shape) -> NDArray:
 
 def unravel(flat: NDArray, shape: Shape) -> list[NDArray]:
     """Return the int64 coordinates of row-major positions. NumPy's own refuses more than 2**63 elements."""
-    if not shape:
-        return []
+    if not (shape and flat.size):
+        return [np.empty(flat.shape, np.int64) for _ in shape]
     if flat.itemsize < 8:
         flat = flat.astype(np.int64)
     coords = []
@@ -87,20 +87,6 @@ def runs(*coords: NDArray) -> tuple[NDArray, NDArray]:
     order = keys & ((1 << bits) - 1)
     keys >>= bits
     return order, run_starts(keys)
-
-
-def sum_repeats(entries: Coo) -> Coo:
-    """Return entries in row-major order, with repeats added up in the order given. Data may be rows."""
-    order, is_first = runs(*entries.coords)
-    if is_first.all():
-        return entries.subset(order)
-    coords, sums, shape = entries.subset(order[is_first])
-    if sums.dtype == np.float16:  # Its sums stall at 2048.
-        sums = sums.astype(np.float32)
-    later = ~is_first
-    with np.errstate(all="ignore"):
-        np.add.at(sums, is_first.cumsum()[later] - 1, entries.data[order[later]])
-        return Coo(coords, sums.astype(entries.data.dtype, copy=False), shape)
 
 
 def distinct(ids: NDArray) -> NDArray:

@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from . import coo
 from .checks import check_rows
-from .coo import Coo, sum_repeats
 from .formats import Csr, Rows, read_only
 from .spec import NDArray, Shape
 
@@ -27,7 +27,10 @@ class RowSparse:
     def __init__(self, data: Any, indices: Any, shape: Any) -> None:
         values, ids, axes = check_rows(data, indices, shape)
         if not (ids[1:] > ids[:-1]).all():
-            (ids,), values, _ = sum_repeats(Coo([ids], values, axes))
+            order, is_first = coo.runs(ids)
+            with np.errstate(all="ignore"):
+                values = np.add.reduceat(values[order], is_first.nonzero()[0], dtype=values.dtype)
+            ids = ids[order[is_first]]
         rows = Rows.of(values, ids, axes)
         object.__setattr__(self, "data", rows.data)
         object.__setattr__(self, "indices", read_only(rows.indices))

@@ -135,6 +135,14 @@ class Storage:
         """Return this pattern over other values, of the shape of ``self.data``."""
         return self.from_buffers({**self.buffers(), "data": data}, self.shape)
 
+    def astype(self, dtype: np.dtype[Any]) -> Self:
+        """Return this pattern over values of `dtype`: this storage itself, if it has them."""
+        return self if self.data.dtype == dtype else self.with_data(self.data.astype(dtype))
+
+    def copy(self) -> Self:
+        """Return this pattern over a copy of the values."""
+        return self.with_data(aligned_copy(self.data))
+
     @property
     def borrowed(self) -> bool:
         """Whether the values are someone else's, who may write to them at any time."""
@@ -147,7 +155,7 @@ class Storage:
 
     def owned(self) -> Self:
         """Return this storage, or a copy if its values are borrowed."""
-        return self.with_data(aligned_copy(self.data)) if self.memory.borrowed else self
+        return self.copy() if self.memory.borrowed else self
 
     def same_memory(self, other: "Storage") -> bool:
         """Tell whether both view one allocation."""
@@ -177,7 +185,7 @@ class Storage:
         memory = source.memory
         if memory.borrowed or 2 * self.data.nbytes >= memory.values.nbytes:
             return self.with_data(self.data).share(source)
-        part = self.with_data(aligned_copy(self.data))
+        part = self.copy()
         part.memory.finite = memory.finite or None
         return part
 
@@ -325,15 +333,16 @@ class Csr(Storage):
     @classmethod
     def from_sorted(cls, data: NDArray, rows: NDArray, columns: NDArray, shape: Shape) -> "Csr":
         """Build from unique coordinates in row-major order."""
-        indptr = np.zeros(shape[0] + 1, index_dtype(*shape, len(data)))
-        if len(rows):
-            np.cumsum(np.bincount(rows, minlength=shape[0]), out=indptr[1:])
-        return cls.of(data, columns, indptr, shape)
+        bounds = np.empty(len(rows) + 2, np.intp)
+        bounds[0], bounds[1:-1], bounds[-1] = -1, rows, shape[0]
+        slots = np.arange(len(rows) + 1, dtype=index_dtype(*shape, len(data)))
+        # A slot starts each row since that of the entry before it. Only the indptr is as long as the rows.
+        return cls.of(data, columns, slots.repeat(bounds[1:] - bounds[:-1]), shape)
 
     @classmethod
     def empty(cls, shape: Shape, dtype: np.dtype[Any]) -> "Csr":
-        nowhere = np.empty(0, np.int32)
-        return cls.from_sorted(np.empty(0, dtype), nowhere, nowhere, shape)
+        index = index_dtype(*shape)
+        return cls(np.empty(0, dtype), np.empty(0, index), np.zeros(shape[0] + 1, index), shape)
 
     @property
     def T(self) -> "Csc":

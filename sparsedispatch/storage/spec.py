@@ -97,6 +97,12 @@ class Spec:
         return self.size if self.nnz is None or self.stype == "dense" else self.nnz
 
     @property
+    def stored_rows(self) -> int:
+        """The most rows that store anything."""
+        width = 1 if self.stype == "csr" else math.prod(self.shape[1:])
+        return min(-(-self.stored // max(width, 1)), self.shape[0])
+
+    @property
     def dense_nbytes(self) -> int:
         """The bytes of a dense copy."""
         return self.size * self.dtype.itemsize
@@ -106,11 +112,10 @@ class Spec:
         """The bytes of the values and their indices."""
         values = self.stored * self.dtype.itemsize
         if self.stype == "csr":
-            offsets = self.shape[self.transposed] + 1
+            offsets = self.shape[1 if self.transposed else 0] + 1
             return values + (self.stored + offsets) * index_dtype(*self.shape, self.stored).itemsize
         if self.stype == "row_sparse":
-            rows = -(-self.stored // max(math.prod(self.shape[1:]), 1))
-            return values + rows * index_dtype(self.shape[0]).itemsize
+            return values + self.stored_rows * index_dtype(self.shape[0]).itemsize
         return values
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from .selection import Selection
 _TAKEN, _RESULTS_PER_ID = 1 << 20, 64
 
 
-def read(data: NDArray, selection: Selection) -> NDArray:
+def selected(data: NDArray, selection: Selection) -> NDArray:
     """Return the selected values: a view, where the selection has no arrays."""
     if selection.is_empty:
         return np.empty(selection.shape, data.dtype)
@@ -30,19 +30,17 @@ def read(data: NDArray, selection: Selection) -> NDArray:
     return view[key] if view.ndim else view.copy()
 
 
-def assign(data: NDArray, selection: Selection, values: NDArray) -> None:
-    """Write values that broadcast to a selection which is not empty. Of repeated ids, any may win."""
-    view, key = selection.view(data)
-    view[key] = values
-
-
-def add(data: NDArray, selection: Selection, values: NDArray) -> None:
-    """Add values that broadcast to a selection which is not empty, in order, as `np.add.at` does."""
-    if values.size == math.prod(selection.shape) and selection.takes_rows(data.shape):
+def put(data: NDArray, selection: Selection, values: NDArray, add: bool) -> None:
+    """Set values that broadcast to a selection, or add them in order. Of repeated ids, any may be set."""
+    if selection.is_empty:
+        return
+    if add and values.size == math.prod(selection.shape) and selection.takes_rows(data.shape):
         add_rows(data, selection.flat(0), values.reshape(-1, *data.shape[1:]))
         return
     view, key = selection.view(data)
-    if selection.indexed:
+    if not add:
+        view[key] = values
+    elif selection.indexed:
         np.add.at(view, key[:-1], np.broadcast_to(values, selection.shape))
     else:
         np.add(view, values, out=view, casting="unsafe")

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ...storage import Coo, Csc, Csr, Dense, NDArray, Rows, Storage, coo
-from .. import build, convert, gather, take
+from .. import build, convert, gather, ids, take
 from ..guard import Guard
-from . import dense, ids, row_sparse
+from . import dense, pattern
 from .selection import Selection
 from .write import write
 
@@ -50,7 +50,7 @@ def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> S
     coordinates = [np.zeros(len(values), np.intp)] * len(shape)
     for axis, landed in enumerate(lands):
         if axis in selection.indexed:
-            coordinates[at : at + len(block)] = ids.unravel(own[axis], block)
+            coordinates[at : at + len(block)] = ids.unravel_places(own[axis], block)
         elif landed is not None:
             coordinates[landed] = own[axis]
     return build.from_coo(Coo(coordinates, values, shape), stype, guard, canonical=len(shape) == 1)
@@ -59,16 +59,16 @@ def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> S
 def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Storage:
     shape, span = selection.shape, selection.axes[0]
     if isinstance(span, range):
-        slots, places = row_sparse.in_span(x, span)
+        slots, places = pattern.in_span(x, span)
         data, part = x.data[slots], selection.with_first(range(len(places)))
         axis, count = selection.result_axis(0), 1
     else:
-        data, (part, places) = x.data, row_sparse.in_block(x, selection)
+        data, (part, places) = x.data, pattern.in_block(x, selection)
         axis, count = selection.at if selection.block else None, len(selection.block)
     if not len(places):
         return build.zeros(shape, x.dtype, stype, guard)
     guard.reserve(math.prod(part.shape) * x.dtype.itemsize, "the selected rows")
-    values = dense.read(data, part)
+    values = dense.selected(data, part)
     if values.size < x.nnz and np.may_share_memory(values, x.data):
         values = values.copy()  # or a few rows would keep them all alive
     if axis is None:  # One stored row holds all of the result.
@@ -76,7 +76,7 @@ def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Stora
         return Dense(values) if stype == "dense" else Rows.of(values, np.arange(shape[0]), shape)
     if axis == 0 and count == 1 and stype == "row_sparse":
         return Rows.of(values, places, shape)
-    arrays = ids.unravel(places, shape[axis : axis + count])
+    arrays = ids.unravel_places(places, shape[axis : axis + count])
     where, zeros = (
         Selection.along(shape, axis, arrays, places.shape),
         build.zeros(shape, x.dtype, stype, guard),
@@ -88,7 +88,7 @@ def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Stora
 def read(x: Storage, selection: Selection, stype: str, guard: Guard) -> Storage:
     """Return the selected part of `x`, in `stype` or in a storage that is cheap to cast to it."""
     if isinstance(x, Dense):
-        return Dense(dense.read(x.data, selection))
+        return Dense(dense.selected(x.data, selection))
     if selection.is_empty:
         return build.zeros(selection.shape, x.dtype, stype, guard)
     if stype == "dense":

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...storage import NDArray, Shape, coo
-from . import ids
+from .. import ids
 
 _ALL = slice(None)
 
@@ -61,6 +61,11 @@ class Selection:
         """Return this selection with another range or array for the first source axis."""
         return Selection([item, *self.axes[1:]], self.dims, self.at, self.block)
 
+    def count(self, axis: int) -> int:
+        """Bound the ids that are selected along a source axis."""
+        item = self.axes[axis]
+        return len(item) if type(item) is range else math.prod(self.block if item is None else item.shape)
+
     def flat(self, axis: int) -> NDArray:
         """Return an intp copy of a source axis's id at each place in the block, in row-major order."""
         found = np.empty(self.block, np.intp)
@@ -70,14 +75,14 @@ class Selection:
     def subset(self, places: NDArray) -> "Selection":
         """Keep these row-major places of the block, which becomes 1-D."""
         block = self.block or (1,)
-        where = tuple(ids.unravel(places, block))
+        where = tuple(ids.unravel_places(places, block))
         arrays = (self.axes[axis] for axis in self.indexed)
         kept = [(a if a.shape == block else np.broadcast_to(a, block))[where] for a in arrays]
         return self.with_arrays([array.astype(np.intp, copy=False) for array in kept], places.shape)
 
     def in_result(self, places: NDArray) -> "Selection":
         """Select from the result what `subset` would select from the source."""
-        return Selection.along(self.shape, self.at, ids.unravel(places, self.block), places.shape)
+        return Selection.along(self.shape, self.at, ids.unravel_places(places, self.block), places.shape)
 
     def result_axis(self, axis: int) -> int | None:
         """Return the result axis that runs over a source axis's range, if there is one."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from ...backends.views import unbroadcast
 from ...storage import Dense, NDArray, Rows, Shape, Storage, coo
-from .. import broadcast, convert
+from .. import broadcast, convert, ids
 from ..guard import Guard
-from . import dense, ids
+from . import dense
 from .selection import Selection
 
 
@@ -25,12 +25,10 @@ def lifted(values: NDArray, ndim: int) -> NDArray:
     return values.reshape(((1,) * ndim + values.shape)[values.ndim :])
 
 
-def cast(value: Storage, dtype: np.dtype[np.generic]) -> Storage:
-    if value.dtype == dtype:
-        return value
-    return value.with_data(
-        (unbroadcast(value.data) if isinstance(value, Dense) else value.data).astype(dtype)
-    )
+def in_dtype(value: Storage, dtype: np.dtype[np.generic]) -> Storage:
+    """Cast a value, without filling out one that is broadcast."""
+    is_broadcast = isinstance(value, Dense) and value.dtype != dtype
+    return (Dense(unbroadcast(value.data)) if is_broadcast else value).astype(dtype)
 
 
 def is_uniform(value: Storage, selection: Selection) -> bool:
@@ -75,8 +73,8 @@ def as_dense(
         places = np.delete(np.arange(math.prod(selection.block)), skipped)
         at, stop = selection.at, selection.at + len(selection.block)
         values = np.broadcast_to(values, (*values.shape[:at], *selection.block, *values.shape[stop:]))
-        where = Selection.along(values.shape, at, ids.unravel(places, selection.block), places.shape)
-        return selection.subset(places), dense.read(values, where)
+        where = Selection.along(values.shape, at, ids.unravel_places(places, selection.block), places.shape)
+        return selection.subset(places), dense.selected(values, where)
     if (
         isinstance(value, Rows)
         and value.ndim == len(selection.shape)

@@ -9,22 +9,16 @@ import math
 import numpy as np
 
 from ...backends.views import unbroadcast
-from ...storage import Csr, Dense, NDArray, Rows, Shape, Sparse, Storage, aligned_copy, coo
-from .. import build, convert, finite, gather, merge, take
+from ...storage import Csr, Dense, NDArray, Rows, Shape, Sparse, Storage, coo
+from .. import build, convert, finite, gather, ids, merge, take
 from ..guard import EXPLICIT, Guard
 from ..shapes.join import join_csr
-from . import dense, row_sparse
-from .growth import covered
+from . import dense, pattern
 from .selection import Selection
-from .values import as_dense, as_points, cast, check_broadcasts, is_uniform, lifted
+from .values import as_dense, as_points, check_broadcasts, in_dtype, is_uniform, lifted
 
 # From this many entries, it pays to rebuild only the rows written to, if they are at most this share.
 _MANY_ENTRIES, _FEW_ROWS = 1 << 15, 0.25
-
-
-def _put(data: NDArray, selection: Selection, values: NDArray, add: bool) -> None:
-    if not selection.is_empty:
-        (dense.add if add else dense.assign)(data, selection, values)
 
 
 def _put_rows(x: Rows, selection: Selection, values: NDArray, add: bool) -> None:
@@ -32,16 +26,18 @@ def _put_rows(x: Rows, selection: Selection, values: NDArray, add: bool) -> None
     if selection.is_empty:
         return
     if isinstance(span := selection.axes[0], range):
-        slots, places = row_sparse.in_span(x, span)
+        slots, places = pattern.in_span(x, span)
         part = x.data[slots]
         if len(places):
-            _put(part, selection.with_first(range(len(places))), values, add)
+            dense.put(part, selection.with_first(range(len(places))), values, add)
         if not isinstance(slots, slice):
             x.data[slots] = part
     elif values.ndim:
-        _put(x.data, selection.with_first(coo.search(x.indices, np.asarray(span, np.intp))[0]), values, add)
+        dense.put(
+            x.data, selection.with_first(coo.search(x.indices, np.asarray(span, np.intp))[0]), values, add
+        )
     else:
-        _put(x.data, row_sparse.in_block(x, selection)[0], values, add)
+        dense.put(x.data, pattern.in_block(x, selection)[0], values, add)
 
 
 def _touched(x: Rows, selection: Selection, guard: Guard) -> NDArray:
@@ -50,7 +46,7 @@ def _touched(x: Rows, selection: Selection, guard: Guard) -> NDArray:
     if not isinstance(span := selection.axes[0], range):
         return coo.distinct(unbroadcast(span))
     convert.reserve_rows(len(span), x.shape, x.dtype.itemsize, guard)
-    return take.listed(span if span.step > 0 else span[::-1])
+    return ids.listed(span if span.step > 0 else span[::-1])
 
 
 def _with_rows(x: Csr, rows: NDArray, new: Csr, guard: Guard) -> Csr:
@@ -69,7 +65,7 @@ def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, g
     own = lifted(value.data, 2).shape if isinstance(value, Dense) else value.shape
     if own != shape or value.shape != shape or value.dtype != x.dtype:
         return None
-    named = take.listed(span) if isinstance(span, range) else selection.flat(0)
+    named = ids.listed(span) if isinstance(span, range) else selection.flat(0)
     lost = selection.overwritten()
     if add and len(lost):
         return None
@@ -84,29 +80,23 @@ def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, g
 
 
 def _write_csr(x: Csr, selection: Selection, points: Selection, values: NDArray, add: bool) -> Csr:
-    kept = x if add else merge.select(x, ~covered(x, selection))
+    kept = x if add else merge.select(x, ~pattern.covered(x, selection))
     if not len(values):
-        return kept.with_data(kept.data.copy()) if kept is x else kept
+        return x.copy() if kept is x else kept
     where = points.axes
     order, is_first = coo.runs(*where)
     firsts = order[is_first]
     new = Csr.from_sorted(np.ones(len(firsts), bool), where[0][firsts], where[1][firsts], x.shape)
     result, marks = merge.align(kept, new, union=True)
     slots = marks.data.nonzero()[0][is_first.cumsum() - 1]
-    _put(result.data, Selection.points([slots]), values[order], add)
+    dense.put(result.data, Selection.points([slots]), values[order], add)
     return result
-
-
-def _row_count(selection: Selection) -> int:
-    """Bound the rows that a selection meets."""
-    span = selection.axes[0]
-    return len(span) if isinstance(span, range) else span.size
 
 
 def _write_few_rows(x: Csr, selection: Selection, value: Storage, add: bool, guard: Guard) -> Csr:
     """Rebuild just the rows that are written to. The others are only copied."""
     if isinstance(span := selection.axes[0], range):
-        named, inner = take.listed(span), selection.with_first(range(len(span)))
+        named, inner = ids.listed(span), selection.with_first(range(len(span)))
     else:
         named = coo.distinct(unbroadcast(span))
         inner = selection.with_first(np.asarray(named.searchsorted(span)))
@@ -136,12 +126,12 @@ def write(
     if x.stype == "csr":
         x = convert.to_csr(x, guard)
     if selection.is_empty:
-        return x if in_place else x.with_data(aligned_copy(x.data))
-    value = value if add else cast(value, x.dtype)
+        return x if in_place else x.copy()
+    value = value if add else in_dtype(value, x.dtype)
     if isinstance(x, Csr) and not in_place:
         if (result := _write_whole_rows(x, selection, value, add, guard)) is not None:
             return result
-        if x.nnz >= _MANY_ENTRIES and _row_count(selection) < _FEW_ROWS * x.shape[0]:
+        if x.nnz >= _MANY_ENTRIES and selection.count(0) < _FEW_ROWS * x.shape[0]:
             return _write_few_rows(x, selection, value, add, guard)
     skipped = np.empty(0, np.intp) if add or is_uniform(value, selection) else selection.overwritten()
     if isinstance(x, Csr):
@@ -158,7 +148,7 @@ def write(
         value = Rows.empty(value.shape or (1,), x.dtype)
     part, values = as_dense(selection, value, skipped, guard)
     cleared = selection if isinstance(value, Sparse) and not add else None
-    target = row_sparse.grown(x, _touched(x, part, guard), guard) if isinstance(x, Rows) else x
+    target = pattern.grown(x, _touched(x, part, guard), guard) if isinstance(x, Rows) else x
     return _write_values(x, target, cleared, part, values, add, in_place)
 
 
@@ -166,7 +156,7 @@ def _sums(x: Storage, part: Selection) -> NDArray:
     """Return the stored values that were added to: finite terms may have overflowed."""
     if isinstance(x, Rows):
         return x.data[coo.search(x.indices, _touched(x, part, EXPLICIT))[0]]
-    return dense.read(x.data, part)
+    return dense.selected(x.data, part)
 
 
 def _write_values(
@@ -181,12 +171,12 @@ def _write_values(
         was_finite = x.known_finite
         x.begin_write()
     elif target is x:
-        target = x.with_data(aligned_copy(x.data))
+        target = x.copy()
     for selection, written in ((cleared, np.zeros((), x.dtype)), (part, values)):
         if selection is not None and isinstance(target, Rows):
             _put_rows(target, selection, written, add)
         elif selection is not None:
-            _put(target.data, selection, written, add)
+            dense.put(target.data, selection, written, add)
     if target is x and was_finite is not None:
         x.wrote(finite.scan(_sums(x, part) if add else values))
     return target
@@ -201,8 +191,8 @@ def write_masked(x: Storage, mask: NDArray, value: Storage, in_place: bool) -> S
     """Return a dense `x` with `value` where a mask of its shape is true."""
     count = int(np.count_nonzero(mask))
     check_broadcasts(value.shape, (count,))
-    mask, values = (_apart(array, x) for array in (mask, cast(value, x.dtype).data))
-    target = x if in_place else x.with_data(aligned_copy(x.data))
+    mask, values = (_apart(array, x) for array in (mask, in_dtype(value, x.dtype).data))
+    target = x if in_place else x.copy()
     if count:
         was_finite = target.known_finite
         target.begin_write()[mask] = values
@@ -210,7 +200,7 @@ def write_masked(x: Storage, mask: NDArray, value: Storage, in_place: bool) -> S
     return target
 
 
-def scatter(shape: Shape, selection: Selection, value: Storage, stype: str, guard: Guard) -> Storage:
+def added_to_zeros(shape: Shape, selection: Selection, value: Storage, stype: str, guard: Guard) -> Storage:
     """Return zeros with `value` added to the selected part."""
     if stype == "row_sparse" and value.shape == selection.shape and selection.takes_rows(shape):
         if isinstance(value, Rows) and len(selection.block) == 1:

@@ -36,7 +36,7 @@ def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> ND
 
 
 def on_diagonal(
-    values: Storage, line: tuple[int, int, int], shape: Shape, stype: str, guard: Guard
+    guard: Guard, values: Storage, line: tuple[int, int, int], shape: Shape, storage: str
 ) -> Storage:
     """Return an array that stores just these values, on the diagonal ``(offset, axis1, axis2)``."""
     offset, axis1, axis2 = line
@@ -44,7 +44,7 @@ def on_diagonal(
     steps, rest = steps.astype(np.int64), iter(others)
     moved = {axis1: steps + max(-offset, 0), axis2: steps + max(offset, 0)}
     places = [moved[axis] if axis in moved else next(rest) for axis in range(len(shape))]
-    return build.from_coo(Coo(places, stored, shape), stype, guard)
+    return build.from_coo(Coo(places, stored, shape), storage, guard)
 
 
 def triangle(x: Sparse, k: int, lower: bool, guard: Guard) -> Csr | Rows:

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from . import entries as entries
     from . import folds as folds
     from . import indexing as indexing
-    from . import join as join
     from . import libsvm as libsvm
     from . import merge as merge
     from . import scale as scale

@@ -16,10 +16,10 @@ _LINE = 64  # bytes
 
 
 @helper
-def _move(source: NDArray, start: int, target: NDArray, place: int, count: int) -> None:
-    """Copy exactly `count` bytes."""
-    for done in range(count):
-        put(target, place + done, at(source, start + done))
+def _move(source: NDArray, start: int, target: NDArray, place: int, count: int, size: int) -> None:
+    """Copy exactly `count` elements of `size` bytes."""
+    for done in range(count * size):
+        put(target, place * size + done, at(source, start * size + done))
 
 
 @helper
@@ -97,14 +97,8 @@ def copy_rows(
             store(out, start * size, load(data, (start + shift) * size, _LINE))
             start += step
         if start < end:
-            _move(
-                indices,
-                (start + shift) * index_size,
-                out_indices,
-                start * index_size,
-                (end - start) * index_size,
-            )
-            _move(data, (start + shift) * size, out, start * size, (end - start) * size)
+            _move(indices, start + shift, out_indices, start, end - start, index_size)
+            _move(data, start + shift, out, start, end - start, size)
         row, start = row + 1, end
 
 
@@ -165,3 +159,18 @@ def add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
         row = u(rows[k])
         for column in range(out.shape[1]):
             out[row, column] += values[k, column]
+
+
+@kernel
+def append_to_rows(
+    indptr: NDArray, indices: NDArray, data: NDArray, shift: int, cursors: NDArray,
+    out_indices: NDArray, out_data: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Copy each row to its cursor, with its columns moved right by `shift`, and advance the cursor."""
+    for row in range(start, stop):
+        to = np.int64(cursors[row])
+        for slot in range(indptr[row], indptr[row + 1]):
+            out_indices[u(to)] = indices[u(slot)] + shift
+            out_data[u(to)] = data[u(slot)]
+            to += 1
+        cursors[row] = to

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms import build, convert
+from ...algorithms import build, convert, ids
 from ...algorithms.guard import EXPLICIT, Guard
-from ...algorithms.indexing import ids, read, write
+from ...algorithms.indexing import read, write
 from ...algorithms.indexing.selection import Selection
 from ...algorithms.indexing.values import check_broadcasts
 from ...algorithms.take import take_rows
@@ -21,19 +21,13 @@ from ...core.sharing import MAY_VIEW, Sharing
 from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype, coo
 from ..storage import inherited
 from .keys import ARRAY, Along, Key, Pick, Subscript, Take, check_ids, is_mask
-from .sparse_ids import has_sparse_ids, read_by_sparse_ids, write_by_sparse_ids
-from .subscripts import Split, check_mode, decide, split
+from .sparse_ids import decide, has_sparse_ids, read_by_sparse_ids, write_by_sparse_ids
+from .subscripts import Split, split
 
 
 def depends_on_data(key: Key, indices: tuple[Spec, ...]) -> bool:
     """Tell whether a mask makes the selection's shape an upper bound."""
     return isinstance(key, Subscript) and any(map(is_mask, indices))
-
-
-def stored_rows(x: Spec) -> int:
-    """Bound the rows in which `x` stores anything."""
-    width = math.prod(x.shape[1:]) if x.stype != "csr" else 1
-    return min(-(-x.stored // max(width, 1)), x.shape[0])
 
 
 def _describe(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Layout:
@@ -55,9 +49,9 @@ def _stored(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) ->
     repeats = 1 if len(indices) == 1 and depends_on_data(key, indices) else math.prod(frame.block)
     if x.stype != "dense" and out.stype == "row_sparse" and x.stype == out.stype:
         if frame.result_axis(0) == 0:
-            return min(out.size, stored_rows(x) * math.prod(out.shape[1:]))
+            return min(out.size, x.stored_rows * math.prod(out.shape[1:]))
         if frame.indexed == [0] and frame.at == 0 and frame.block:
-            return min(out.size, stored_rows(x) * repeats * math.prod(out.shape[1:]))
+            return min(out.size, x.stored_rows * repeats * math.prod(out.shape[1:]))
         return out.size
     width = math.prod(out.shape[1:]) if out.stype == "row_sparse" else 1
     return min(out.size, x.stored * repeats * width)
@@ -173,11 +167,11 @@ def _axis(axis: Any) -> int | None:
 
 
 def _take_arguments(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Bound:
-    return (x, indices), {"key": Take(_axis(axis), check_mode(mode))}
+    return (x, indices), {"key": Take(_axis(axis), ids.check_mode(mode))}
 
 
 def _pick_arguments(x: Any, index: Any, axis: int = -1, keepdims: bool = False, mode: str = "clip") -> Bound:
-    return (x, index), {"key": Pick(operator.index(axis), bool(keepdims), check_mode(mode))}
+    return (x, index), {"key": Pick(operator.index(axis), bool(keepdims), ids.check_mode(mode))}
 
 
 def _along_arguments(arr: Any, indices: Any, axis: int | None = -1) -> Bound:
@@ -237,10 +231,9 @@ def written(out: Spec, value: Spec, *indices: Spec, key: Key, **_: Any) -> int:
         count *= 2
     if out.stype == "csr":
         return min(count, out.size)
-    span = frame.axes[0]
-    rows = min(count, out.shape[0], math.prod(frame.block) if span is None else len(span))
+    rows = min(count, out.shape[0], frame.count(0))
     if value.stype == "row_sparse" and value.shape == frame.shape and frame.result_axis(0) == 0:
-        rows = min(rows, stored_rows(value))
+        rows = min(rows, value.stored_rows)
     return rows * math.prod(out.shape[1:])
 
 
@@ -252,7 +245,7 @@ def _scatter(
     if has_sparse_ids(key, indices):
         zeros = build.zeros(shape, values.dtype, storage, guard)
         return write_by_sparse_ids(guard, zeros, indices[0], values, key, add=True)
-    return write.scatter(shape, key.select(shape, *indices), values, storage, guard)
+    return write.added_to_zeros(shape, key.select(shape, *indices), values, storage, guard)
 
 
 scatter_add = declare(
@@ -275,11 +268,7 @@ scatter_add = declare(
 )
 
 
-def _retain_arguments(x: Any, rows: Any) -> Bound:
-    return (x, rows), {}
-
-
-def check_rows(x: Spec, index: Spec) -> None:
+def check_row_ids(x: Spec, index: Spec) -> None:
     """Refuse row ids that are no numbers, and an array that has no rows."""
     if not x.ndim:
         raise ValueError("a 0-d array has no rows")
@@ -287,7 +276,7 @@ def check_rows(x: Spec, index: Spec) -> None:
 
 
 def _describe_retain(x: Spec, rows: Spec) -> Layout:
-    check_rows(x, rows)
+    check_row_ids(x, rows)
     return Layout(x.shape, x.dtype)
 
 
@@ -300,7 +289,7 @@ retain: Operator = declare(
     Operator(
         name="retain",
         summary="A row_sparse of the shape of `x`, with the named rows of `x` and zeros elsewhere.",
-        bind=_retain_arguments,
+        bind=lambda x, rows: ((x, rows), {}),
         dense=lambda x, rows: _retain(EXPLICIT, Dense(x), Dense(rows)),
         describe=_describe_retain,
         rule=also_dense(
@@ -308,7 +297,7 @@ retain: Operator = declare(
         ),
         kernel=_retain,
         nnz_bound=lambda out, x, rows: (
-            min(rows.stored + 1, rows.size, stored_rows(x)) * math.prod(x.shape[1:])
+            min(rows.stored + 1, rows.size, x.stored_rows) * math.prod(x.shape[1:])
         ),
         grads=(lambda grad, out, x, rows: retain(grad, rows), None),
         pattern_suffices=inherited,

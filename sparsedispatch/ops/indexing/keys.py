@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ...algorithms import ids
 from ...algorithms.convert import non_zeros
-from ...algorithms.indexing import ids
 from ...algorithms.indexing.selection import Selection
 from ...storage import NDArray, Shape, Storage
 
@@ -171,7 +171,7 @@ class Take(NamedTuple):
         found = ids.in_bounds(index.data, math.prod(shape), 0, self.mode)
         if not found.size:
             return Selection([found] * len(shape), (), 0, index.shape)
-        return Selection(ids.unravel(found, shape), (), 0, index.shape)
+        return Selection(ids.unravel_places(found, shape), (), 0, index.shape)
 
 
 def _along(shape: Shape, axis: int, found: NDArray, block: Shape) -> Selection:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from ...algorithms.guard import EXPLICIT, Guard
-from ...algorithms.indexing import growth
+from ...algorithms.indexing import pattern
 from ...algorithms.indexing.values import check_broadcasts
 from ...algorithms.indexing.write import write, write_masked
 from ...core.decision import Decision, Layout, is_sparse
 from ...core.operator import Bound, FillIn, Operator, PerOperand, declare
 from ...storage import Dense, NDArray, Spec, Storage
-from .getters import check_rows, depends_on_data, getitem, written
+from .getters import check_row_ids, depends_on_data, getitem, written
 from .keys import Key, Subscript, Take
-from .sparse_ids import has_sparse_ids, write_by_sparse_ids
-from .subscripts import Split, decide, split
+from .sparse_ids import decide, has_sparse_ids, write_by_sparse_ids
+from .subscripts import Split, split
 
 _ROWS = Take(0)
 
@@ -34,7 +34,7 @@ def _describe(x: Spec, *others: Spec, key: Key) -> Layout:
 
 
 def _describe_rows(old: Spec, index: Spec, new: Spec, key: Key) -> Layout:
-    check_rows(old, index)
+    check_row_ids(old, index)
     if index.ndim > 1:
         raise ValueError(f"index must be 1-D, not of shape {index.shape}")
     return _describe(old, index, new, key=key)
@@ -64,7 +64,7 @@ def _write(
         return write_masked(x, indices[0].data, value, in_place)
     selection = key.select(x.shape, *indices)
     check_broadcasts(value.shape, selection.shape)
-    guard.fill_in(growth.fill_in(x, selection, value, guard))
+    guard.fill_in(pattern.fill_in(x, selection, value, guard))
     return write(x, selection, value, guard, add=add, in_place=in_place)
 
 
@@ -80,7 +80,7 @@ def _update(guard: Guard, x: Storage, *others: Storage, key: Key, add: bool) -> 
     if x.stype == "dense":
         return _write(guard, x, *others, key=key, add=add, in_place=True) is x
     selection = key.select(x.shape, *indices)
-    if not growth.keeps_pattern(x, selection, value):
+    if not pattern.keeps_pattern(x, selection, value):
         return False
     return write(x, selection, value, guard, add=add, in_place=True) is x
 
@@ -143,14 +143,6 @@ def _setitem_arguments(x: Any, key: Any, value: Any, /) -> Bound:
     return (x, *indices, _in_dtype_of(x, value)), {"key": found}
 
 
-def _copy_arguments(old: Any, index: Any, new: Any) -> Bound:
-    return (old, index, _in_dtype_of(old, new)), {"key": _ROWS}
-
-
-def _add_arguments(old: Any, index: Any, new: Any) -> Bound:
-    return (old, index, new), {"key": _ROWS}
-
-
 setitem = _writer(
     "setitem",
     "`x[key] = value`, with all of NumPy's indexing. `x` keeps its storage type and dtype.",
@@ -160,13 +152,13 @@ setitem = _writer(
 index_copy = _writer(
     "index_copy",
     "`old` with row `index[i]` replaced by `new[i]`. Of repeated ids the last wins.",
-    _copy_arguments,
+    lambda old, index, new: ((old, index, _in_dtype_of(old, new)), {"key": _ROWS}),
     _describe_rows,
 )
 index_add = _writer(
     "index_add",
     "`old` with `new[i]` added to row `index[i]`. Repeated ids add up.",
-    _add_arguments,
+    lambda old, index, new: ((old, index, new), {"key": _ROWS}),
     _describe_rows,
     add=True,
 )

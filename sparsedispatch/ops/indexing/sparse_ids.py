@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms import broadcast, build, convert
+from ...algorithms import broadcast, build, convert, ids
 from ...algorithms.guard import Guard
-from ...algorithms.indexing import growth, ids
+from ...algorithms.indexing import pattern
 from ...algorithms.indexing.read import read
 from ...algorithms.indexing.selection import Selection
 from ...algorithms.indexing.values import check_broadcasts
 from ...algorithms.indexing.write import cleared, write
-from ...storage import Dense, NDArray, Rows, Shape, Storage, coo
+from ...core.decision import Decision, Mode
+from ...storage import Dense, NDArray, Rows, Shape, Spec, Storage, coo
 from .keys import Along, Key, Pick, Subscript
 
 
@@ -25,6 +26,15 @@ def has_sparse_ids(key: Key, indices: Sequence[Any]) -> bool:
     """Tell whether an index operand is sparse, and is no mask."""
     masks = "b" if isinstance(key, Subscript) else ""
     return any(index.stype != "dense" and index.dtype.kind not in masks for index in indices)
+
+
+def decide(key: Key, indices: tuple[Spec, ...], stype: str, reason: str) -> Decision:
+    """Return the decision of a call by a key that has a sparse operand."""
+    if len(indices) > 1 and has_sparse_ids(key, indices):
+        return Decision(
+            Mode.Fallback, stype, "a sparse array of ids has a kernel only as the one index array"
+        )
+    return Decision(Mode.FComputeEx, stype, reason)
 
 
 def _split(key: Key, shape: Shape, index: Storage, guard: Guard) -> tuple[Selection, Selection, NDArray]:
@@ -100,7 +110,7 @@ def write_by_sparse_ids(
     check_broadcasts(value.shape, zeros.shape)
     if zeros.is_empty:
         return write(x, zeros, value, guard, in_place=in_place)
-    guard.fill_in(growth.fill_in(x, zeros, value, guard))
+    guard.fill_in(pattern.fill_in(x, zeros, value, guard))
     value = _filled(value, zeros.shape, guard)
     if not add:
         part, places = _winners(zeros, part, places)

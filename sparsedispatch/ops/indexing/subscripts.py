@@ -5,12 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...algorithms.indexing.ids import MODES
-from ...core.decision import Decision, Mode
 from ...core.handle import Handle
 from ...storage import Spec, foreign
 from .keys import ARRAY, Key, Subscript
-from .sparse_ids import has_sparse_ids
 
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are "
@@ -60,18 +57,3 @@ def split(subscript: Any) -> Split:
             arrays.append(item if is_operand else _as_array(item))
             items.append(ARRAY)
     return Split(Subscript(tuple(items)), tuple(arrays))
-
-
-def check_mode(mode: Any) -> str:
-    if mode not in MODES:
-        raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', not {mode!r}")
-    return str(mode)
-
-
-def decide(key: Key, indices: tuple[Spec, ...], stype: str, reason: str) -> Decision:
-    """Return the decision of a call by a key that has a sparse operand."""
-    if len(indices) > 1 and has_sparse_ids(key, indices):
-        return Decision(
-            Mode.Fallback, stype, "a sparse array of ids has a kernel only as the one index array"
-        )
-    return Decision(Mode.FComputeEx, stype, reason)

@@ -2,20 +2,20 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...algorithms.guard import EXPLICIT, Guard
+from ...algorithms.guard import EXPLICIT
 from ...algorithms.shapes import diagonals
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, also_dense, declare
 from ...core.rules import dense_result
 from ...core.sharing import MAY_VIEW
-from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape, check_stype
+from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage
 from ..elementwise.rule import sparse_outcome
 from ..storage import as_many, sparse_mask
 
@@ -47,13 +47,13 @@ def _diagonal(call: Call, a: Sparse, line: Line) -> Storage:
 
 
 def _diagonal_gradient(grad: Any, out: Any, a: Any, line: Line) -> Any:
-    # A lazy transpose may have more rows than an indptr could hold.
-    if a.transposed:
-        return _from_diagonal(grad, a.shape[::-1], line[0], line[2], line[1], "csr").T
+    offset, axis1, axis2 = _checked(a.shape, line)
+    if a.transposed:  # It may have more rows than an indptr could hold.
+        return _from_diagonal(grad, shape=a.shape[::-1], line=(offset, 1 - axis1, 1 - axis2), storage="csr").T
     storage = "row_sparse" if a.stype == "dense" and grad.stype != "dense" else a.stype
     if a.stype == "row_sparse" and a.ndim == 2 and a.shape[0] < out.size * a.shape[1]:
         storage = "csr"  # An indptr is then smaller than the rows that the diagonal crosses.
-    return _from_diagonal(grad, a.shape, *line, storage)
+    return _from_diagonal(grad, shape=a.shape, line=(offset, axis1, axis2), storage=storage)
 
 
 diagonal = declare(
@@ -71,18 +71,6 @@ diagonal = declare(
 )
 
 
-def _from_diagonal_arguments(
-    values: Any, shape: Shape, offset: int, axis1: int, axis2: int, storage: str
-) -> Bound:
-    shape = check_shape(shape)
-    line = _checked(shape, (offset, axis1, axis2))
-    return (values,), {"shape": shape, "line": line, "storage": check_stype(storage, shape)}
-
-
-def _on_diagonal(call: Guard, values: Storage, shape: Shape, line: Line, storage: str) -> Storage:
-    return diagonals.on_diagonal(values, line, shape, storage, call)
-
-
 def _stored_from_diagonal(out: Spec, values: Spec, **params: Any) -> int:
     return values.stored * (1 if out.stype == "csr" else math.prod(out.shape[1:]))
 
@@ -90,19 +78,15 @@ def _stored_from_diagonal(out: Spec, values: Spec, **params: Any) -> int:
 # The adjoint of `diagonal`. Only backward calls it, so it is not registered.
 _from_diagonal = Operator(
     name="diagonal_gradient",
-    bind=_from_diagonal_arguments,
-    dense=lambda values, **params: _on_diagonal(EXPLICIT, Dense(values), **params),
+    bind=lambda values, **params: ((values,), params),
+    dense=lambda values, **params: diagonals.on_diagonal(EXPLICIT, Dense(values), **params),
     describe=lambda values, shape, **params: Layout(shape, values.dtype),
     rule=also_dense(
         lambda values, storage, **params: Decision(Mode.FComputeEx, storage, "only the diagonal is written")
     ),
-    kernel=_on_diagonal,
+    kernel=diagonals.on_diagonal,
     nnz_bound=_stored_from_diagonal,
 )
-
-
-def _triangle_arguments(m: Any, k: int = 0) -> Bound:
-    return (m,), {"k": operator.index(k)}
 
 
 def _describe_triangle(m: Spec, k: int) -> Layout:
@@ -117,10 +101,6 @@ def _triangle_rule(m: Spec, k: int, stype: str | None = None) -> Decision:
     return sparse_outcome(m.stype, stype, m.shape, "entries outside the triangle are dropped")
 
 
-def _triangle_pattern_suffices(flags: Sequence[bool | None], out: Any, m: Any, k: int) -> bool:
-    return bool(flags[0] and m.ndim > 1)
-
-
 def _triangle(function: Callable[..., NDArray], summary: str) -> Operator:
     def dense(m: NDArray, k: int) -> NDArray:
         reach = max(m.shape[-2:])  # NumPy's mask overflows for a k that is far outside.
@@ -132,7 +112,7 @@ def _triangle(function: Callable[..., NDArray], summary: str) -> Operator:
     op = Operator(
         name=function.__name__,
         summary=summary,
-        bind=_triangle_arguments,
+        bind=lambda m, k=0: ((m,), {"k": operator.index(k)}),
         dense=dense,
         describe=_describe_triangle,
         rule=_triangle_rule,
@@ -140,7 +120,7 @@ def _triangle(function: Callable[..., NDArray], summary: str) -> Operator:
         nnz_bound=as_many,
         grads=(lambda grad, out, m, k: op(grad, k),),
         masked_grads=(stored_gradient,),
-        pattern_suffices=_triangle_pattern_suffices,
+        pattern_suffices=lambda flags, out, m, k: bool(flags[0] and m.ndim > 1),
     )
     return declare(op)
 

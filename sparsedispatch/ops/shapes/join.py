@@ -54,8 +54,7 @@ def _as_part(x: Storage, shape: Shape, call: Call) -> Any:
         x = rearrange.reshape(x, shape, "C", stype, call)
     else:
         x = Dense(x.data.reshape(shape))
-    part = convert.to_stype(x, stype, call)
-    return part if part.dtype == call.out.dtype else part.with_data(part.data.astype(call.out.dtype))
+    return convert.to_stype(x, stype, call).astype(call.out.dtype)
 
 
 def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:

@@ -13,7 +13,7 @@ from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.sharing import MAY_VIEW, VIEW, Sharing, view_if_dense
-from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape
+from ...storage import Dense, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome, stored_when_broadcast
 from ..storage import inherited, pass_through
 
@@ -29,10 +29,6 @@ def _permutation(ndim: int, axes: tuple[int, ...] | None) -> tuple[int, ...]:
     if len(axes) != ndim:
         raise ValueError(f"axes don't match array: {axes} for {ndim} axes")
     return normalize_axis_tuple(axes, ndim)
-
-
-def _transpose_arguments(a: Any, axes: Any = None) -> Bound:
-    return (a,), {} if axes is None else {"axes": _integers(axes)}
 
 
 def _describe_transpose(a: Spec, axes: tuple[int, ...] | None = None) -> Layout:
@@ -73,7 +69,7 @@ transpose = declare(
     Operator(
         name="transpose",
         summary="`a` with its axes reversed or permuted. That of a csr is lazy.",
-        bind=_transpose_arguments,
+        bind=lambda a, axes=None: ((a,), {} if axes is None else {"axes": _integers(axes)}),
         dense=lambda a, axes=None: a.transpose(axes),
         describe=_describe_transpose,
         rule=_transpose_rule,
@@ -96,7 +92,7 @@ def stored_when_reshaped(out: Spec, a: Spec, order: str = "C", **params: Any) ->
     old_width = math.prod(a.shape[1:])
     # An old row starts at worst this far into a new one.
     reached = -(-(width - math.gcd(width, old_width) + old_width) // width)
-    return -(-a.stored // old_width) * reached * width
+    return a.stored_rows * reached * width
 
 
 def reshape_gradient(grad: Any, a: Any, order: str = "C") -> Any:
@@ -116,7 +112,7 @@ def _reshaping(name: str, new_shape: Callable[..., Shape], **fields: Any) -> Ope
 
     def kernel(call: Call, a: Sparse, order: str = "C", copy: bool | None = None, **params: Any) -> Storage:
         result = rearrange.reshape(a, call.out.shape, order, call.out.stype, call)
-        return result.with_data(result.data.copy()) if copy else result
+        return result.copy() if copy else result
 
     return declare(
         Operator(
@@ -144,11 +140,8 @@ def _reshape_arguments(a: Any, /, shape: Any, order: str | None = "C", *, copy: 
         raise ValueError(f"order must be 'C', 'F' or 'A', not {order!r}")
     if letter == "A":  # Settled here, as the gradient must go back in the same order.
         letter = "F" if _is_fortran(a) else "C"
-    return (a,), {
-        "shape": _integers(shape),
-        "order": letter,
-        **({} if copy is None else {"copy": bool(copy)}),
-    }
+    params = {"shape": _integers(shape), "order": letter}
+    return (a,), params if copy is None else {**params, "copy": bool(copy)}
 
 
 def _reshaped(old: Shape, shape: tuple[int, ...], **params: Any) -> Shape:
@@ -161,24 +154,15 @@ def _reshaped(old: Shape, shape: tuple[int, ...], **params: Any) -> Shape:
     return check_shape([size // known if length < 0 else length for length in shape])
 
 
-def _reshape_dense(a: NDArray, shape: tuple[int, ...], **options: Any) -> NDArray:
-    reshaped: NDArray = a.reshape(shape, **options)
-    return reshaped
-
-
 reshape = _reshaping(
     "reshape",
     _reshaped,
     summary="The elements of `a` in another shape. A csr becomes row_sparse unless the shape is 2-D.",
     bind=_reshape_arguments,
-    dense=_reshape_dense,
+    dense=lambda a, shape, **options: a.reshape(shape, **options),
     shares=MAY_VIEW,
     example=lambda a: ((a, (2, 8)), {}),
 )
-
-
-def _expand_arguments(a: Any, axis: Any) -> Bound:
-    return (a,), {"axis": _integers(axis)}
 
 
 def _expanded(old: Shape, axis: tuple[int, ...]) -> Shape:
@@ -191,15 +175,11 @@ expand_dims = _reshaping(
     "expand_dims",
     _expanded,
     summary="`a` with new axes of length one.",
-    bind=_expand_arguments,
+    bind=lambda a, axis: ((a,), {"axis": _integers(axis)}),
     dense=np.expand_dims,
     shares=view_if_dense,
     example=lambda a: ((a, 1), {}),
 )
-
-
-def _squeeze_arguments(a: Any, axis: Any = None) -> Bound:
-    return (a,), {} if axis is None else {"axis": _integers(axis)}
 
 
 def _squeezed(old: Shape, axis: tuple[int, ...] | None = None) -> Shape:
@@ -217,14 +197,10 @@ squeeze = _reshaping(
     "squeeze",
     _squeezed,
     summary="`a` without axes of length one.",
-    bind=_squeeze_arguments,
+    bind=lambda a, axis=None: ((a,), {} if axis is None else {"axis": _integers(axis)}),
     dense=lambda a, axis=None: a.reshape(_squeezed(a.shape, axis)),
     shares=view_if_dense,
 )
-
-
-def _broadcast_arguments(array: Any, shape: Any, subok: bool = False) -> Bound:
-    return (array,), {"shape": check_shape(shape)}
 
 
 def _describe_broadcast(array: Spec, shape: Shape) -> Layout:
@@ -242,7 +218,7 @@ broadcast_to = declare(
     Operator(
         name="broadcast_to",
         summary="`array` repeated to fill `shape`. For a dense one this is a view, and takes no memory.",
-        bind=_broadcast_arguments,
+        bind=lambda array, shape, subok=False: ((array,), {"shape": check_shape(shape)}),
         dense=np.broadcast_to,
         describe=_describe_broadcast,
         rule=_broadcast_rule,

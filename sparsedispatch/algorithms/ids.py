@@ -1,11 +1,10 @@
-"""Index arrays: bringing them into range, or refusing them."""
+"""Ids along one axis, as an array or a range: bringing them into range, or refusing them."""
 
 import numpy as np
 
-from ...backends.views import unbroadcast
-from ...storage import NDArray, Shape, coo
+from ..backends.views import unbroadcast
+from ..storage import NDArray, Shape, coo
 
-MODES = ("raise", "clip", "wrap")
 _FEW = 4096  # ids, up to which the overhead of a reduction outweighs its work
 
 
@@ -24,6 +23,13 @@ def _like(index: NDArray, ids: NDArray) -> NDArray:
     if ids.shape == index.shape:
         return ids
     return np.broadcast_to(ids, index.shape) if index.ndim else ids.reshape(())
+
+
+def check_mode(mode: object) -> str:
+    """Return what `in_bounds` is to do with an id out of range."""
+    if mode not in ("raise", "clip", "wrap"):
+        raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', not {mode!r}")
+    return str(mode)
 
 
 def out_of_bounds(index: int, axis: int, length: int) -> IndexError:
@@ -52,7 +58,7 @@ def in_bounds(index: NDArray, length: int, axis: int, mode: str = "raise") -> ND
     return _like(index, ids)
 
 
-def unravel(places: NDArray, shape: Shape) -> list[NDArray]:
+def unravel_places(places: NDArray, shape: Shape) -> list[NDArray]:
     """Like `coo.unravel`, for places of any shape, whose broadcast axes stay broadcast."""
     return [_like(places, axis) for axis in coo.unravel(unbroadcast(np.atleast_1d(places)), shape)]
 
@@ -60,3 +66,19 @@ def unravel(places: NDArray, shape: Shape) -> list[NDArray]:
 def as_slice(span: range) -> slice:
     """Return the slice that selects a range which is not empty."""
     return slice(span.start, span.stop if span.stop >= 0 else None, span.step)
+
+
+def listed(ids: range | NDArray) -> NDArray:
+    """Return a range, or ids of any integer type, as the intp array that kernels take."""
+    if isinstance(ids, range):
+        return np.arange(ids.start, ids.stop, ids.step)
+    return ids if ids.dtype == np.intp and ids.flags.carray else ids.astype(np.intp)
+
+
+def within(ids: NDArray, span: range) -> NDArray:
+    """Tell which ids a range, which is not empty, holds."""
+    low, high = sorted((span[0], span[-1]))
+    inside = (ids >= low) & (ids <= high)
+    if abs(span.step) > 1:
+        inside &= (ids - low) % abs(span.step) == 0
+    return inside

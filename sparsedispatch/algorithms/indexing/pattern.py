@@ -1,4 +1,4 @@
-"""What a write does to a sparse pattern, told before it is made."""
+"""Where a selection meets a sparse pattern, and how a write to it makes that grow."""
 
 import math
 
@@ -6,11 +6,42 @@ import numpy as np
 
 from ...backends.views import unbroadcast
 from ...storage import Csr, Dense, NDArray, Rows, Storage, coo
-from .. import convert, gather, take
+from .. import convert, gather, ids
 from ..guard import EXPLICIT, Guard
-from . import ids, row_sparse
 from .selection import Selection
 from .values import as_points, lifted
+
+
+def in_span(x: Rows, span: range) -> tuple[slice | NDArray, NDArray]:
+    """Return the slots of the stored rows that a range holds, in its order, and their places in it."""
+    low, high = sorted((span[0], span[-1]))
+    # In the ids' own type, or searchsorted would convert them all.
+    start, stop = x.indices.searchsorted(np.array((low, high + 1), x.indices.dtype)).tolist()
+    if span.step == 1:
+        return slice(start, stop), x.indices[start:stop] - low
+    slots = (ids.within(x.indices[start:stop], span).nonzero()[0] + start)[:: 1 if span.step > 0 else -1]
+    return slots, (x.indices[slots] - span.start) // span.step
+
+
+def in_block(x: Rows, selection: Selection) -> tuple[Selection, NDArray]:
+    """Return the part of a selection by row ids that meets stored rows, over ``x.data``, and its places."""
+    slots, found = coo.search(x.indices, selection.flat(0))
+    places = found.nonzero()[0]
+    if len(selection.indexed) == 1:
+        return selection.with_arrays([slots[places]], places.shape), places
+    return selection.subset(places).with_first(slots[places]), places
+
+
+def grown(x: Rows, wanted: NDArray, guard: Guard) -> Rows:
+    """Return `x` with these sorted, unique rows stored too: `x` itself if they all are."""
+    missing = wanted[~coo.search(x.indices, wanted)[1]].astype(x.indices.dtype)
+    if not len(missing):
+        return x
+    count = len(x.indices) + len(missing)
+    convert.reserve_rows(count, x.shape, x.dtype.itemsize, guard)
+    data = np.zeros((count, *x.shape[1:]), x.dtype)
+    data[np.arange(len(x.indices)) + missing.searchsorted(x.indices)] = x.data
+    return Rows(data, np.sort(np.concatenate((x.indices, missing)), kind="stable"), x.shape)
 
 
 def covered(x: Csr, selection: Selection) -> NDArray:
@@ -27,7 +58,7 @@ def covered(x: Csr, selection: Selection) -> NDArray:
     if not isinstance(second, range):
         inside &= coo.search(coo.distinct(unbroadcast(second)), x.indices)[1]
     elif len(second) < x.shape[1]:
-        inside &= take.in_range(x.indices, second)
+        inside &= ids.within(x.indices, second)
     return inside
 
 
@@ -37,7 +68,7 @@ def keeps_pattern(x: Storage, selection: Selection, value: Storage) -> bool:
         return not x.transposed
     if isinstance(x, Rows):
         if isinstance(span := selection.axes[0], range):
-            return len(row_sparse.in_span(x, span)[1]) == len(span)
+            return len(in_span(x, span)[1]) == len(span)
         return bool(coo.search(x.indices, selection.flat(0))[1].all())
     if not (isinstance(x, Csr) and isinstance(value, Dense)) or math.prod(selection.shape) > x.nnz:
         return False
@@ -61,7 +92,7 @@ def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> i
     held = int(np.count_nonzero(unbroadcast(value.data))) if isinstance(value, Dense) else value.nnz
     if isinstance(x, Rows):
         span, width = selection.axes[0], math.prod(x.shape[1:])
-        grown = (len(span) - len(row_sparse.in_span(x, span)[1])) * width if held else 0
+        grown = (len(span) - len(in_span(x, span)[1])) * width if held else 0
         return grown * x.dtype.itemsize if is_spread or grown > math.prod(own) else 0
     built = convert.to_csr(x, guard)
     grown = held * math.prod(selection.shape) // math.prod(own) - int(covered(built, selection).sum())
