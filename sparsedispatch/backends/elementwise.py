@@ -116,7 +116,7 @@ def _added_in_one_pass(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bo
     out, order = allocate(x.shape, dense.dtype), 0 if ufunc is np.add else 1 if sparse_first else -1
     sparse = (x.indptr, x.indices, x.data.astype(dense.dtype, copy=False))
     operands = (*sparse, read_only(dense.ravel()), x.shape[1], order, out.ravel())
-    pool.over_range(numba.scale.add_dense, dense.size, dense.size // _PER_WORK + x.nnz, *operands)
+    pool.over_range(numba.scale.add_dense, len(dense), dense.size // _PER_WORK + x.nnz, *operands)
     return out
 
 

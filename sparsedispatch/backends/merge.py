@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,27 +19,28 @@ if TYPE_CHECKING:
     from .numba.merge import Ids
 
 Pattern = TypeVar("Pattern", Csr, Rows)
+Slots: TypeAlias = Sequence[NDArray]  # an indptr, its ids, and each entry's slot in both operands, or -1
 
 _FUSED = {True: (np.add, np.subtract), False: (np.multiply,)}  # what a union and an intersection compute
 _FUSED_DTYPES = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
+_PART = 3 << 15  # entries whose temporaries stay in the cache, and are too few to be cut again
 
 
-def _size(a: Pattern, b: Pattern) -> int:
-    return a.data.size + b.data.size + (a.shape[0] if isinstance(a, Csr) else 0)
+def _work(a: Pattern, b: Pattern) -> Work | None:
+    size = a.data.size + b.data.size + (a.shape[0] if isinstance(a, Csr) else 0)
+    return Work(size, (a.dtype, b.dtype)) if a.data.size and b.data.size else None
 
 
-def _like(a: Pattern, data: NDArray, ids: NDArray, indptr: NDArray) -> Pattern:
+def _like(a: Any, data: NDArray, ids: NDArray, indptr: NDArray) -> Any:
     if isinstance(a, Rows):
         return Rows(data, ids, a.shape)
     narrow = ids.itemsize == indptr.itemsize == 4  # then they have the right type already
     return Csr(data, ids, indptr, a.shape) if narrow else Csr.of(data, ids, indptr, a.shape)
 
 
-@primitive(lambda a, b, union: Work(_size(a, b)), same_bits=True)
-def merged_slots(a: Csr | Rows, b: Csr | Rows, union: bool) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """Return the indptr and ids of a union or intersection, and each entry's slot in `a` and `b`, or -1."""
+def _slots_by_sorting(a: Pattern, b: Pattern, union: bool) -> Slots:
     keys = ids = np.concatenate((a.indices, b.indices))
-    if isinstance(a, Csr) and isinstance(b, Csr):
+    if isinstance(a, Csr):
         [keys] = coo.sort_keys(a.shape, (np.concatenate((a.row_ids(), b.row_ids())), ids))
     order = keys.argsort(kind="stable")  # merges the two runs in linear time, with `a` first in a tie
     keys = keys[order]
@@ -52,59 +53,81 @@ def merged_slots(a: Csr | Rows, b: Csr | Rows, union: bool) -> tuple[NDArray, ND
     if union:
         in_a[in_a >= len(a.indices)] = -1
         np.maximum(in_b, -1, out=in_b)
-    if isinstance(a, Csr) and isinstance(b, Csr):
+    if isinstance(a, Csr):
         indptr = firsts.searchsorted(np.add(a.indptr, b.indptr, dtype=np.intp))
     return indptr, ids, in_a, in_b
 
 
-@merged_slots.numba
-def _slots_by_blocks(a: Csr | Rows, b: Csr | Rows, union: bool) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+def _fill_slots(union: bool) -> Callable[..., int]:
+    return functools.partial(numba.merge.fill, numba.merge.OPERATIONS[_FUSED[union][0]], None, None)
+
+
+def _slots_by_blocks(a: Pattern, b: Pattern, union: bool) -> Slots:
     left, right = _ids(a, b)
-    operation, index = numba.merge.OPERATIONS[_FUSED[union][0]], left[0].dtype
-    indptr, (ids, in_a, in_b) = _merge(
-        left, right, union, (index, index), functools.partial(numba.merge.fill, operation, None, None)
-    )
-    return indptr, ids, in_a, in_b
+    return _merge(left, right, union, (left[0].dtype,) * 2, _fill_slots(union))
 
 
-def aligned(a: Pattern, b: Pattern, union: bool) -> tuple[Pattern, Pattern]:
-    """Return `a` and `b` on one merged pattern, with zeros where they store nothing."""
-    indptr, ids, in_a, in_b = merged_slots(a, b, union)
-    left = _like(a, take_or_zero(a.data, in_a), ids, indptr)
+def _read(a: Pattern, b: Pattern, slots: Slots, take: Callable[..., NDArray]) -> tuple[Pattern, Pattern]:
+    indptr, ids, in_a, in_b = slots
+    del slots
+    left = _like(a, take(a.data, in_a), ids, indptr)
     del in_a
-    return left, _like(b, take_or_zero(b.data, in_b), left.indices, getattr(left, "indptr", indptr))
+    return left, _like(b, take(b.data, in_b), left.indices, getattr(left, "indptr", indptr))
 
 
-def _fused_work(function: Callable[..., Any], a: Pattern, b: Pattern, union: bool) -> Work | None:
-    if function not in _FUSED[union] or not a.data.size:
-        return None
-    dtype = np.promote_types(a.dtype, b.dtype)
-    # NumPy may fuse the parts of a complex product, which would then round differently here.
-    return Work(_size(a, b), (dtype,)) if dtype in _FUSED_DTYPES or (dtype.kind == "c" and union) else None
+@primitive(lambda a, b, union: _work(a, b), same_bits=True)
+def aligned(a: Any, b: Any, union: bool) -> tuple[Any, Any]:
+    """Return `a` and `b` on one merged pattern, with zeros where they store nothing."""
+    return _read(a, b, _slots_by_sorting(a, b, union), take_or_zero.forms["numpy"])
 
 
-@primitive(_fused_work, same_bits=True)
-def merged(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Csr | Rows:
+@aligned.numba
+def _aligned_by_blocks(a: Any, b: Any, union: bool) -> tuple[Any, Any]:
+    return _read(a, b, _slots_by_blocks(a, b, union), take_or_zero.forms["numba"])
+
+
+@primitive(lambda function, a, b, union: _work(a, b), same_bits=True)
+def merged(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
     """Return an element-wise function of `a` and `b`, on the union or the intersection of their patterns."""
-    left, right = aligned(a, b, union)
-    result: Csr | Rows = left.with_data(mapped(function, left.data, right.data))
-    return result
+    left, right = aligned.forms["numpy"](a, b, union)
+    return left.with_data(mapped(function, left.data, right.data))
 
 
 @merged.numba
-def _fused(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Csr | Rows:
-    operation, dtype = numba.merge.OPERATIONS[function], np.promote_types(a.dtype, b.dtype)
+def _merged_by_blocks(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
+    dtype = np.promote_types(a.dtype, b.dtype)
+    if function not in _FUSED[union] or dtype not in _FUSED_DTYPES:
+        return _merged_then_mapped(function, a, b, union)
+    operation = numba.merge.OPERATIONS[function]
     x, y = a.data.astype(dtype, copy=False), b.data.astype(dtype, copy=False)
-    if isinstance(a, Csr) and dtype.kind != "c":
+    if isinstance(a, Csr):
         fill: Callable[..., int] = functools.partial(numba.merge.fill, operation, x, y)
-        indptr, (ids, out) = _merge(*_ids(a, b), union, (dtype,), lambda *part: fill(*part, None))
+        indptr, ids, out = _merge(*_ids(a, b), union, (dtype,), lambda *part: fill(*part, None))
     else:
         indptr, ids, in_a, in_b = _slots_by_blocks(a, b, union)
         out = np.empty((len(ids), *x.shape[1:]), dtype)
         blocks = (as_matrix(x), in_a, as_matrix(y), in_b, as_matrix(out))
         pool.over_range(numba.merge.combine_rows, len(ids), out.size // 2, operation, *blocks)
-    result: Csr | Rows = _like(a, out, ids, indptr)
-    return result
+    return _like(a, out, ids, indptr)
+
+
+def _merged_then_mapped(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
+    """Leave the arithmetic to NumPy. It gets each part of a csr while that is in the cache."""
+    if isinstance(a, Rows):
+        left, right = _aligned_by_blocks(a, b, union)
+        return left.with_data(mapped(function, left.data, right.data))
+
+    def fill(*part: Any) -> int:
+        *pattern, ids, out = part
+        in_a, in_b = np.empty((2, len(ids)), ids.dtype)
+        count = _fill_slots(union)(*pattern, ids, in_a, in_b)
+        take = take_or_zero.forms["numba"]
+        out[:count] = function(take(a.data, in_a[:count]), take(b.data, in_b[:count]))
+        return count
+
+    dtype = function(a.data[:0], b.data[:0]).dtype
+    indptr, ids, out = _merge(*_ids(a, b), union, (dtype,), fill, (a.nnz + b.nnz) // _PART)
+    return _like(a, out, ids, indptr)
 
 
 def _ids(a: Any, b: Any) -> tuple["Ids", "Ids"]:
@@ -119,9 +142,9 @@ def _ids(a: Any, b: Any) -> tuple["Ids", "Ids"]:
 
 
 def _merge(
-    a: "Ids", b: "Ids", union: bool, dtypes: tuple[np.dtype[Any], ...], fill: Callable[..., int]
-) -> tuple[NDArray, list[NDArray]]:
-    """Return the indptr of a merge, and its ids followed by a buffer of each of `dtypes`.
+    a: "Ids", b: "Ids", union: bool, dtypes: Sequence[np.dtype[Any]], fill: Callable[..., int], parts: int = 1
+) -> list[NDArray]:
+    """Return the indptr of a merge, its ids, and a buffer of each of `dtypes`, in at least so many parts.
 
     ``fill(a, b, start, stop, indptr, ids, *buffers)`` writes the part between two cuts as if it were the
     first, and returns the number of its entries.
@@ -133,7 +156,7 @@ def _merge(
         buffers = [np.empty(end[1] + end[2], dtype) for dtype in (indptr.dtype, *dtypes)]
         count = fill(a, b, (0, 0, 0), end, indptr, *buffers)
     else:
-        parts = pool.part_count(work)
+        parts = max(parts, pool.part_count(work))
         cuts = [(0, 0, 0), *(numba.merge.cut(a, b, work * part // parts) for part in range(1, parts)), end]
         spans = list(itertools.pairwise(cuts))
         counts = [(stop[1] - start[1], stop[2] - start[2]) for start, stop in spans]
@@ -152,7 +175,7 @@ def _merge(
         count = ends[-1]
     for buffer in buffers:
         buffer.resize(count, refcheck=False)
-    return indptr, buffers
+    return [indptr, *buffers]
 
 
 def _close_gaps(buffer: NDArray, starts: list[int], ends: list[int]) -> None:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ...storage import NDArray
-from .entries import i64, last_at_most, row_of, u
+from .entries import i64, row_of, u
 from .intrinsics import prefetch_once
-from .jit import kernel
+from .jit import helper, kernel
 
 _STEP, _AHEAD = 16, 256  # entries between prefetches, and how far ahead they reach
 _STRETCH = 2048  # elements of a dense matrix, two of which fit the first level of the cache
@@ -43,40 +43,31 @@ def scale(
         row, start = row + 1, end
 
 
+@helper
+def _sum(x: Any, y: Any, order: int) -> Any:
+    if order == 0:
+        return x + y
+    return x - y if order > 0 else y - x
+
+
 @kernel
 def add_dense(
     indptr: NDArray, indices: NDArray, data: NDArray, dense: NDArray, width: int, order: int,
     out: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Write a range of the elements of ``x + dense`` (`order` 0), ``x - dense`` (1) or ``dense - x`` (-1).
+    """Write a range of the rows of ``x + dense`` (`order` 0), ``x - dense`` (1) or ``dense - x`` (-1).
 
-    Each stretch is patched while it is in the cache.
+    Each stretch of rows is patched while it is in the cache.
     """
-    zero, row = out.dtype.type(0), start // width
-    k = i64(indptr[u(row)])
-    k = last_at_most(indices, k, indptr[u(row + 1)] - k, start - row * width)
-    while start < stop:
-        end = min(start + _STRETCH, stop)
-        if order == 0:
-            for at in range(start, end):
-                out[u(at)] = zero + dense[u(at)]
-        else:
-            for at in range(start, end):
-                out[u(at)] = zero - dense[u(at)] if order > 0 else dense[u(at)] - zero
-        while row * width < end:
-            row_end = indptr[u(row + 1)]
-            while k < row_end and row * width + indices[u(k)] < end:
-                place = row * width + indices[u(k)]
-                if place >= start:
-                    x, y = data[u(k)], dense[u(place)]
-                    if order < 0:
-                        x, y = y, x
-                    out[u(place)] = x - y if order else x + y
-                k += 1
-            if k < row_end:
-                break
-            row += 1
-        start = end
+    zero, step = out.dtype.type(0), max(_STRETCH // width, 1)
+    for first in range(start, stop, step):
+        last = min(first + step, stop)
+        for at in range(first * width, last * width):
+            out[u(at)] = _sum(zero, dense[u(at)], order)
+        for row in range(first, last):
+            for k in range(indptr[u(row)], indptr[u(row + 1)]):
+                place = u(row * width + indices[u(k)])
+                out[place] = _sum(data[u(k)], dense[place], order)
 
 
 @kernel
