@@ -13,8 +13,8 @@ from ...core.decision import Choice, Description, is_sparse, shape_of
 from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
 from ...core.sharing import Sharing
 from ...storage import Dense, Rows, Sparse, Spec, Storage, check_dtype
-from ..storage import sparse_mask, stored_values, with_data
 from . import rule
+from .gradients import at_stored, everywhere
 
 # The functions that cannot fail halfway, and so may write straight into their first operand.
 _SAFE_IN_PLACE = (np.add, np.subtract, np.multiply, np.divide)
@@ -91,23 +91,6 @@ def _sharing(may_view: int | None, out: Spec, *operands: Any, **params: Any) -> 
     return Sharing(pattern=sparse[0] if len(sparse) == 1 else None, may_view=may_view, in_place=in_place)
 
 
-def at_stored(formula: Gradient) -> Gradient:
-    """Evaluate a gradient formula only where a sparse head stores something, if an operand is sparse too.
-
-    Written out on the operands themselves, ``grad * cos(x)`` would make a dense copy of a sparse `x`.
-    """
-
-    def gradient(grad: Any, *values: Any, **params: Any) -> Any:
-        params.pop("dtype", None)
-        if not is_sparse(grad) or not any(map(is_sparse, values)):
-            return formula(grad, *values, **params)
-        entries = (stored_values(sparse_mask(x, grad)) if hasattr(x, "stype") else x for x in values)
-        result = formula(stored_values(grad), *entries, **params)
-        return None if result is None else with_data(grad, result)
-
-    return gradient
-
-
 def _pattern_suffices(
     scaled: tuple[int, ...], flags: Sequence[bool | None], out: Any, *inputs: Any, **params: Any
 ) -> bool:
@@ -128,7 +111,8 @@ def operator(
 ) -> Operator:
     """Build an element-wise operator. The gradients of a `linear` one do not read the operands."""
     if not linear and isinstance(grads, Sequence):
-        grads = tuple(formula and at_stored(formula) for formula in grads)
+        fields["masked_grads"] = [one and at_stored(k, one, bool(scaled)) for k, one in enumerate(grads)]
+        grads = tuple(formula and everywhere(formula, bool(scaled)) for formula in grads)
     kind = MultiOperator if "parts" in fields else Operator
     return kind(
         name=name,

@@ -12,7 +12,8 @@ from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
 from ...storage import Csr, Spec, Storage, check_dtype
 from ..storage import pass_through
-from .family import at_stored, operator
+from .family import operator
+from .gradients import everywhere
 from .rule import sparse_outcome
 from .ufuncs import square
 
@@ -33,10 +34,10 @@ softsign = _function(
     lambda grad, out, x: grad / square(1 + abs(x)),
 )
 rsqrt = _function(
-    "rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / np.sqrt(x), lambda grad, out, x: grad * out / (-2 * x)
+    "rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / np.sqrt(x), lambda grad, out, x: grad * out / x / -2
 )
 rcbrt = _function(
-    "rcbrt", "`1 / cbrt(x)`.", lambda x: 1 / np.cbrt(x), lambda grad, out, x: grad * out / (-3 * x)
+    "rcbrt", "`1 / cbrt(x)`.", lambda x: 1 / np.cbrt(x), lambda grad, out, x: grad * out / x / -3
 )
 fix = _function("fix", "`x`, rounded towards zero.", np.trunc)
 real = _function("real", "The real part.", np.real, pass_through, linear=True, may_view=0)
@@ -101,7 +102,7 @@ clip = _function(
     "`a`, limited to the bounds that are not None.",
     _clip,
     PerOperand(
-        lambda k, *values, sides: at_stored(functools.partial(_clip_gradient, k))(*values, sides=sides)
+        lambda k, *values, sides: everywhere(functools.partial(_clip_gradient, k))(*values, sides=sides)
     ),
     bind=_clip_arguments,
     example=lambda x: ((x, -1, 1), {}),

@@ -58,12 +58,17 @@ class Frame:
 Formula: TypeAlias = Callable[..., Any]
 
 
-def frame_for(x: Any, axes: Shape, grad: Any, stored: bool) -> Frame:
-    """Return the stored positions if only they are wanted, or the rows of a row_sparse head, or all."""
+def frame_for(x: Any, axes: Shape, grad: Any, out: Any, stored: bool) -> Frame:
+    """Return the stored positions if only they are wanted, or the rows of a row_sparse head, or all.
+
+    Rows with a result of nan or inf join those of the head, as zero times their slope may be nan.
+    """
     if stored:
         return Frame(x, axes, x)
     if grad.stype == "row_sparse" and 0 not in axes and x.stype != "csr":
-        return Frame(x, axes, grad if grad.shape == x.shape else broadcast_to(grad, x.shape))
+        totals = out if out.shape != x.shape else out.sum(axes, keepdims=True)
+        rows = grad + (totals - totals).tostype("row_sparse")
+        return Frame(x, axes, rows if rows.shape == x.shape else broadcast_to(rows, x.shape))
     return Frame(x, axes)
 
 
@@ -87,9 +92,14 @@ def of_reduction(formula: Formula, stored: bool) -> Gradient:
         if stored or grad.stype == "csr" or 0 in axes or (x.stype == "csr" and not is_linear):
             grad = as_dense(grad)
         grad, out = (_with_axes(array, axes, keepdims) for array in (grad, as_dense(out)))
+        if x.transposed and stored:  # It is not built, as its indptr may be huge.
+            flipped = tuple(1 - axis for axis in axes[::-1])
+            grad, out = (y.T if y.ndim != 1 else expand_dims(y, 1) for y in (grad, out))
+            part = gradient(grad, out, x.T, axis=flipped, keepdims=True, **params)
+            return None if part is None else part.T
         if is_linear:
             return formula(Frame(x, axes, x if stored else None), grad)
-        return formula(frame_for(x, axes, grad, stored), grad, out, **params)
+        return formula(frame_for(x, axes, grad, out, stored), grad, out, **params)
 
     return gradient
 
@@ -100,7 +110,9 @@ def _with_axes(array: Any, axes: Shape, keepdims: bool) -> Any:
 
 
 def cast_like(array: Any, model: Any) -> Any:
-    return array if array.dtype == model.dtype else astype(array, model.dtype)
+    """Return an array in the dtype of the gradient of `model`, which for float16 is float32."""
+    dtype = np.promote_types(model.dtype, np.float32)
+    return array if array.dtype == dtype else astype(array, dtype)
 
 
 def as_divisor(divisor: Any) -> Any:

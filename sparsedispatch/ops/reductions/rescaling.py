@@ -55,7 +55,7 @@ def _normalize_gradient(stored: bool, grad: Any, out: Any, x: Any, ord: float, a
     """``(grad - slope * sum(grad * out)) / norm``, and zero in a group of zeros."""
     axes = reduced(axis, x.ndim)
     has_whole_groups = x.stype == "row_sparse" and 0 not in axes  # Then absent rows are groups of zeros.
-    frame = frame_for(x, axes, grad, stored or has_whole_groups)
+    frame = frame_for(x, axes, grad, out, stored or has_whole_groups)
     values, head = frame.values, frame.read(grad)
     norms = frame.reduce(norm, values, ord=ord)
     divisors = as_divisor(norms)
@@ -97,7 +97,7 @@ def _softmax_gradient(log: bool, grad: Any, out: Any, x: Any, axis: Axis, stored
         frame = Frame(x, axes, x)
     else:  # The forward call made a dense array of this size already.
         out = as_dense(out)
-        frame = frame_for(out, axes, grad, stored=False)
+        frame = frame_for(out, axes, grad, out, stored=False)
     head, result = frame.read(grad), frame.read(out)
     if log:
         return frame.pack(head - exp(result) * frame.reduce(sum, head))

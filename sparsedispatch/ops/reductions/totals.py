@@ -184,9 +184,9 @@ def norm_slope(frame: Frame, values: Any, norms: Any, ord: float) -> Any:
 def _norm_gradient(frame: Frame, grad: Any, out: Any, ord: float) -> Any:
     if ord == 0:
         return None
-    if ord not in (1, 2):  # Those two only scale `x`, so it stays sparse as it is.
-        frame = frame.stored()
-    return frame.pack(norm_slope(frame, frame.values, frame.read(out), ord) * frame.read(grad))
+    own = frame if ord in (1, 2) else frame.stored()  # Those two only scale `x`, so it stays sparse as it is.
+    slope = norm_slope(own, own.values, own.read(out), ord)
+    return frame.pack((slope if own is frame else own.pack(slope)) * frame.read(grad))
 
 
 norm = reduction(
