@@ -293,7 +293,6 @@ def test_an_operator_without_a_gradient():
         lambda x: x + [x[0], x[1]],  # noqa: RUF005
         lambda x: scipy.sparse.eye_array(2).tocsr() @ x,
         lambda x: sd.array([x, x]),
-        lambda x: sd.row_sparse((x, [0, 1])),
     ],
 )
 def test_a_recorded_value_does_not_slip_out_through_numpy(escape):

@@ -170,12 +170,12 @@ def test_only_new_gradients_are_used():
     optimizer.step()
     optimizer.step()
     b.grad = [4.0]
-    sd.optim.clip_grad_norm([a], 0.5)
+    assert sd.optim.clip_grad_norm([a], 0.5) == 0
     optimizer.step()
     assert (a.item(), b.item(), frozen.item()) == (0, -4, 1)
     assert [state["steps"] for state in optimizer.state_dict()["state"]] == [1, 2, 0]
     gradient = a.grad
-    gradient += 1.5
+    gradient += 1
     optimizer.step()
     optimizer.zero_grad()
     optimizer.step()

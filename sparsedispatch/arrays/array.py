@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any, ClassVar, SupportsIndex, cast
 
 import numpy as np
@@ -72,7 +73,9 @@ class Array(Handle, is_array=True):
     @property
     def data(self) -> NDArray:
         """The stored values, read-only: one for each csr entry, or the block of stored rows."""
-        return self._buffer("data")
+        values = self._buffer("data")
+        autograd.warn_leaving(self, ".data", "sd.stored_values(x)")
+        return values
 
     @property
     def indices(self) -> NDArray:
@@ -104,6 +107,7 @@ class Array(Handle, is_array=True):
         """
         if self.ndim != 2:
             raise ValueError(f"to_scipy needs a 2-D array, not one of shape {self.shape}")
+        autograd.warn_leaving(self, "to_scipy")
         storage = self._upright()
         _ = storage.data  # A planned array refuses here, and names the line.
         return foreign.to_scipy(convert.to_csr(storage, EXPLICIT))
@@ -114,10 +118,12 @@ class Array(Handle, is_array=True):
         A tensor cannot be read-only, and a write to it must not undo what an owner knows of its values.
         """
         interpreter.current().need_values(self._storage)
+        autograd.warn_leaving(self, "to_torch")
         return tensors.as_tensor(self._storage, share=self._storage.borrowed)
 
     def tolist(self) -> Any:
         """Return every element, in nested lists."""
+        autograd.note_reading(self)
         return self.to_numpy().tolist()
 
     def item(self, *index: Any) -> Any:
@@ -125,6 +131,7 @@ class Array(Handle, is_array=True):
         if index:
             place = index[0] if len(index) == 1 else index
             return (self[place] if isinstance(place, tuple) else self.take(place)).item()
+        autograd.note_reading(self)
         return self._scalar(ValueError)
 
     def _scalar(self, error: type[Exception] = TypeError) -> Any:
@@ -137,15 +144,17 @@ class Array(Handle, is_array=True):
             raise ValueError(
                 f"the truth value of an array of shape {self.shape} is ambiguous: use any or all"
             )
-        return bool(self.item())
+        return bool(self._scalar())
 
     def __float__(self) -> float:
+        autograd.note_reading(self)
         return float(self._scalar())
 
     def __int__(self) -> int:
         return int(self._scalar())
 
     def __complex__(self) -> complex:
+        autograd.note_reading(self)
         return complex(self._scalar())
 
     def __round__(self, ndigits: int | None = None) -> Any:
@@ -192,13 +201,22 @@ class Array(Handle, is_array=True):
         """Count the buffers too, as Dask decides from this what to spill."""
         return object.__sizeof__(self) + self.nbytes
 
-    __copy__: ClassVar[Method] = method(ops.copy)
+    def __copy__(self) -> "Array":
+        return self.__deepcopy__({})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Array":
-        return ops.copy(self)
+        """The copy of a parameter asks for a gradient too, and so does one that was pickled."""
+        twin = ops.copy(self)
+        if request := autograd.lasting_request(self):
+            autograd.inherit(twin, deepcopy(request, memo))
+        return twin
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return pickling.reduce(self._storage)
+        autograd.warn_leaving(self, "pickling")
+        return (*pickling.reduce(self._storage), autograd.lasting_request(self))
+
+    def __setstate__(self, request: autograd.Leaf) -> None:
+        autograd.inherit(self, request)
 
     # Python's operators. Those that gradients use are annotated, as a type checker reads ops/ before this.
 
@@ -341,16 +359,21 @@ class Array(Handle, is_array=True):
     __array_ufunc__ = array_ufunc
     __array_function__ = array_function
 
-    def _handed_over(self) -> NDArray:
+    def _handed_over(self) -> "NDArray | Array":
         """Return the elements of a fresh result, writable, as SciPy's solvers update them in place."""
+        if autograd.is_recorded(self):  # An ndarray would drop the gradient.
+            return self
         return self._storage.data if self.stype == "dense" else self.to_numpy(copy=True)
 
-    def matvec(self, x: Any) -> NDArray:
-        """Return ``self @ x`` as a NumPy array. With `rmatvec`, it makes this a SciPy linear operator."""
+    def matvec(self, x: Any) -> "NDArray | Array":
+        """Return ``self @ x`` as a NumPy array, or as an Array if it is recorded.
+
+        With `rmatvec`, it makes this a SciPy linear operator.
+        """
         return ops.matmul(self, x)._handed_over()
 
-    def rmatvec(self, x: Any) -> NDArray:
-        """Return the conjugate transpose of this array times `x`, as a NumPy array."""
+    def rmatvec(self, x: Any) -> "NDArray | Array":
+        """Return the conjugate transpose of this array times `x`, in the form that `matvec` does."""
         is_complex = self.dtype.kind == "c"
         x = np.conjugate(x) if is_complex else x  # The vector is the smaller thing to conjugate.
         product = ops.matmul(x, self) if np.ndim(x) == 1 else ops.matmul(self.T, x)
@@ -377,8 +400,8 @@ class Array(Handle, is_array=True):
     @property
     def grad(self) -> "Array | None":
         """The gradient: None before the first backward. It can be assigned."""
-        found: Array | None = self._node.grad if isinstance(self._node, autograd.Leaf) else None
-        return found
+        request = autograd.request_of(self)
+        return request.grad if request else None
 
     @grad.setter
     def grad(self, value: Any) -> None:
@@ -388,9 +411,9 @@ class Array(Handle, is_array=True):
                 raise ValueError(f"grad has shape {given.shape}, but the array has {self.shape}")
             if given.dtype.kind == "c":
                 raise TypeError(f"grad must be real, not {given.dtype}")
-            if not isinstance(self._node, autograd.Leaf):
+            if not autograd.request_of(self):
                 self.attach_grad()
             with autograd.pause():
                 value = given.astype(self.dtype, copy=given._storage.borrowed)
-        if isinstance(self._node, autograd.Leaf):
-            self._node.set(value)
+        if request := autograd.request_of(self):
+            request.set(value)

@@ -3,7 +3,8 @@
 import math
 import numbers
 import operator
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -11,12 +12,15 @@ import numpy.typing as npt
 from .. import ops
 from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
+from ..autograd import from_entries
+from ..backends.gather import find_slots
 from ..core import boundary
 from ..core.boundary import adopt, constructor
 from ..core.handle import Handle, to_storage
 from ..core.naming import named
 from ..storage import (
     Coo,
+    Csr,
     NDArray,
     Rows,
     Shape,
@@ -72,19 +76,29 @@ def csr(buffers: tuple[Any, ...], shape: Any = None, dtype: npt.DTypeLike | None
     """Build a csr from ``(data, indices, indptr)`` or ``(data, (rows, cols))``, which are copied.
 
     Entries may come in any order, and repeats add up. By default the shape is the least that holds them.
+    A gradient flows back to `data`.
     """
     match buffers:
-        case (data, indices, indptr):
-            storage = build.csr_from_buffers(data, indices, indptr, shape, dtype).owned()
+        case (data, columns, indptr):
+            make = partial(build.csr_from_buffers, indices=columns, indptr=indptr, shape=shape)
         case (data, coordinates) if hasattr(coordinates, "__len__") and len(coordinates) == 2:
-            rows, columns = coordinates
-            storage = build.csr_from_coordinates(data, rows, columns, shape, dtype)
+            (rows, columns), indptr = coordinates, None
+            make = partial(build.csr_from_coordinates, rows=rows, columns=columns, shape=shape)
         case _:
             raise TypeError(
                 "expected (data, indices, indptr) or (data, (rows, cols)); "
                 'to convert, use sd.array(x, stype="csr")'
             )
-    return adopt(storage)
+
+    def slots(pattern: Csr) -> NDArray:
+        ids = (
+            rows
+            if indptr is None
+            else np.arange(len(indptr) - 1).repeat(np.diff(np.asarray(indptr, np.intp)))
+        )
+        return find_slots(pattern, np.asarray(ids, np.intp), np.asarray(columns, np.intp))
+
+    return cast(Array, from_entries(make, data, dtype, slots))
 
 
 @named("row_sparse")
@@ -92,7 +106,11 @@ def row_sparse(buffers: tuple[Any, Any], shape: Any = None, dtype: npt.DTypeLike
     """Build a row_sparse from ``(data, indices)``, which are copied. Repeated rows add up."""
     if not isinstance(buffers, tuple | list) or len(buffers) != 2:
         raise TypeError('expected (data, indices); to convert, use sd.array(x, stype="row_sparse")')
-    return adopt(build.rows_from_buffers(*buffers, shape, dtype).owned())
+    data, ids = buffers
+    make = partial(build.rows_from_buffers, indices=ids, shape=shape)
+    return cast(
+        Array, from_entries(make, data, dtype, lambda x: x.indices.searchsorted(np.asarray(ids, np.intp)))
+    )
 
 
 def _spec(shape: Any, dtype: npt.DTypeLike | None, stype: str, stored: int) -> Spec:

@@ -13,7 +13,7 @@ from ..storage import NDArray, Shape, Storage, read_only
 
 
 def reduce(storage: Storage) -> tuple[Any, ...]:
-    """Return what ``__reduce_ex__`` does. Gradients and the tape are left behind."""
+    """Return the function that rebuilds an Array on this storage, and its arguments."""
     shape = storage.shape[::-1] if storage.transposed else storage.shape
     return restore, (storage.stype, shape, storage.transposed, *map(read_only, storage.buffers().values()))
 

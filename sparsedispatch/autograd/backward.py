@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..backends.updates import working_dtype
 from ..core.boundary import zeros
 from ..core.decision import broadcast_shapes
 from ..core.handle import as_array, wrap
 from ..core.interpreter import current, using
 from ..core.operator import PerOperand
-from ..interrupts import held_at_fork
+from ..interrupts import held_at_fork, uninterrupted
+from ..ops.elementwise.gradients import masked_like
 from ..storage import Dense, Spec, Storage
 from .formulas import FormulaCalls
+from .requests import Leaf
 from .sums import Sum
-from .tape import Leaf, Node, pause
+from .tape import Node, pause, recorder
 
 _adding = threading.RLock()  # so that threads that add to one gradient lose none of their parts
 held_at_fork.insert(0, _adding)  # first, as its holder may go on to import and compile
@@ -44,7 +47,7 @@ def _live(root: Node, wanted: Callable[[Leaf], bool]) -> dict[Node | Leaf, Any]:
     return live
 
 
-def _formula(node: Node, position: int, stored_only: bool) -> Any:
+def _formula(node: Node, position: int) -> Any:
     op = node.op
     if op.grads is None:
         raise RuntimeError(
@@ -54,7 +57,7 @@ def _formula(node: Node, position: int, stored_only: bool) -> Any:
         return functools.partial(op.grads.formula, position)
     if position >= len(op.grads):
         raise RuntimeError(f"backward: {node} declares no gradient for operand {position + 1}")
-    return (op.masked_grads[position] if stored_only and op.masked_grads else None) or op.grads[position]
+    return op.grads[position]
 
 
 def _operands(node: Node, intact: Collection[tuple[Storage, int]]) -> list[Any]:
@@ -73,8 +76,13 @@ def _operands(node: Node, intact: Collection[tuple[Storage, int]]) -> list[Any]:
     return inputs
 
 
-def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | Leaf) -> Any:
-    """Sum a gradient over broadcast axes, and give it the shape and dtype of `value`."""
+def _fit(grad: Any, value: Any, source: Node | Leaf, origin: Node | Leaf) -> Any:
+    """Give a gradient the shape of `value`, by summing over broadcast axes, and the wanted positions.
+
+    The gradient of float16 is float32 until the end, as in float16 ``2048 + 1`` is 2048.
+    """
+    if grad.dtype == np.float16:
+        grad = ops.astype(grad, np.float32)
     if grad.shape != value.shape:
         try:
             shape = broadcast_shapes(grad.shape, value.shape)
@@ -91,20 +99,25 @@ def _fit(grad: Any, value: Any, stored_only: bool, origin: Node | Leaf) -> Any:
             grad = ops.sum(grad, axis=tuple(range(extra)))
         if ones:
             grad = ops.sum(grad, axis=ones, keepdims=True)
-    if stored_only:
-        grad = ops.sparse_mask(grad, value)
-    return grad if grad.dtype == value.dtype else ops.astype(grad, value.dtype)
+    if source.stored_only:
+        grad = masked_like(grad, value if source.widened is None else source.widened)
+    return rounded(grad, working_dtype(value.dtype))
+
+
+def rounded(grad: Any, dtype: np.dtype[Any]) -> Any:
+    """Return a gradient in this dtype."""
+    return grad if grad.dtype == dtype else ops.astype(grad, dtype)
 
 
 def zero_gradient(value: Any, stored_only: bool) -> Any:
     """Return the gradient of a leaf that nothing flowed to, at no cost in its size."""
     nothing = zeros(Spec(value.shape, value.dtype, "row_sparse" if value.ndim else "dense", nnz=0))
-    return ops.sparse_mask(nothing, value) if stored_only else nothing
+    return masked_like(nothing, value) if stored_only else nothing
 
 
 def _head(root: Any, head: Any) -> Any:
     if head is None:
-        ones = wrap(Dense(np.ones((), root.dtype)))
+        ones = wrap(Dense(np.ones((), working_dtype(root.dtype))))
         return ops.broadcast_to(ones, root.shape) if root.ndim else ones
     head = as_array(head)
     if head.shape != root.shape:
@@ -118,25 +131,30 @@ def _step(
     node: Node, live: Collection[Any], pending: dict[Any, Sum], intact: Collection[Any], calls: FormulaCalls
 ) -> None:
     """Pass one node's gradient on to its operands."""
-    grad, out, inputs = pending.pop(node).total(), wrap(node.out), None
+    out, inputs = wrap(node.out) if node.widened is None else node.widened, None
+    calls.limit_like(out, *node.inputs)
+    grad = pending.pop(node).total()
     for position, (source, value) in enumerate(zip(node.sources, node.inputs, strict=True)):
         if source is None or source not in live or value.dtype.kind not in "fc":
             continue
-        formula = _formula(node, position, source.stored_only)
-        if formula is None:
+        if (formula := _formula(node, position)) is None:
             continue
         if value.dtype.kind == "c" or out.dtype.kind == "c":
             raise TypeError(f"backward: {node} has complex values, and gradients are real only")
-        inputs = inputs or _operands(node, intact)
-        calls.limit_like(value)
-        part = formula(grad, out, *inputs, **node.params)
-        calls.limit_like(None)
-        if part is not None:
-            pending[source].add(_fit(as_array(part), inputs[position], source.stored_only, node))
+        operands = inputs = inputs or _operands(node, intact)
+        if source.stored_only and node.op.masked_grads and (masked := node.op.masked_grads[position]):
+            formula = masked
+            if source.widened is not None:
+                operands = [*inputs[:position], source.widened, *inputs[position + 1 :]]
+        if (part := formula(grad, out, *operands, **node.params)) is not None:
+            part = _fit(as_array(part), inputs[position], source, node)
+            # A user's formula may return an Array that it keeps.
+            is_own = node.op.kind == "built-in" and all(part is not x for x in (grad, out, *operands))
+            pending[source].add(part, is_own)
 
 
-def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, Any]:
-    """Return the gradient of each wanted leaf that `root` was computed from. Nothing is written."""
+def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, tuple[Any, np.dtype[Any]]]:
+    """Return, for each wanted leaf behind `root`, its gradient and the dtype to round that to."""
     node = root._node
     if node is None:
         raise RuntimeError(
@@ -153,15 +171,27 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
         head = _head(root, head)
         pending: dict[Any, Sum] = defaultdict(Sum)
         if root.dtype.kind == "f":  # A comparison is piecewise constant, so nothing flows from it.
-            pending[node].add(_fit(head, root, node.stored_only, node))
+            pending[node].add(_fit(head, root, node, node), False)
         for step in order:
             if step in pending:
                 _step(step, live, pending, intact, calls)
-        return {
-            leaf: pending.pop(leaf).total() if leaf in pending else zero_gradient(value, leaf.stored_only)
-            for leaf, value in live.items()
-            if isinstance(leaf, Leaf)
-        }
+        found = {}
+        for leaf, value in live.items():
+            if isinstance(leaf, Leaf):
+                calls.limit_like(value)
+                total = (
+                    pending.pop(leaf).total() if leaf in pending else zero_gradient(value, leaf.stored_only)
+                )
+                found[leaf] = total, value.dtype
+        return found
+
+
+def _accumulated(leaf: Leaf, grad: Any) -> Any:
+    """Return `grad` plus what an ``"add"`` request holds. The running sum for float16 is float32."""
+    if leaf.req != "add" or leaf.grad is None:
+        return grad
+    stamp, earlier = leaf.unrounded or (None, None)
+    return ops.add(earlier if stamp == leaf.stamp else leaf.grad, grad)
 
 
 def backward(root: Any, head: Any = None) -> None:
@@ -169,12 +199,17 @@ def backward(root: Any, head: Any = None) -> None:
     found = gradients(root, head, lambda leaf: leaf.req != "null")
     finished = []
     with pause(), _adding:
-        for leaf, grad in found.items():
-            if leaf.req == "add" and leaf.grad is not None:
-                grad = ops.add(leaf.grad, grad)
+        for leaf, (part, dtype) in found.items():
+            total = _accumulated(leaf, part)
+            grad = rounded(total, dtype)
             if leaf.stype not in (None, grad.stype):
                 grad = ops.cast_storage(grad, leaf.stype)
             # Two leaves may get one Array, as from a + b, and a write to one must not reach the other.
-            finished.append((leaf, wrap(grad._storage.view())))
-        for leaf, grad in finished:
-            leaf.set(grad)
+            finished.append((leaf, wrap(grad._storage.view()), total))
+        with uninterrupted():
+            for leaf, grad, total in finished:
+                leaf.set(grad)
+                if leaf.req == "add" and total.dtype != grad.dtype:
+                    leaf.unrounded = leaf.stamp, total
+    if tape := recorder():
+        tape.read_at = None  # What was read belongs to the pass that has just ended.

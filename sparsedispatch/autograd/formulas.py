@@ -1,12 +1,12 @@
 """How the calls that gradient formulas make differ from a user's own."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .. import settings
 from ..core.call import Call, Origin
-from ..core.decision import Mode, can_hold, stype_of
+from ..core.decision import Mode, can_hold, is_sparse, stype_of
 from ..core.interpreter import Interpreter, Layer
 from ..core.resolve import Resolved
 from ..ops.elementwise.ufuncs import divide, multiply
@@ -27,13 +27,12 @@ class FormulaCalls(Layer):
         self.decisions = _decisions
         self.origin = Origin(_WAY_OUT, why_limited=_WHY_LIMITED)
 
-    def limit_like(self, value: Any) -> None:
-        """Put the gradient of a large sparse `value` under the limit, though dense calls may give it."""
+    def limit_like(self, *values: Any) -> None:
+        """Put results of the size of a large sparse one of `values` under the limit, in dense calls too."""
         self.origin.limited_size = math.inf
-        if stype_of(value) != "dense":
-            limit = max(settings.current().densify_limit, value.nbytes)
-            if value.size * value.dtype.itemsize > limit:
-                self.origin.limited_size = value.size
+        for x in values:
+            if is_sparse(x) and x.size * x.dtype.itemsize > max(settings.current().densify_limit, x.nbytes):
+                self.origin.limited_size = min(self.origin.limited_size, x.size)
 
     def resolve(self, *call: Any) -> Resolved:
         """A sparse array that a dense one scales stays sparse, as if ``stype=`` had asked for that."""
@@ -49,3 +48,8 @@ class FormulaCalls(Layer):
     def evaluate(self, call: Call) -> Any:
         call.origin = self.origin
         return self.below.evaluate(call)
+
+    def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
+        for call in calls:
+            call.origin = self.origin
+        self.below.write(calls, then)

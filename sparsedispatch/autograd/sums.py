@@ -5,9 +5,15 @@ from typing import Any
 
 from .. import ops
 
+_WORTH_A_WRITE = 1 << 15  # elements, from which a new array costs more than the checks of a write in place
+
+
+def _added(total: Any, part: Any, is_own: bool) -> Any:
+    return ops.add(total, part, out=total if is_own and total.size >= _WORTH_A_WRITE else None)
+
 
 class Sum:
-    """Adds up parts so that many small sparse ones never each cost the size of the total.
+    """Adds up parts of one dtype, so that many small sparse ones never each cost the size of the total.
 
     Sparse parts are merged in pairs, then pairs of pairs, and meet the dense ones once. The order follows
     from storage types alone, so a plan makes the same calls as a run.
@@ -15,20 +21,28 @@ class Sum:
 
     def __init__(self) -> None:
         self.dense: Any = None
+        self.owns_dense = False
         self.sparse: list[Any] = []  # sums of fewer and fewer parts, one for each set bit of `count`
         self.count = 0
 
-    def add(self, part: Any) -> None:
-        if part.stype == "dense":
-            self.dense = part if self.dense is None else ops.add(self.dense, part)
-            return
-        carries = self.count
-        while carries & 1:
-            part, carries = ops.add(self.sparse.pop(), part), carries >> 1
-        self.sparse.append(part)
-        self.count += 1
+    def add(self, part: Any, is_own: bool) -> None:
+        """Take a part. One that `is_own` is held by nothing else, and may be written to."""
+        if part.stype != "dense":
+            carries = self.count
+            while carries & 1:
+                part, carries = ops.add(self.sparse.pop(), part), carries >> 1
+            self.sparse.append(part)
+            self.count += 1
+        elif self.dense is None:
+            self.dense, self.owns_dense = part, is_own
+        elif self.owns_dense:
+            self.dense = _added(self.dense, part, True)
+        else:
+            self.dense, self.owns_dense = _added(part, self.dense, is_own), True
 
     def total(self) -> Any:
         """Return the sum of one part or more."""
-        parts = self.sparse if self.dense is None else [self.dense, *self.sparse]
-        return functools.reduce(ops.add, reversed(parts))
+        if not self.sparse:
+            return self.dense
+        sparse = functools.reduce(ops.add, reversed(self.sparse))
+        return sparse if self.dense is None else _added(self.dense, sparse, self.owns_dense)

@@ -176,6 +176,7 @@ eliminate_zeros = declare(
         describe=lambda x: Layout(x.shape, x.dtype),
         rule=same_storage(),
         kernel=_eliminate_zeros,
+        pattern_suffices=inherited,
         shares=MAY_VIEW,
         nnz_bound=as_many,
         grads=(pass_through,),

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from ..arrays import Array, array
-from ..autograd.tape import Leaf, check_trainable, pause, request_of
+from ..autograd import Leaf, inherit, pause, request_of
+from ..autograd.requests import check_trainable
 from ..core.boundary import constructor
 from ..core.dispatch import apply_together
 from ..core.interpreter import Restorable
 from ..core.naming import with_context
+from ..core.nests import leaves
 from ..ops.updates import Update, checked
 from ..storage import Dense, Spec, Storage, allocate
 
-Params: TypeAlias = Array | Iterable[Array] | Mapping[Any, Array]
+Params: TypeAlias = "Array | Iterable[Params] | Mapping[Any, Params]"
 
 
 class _Progress(NamedTuple):
@@ -45,10 +47,10 @@ def _entry(mapping: Any, key: str, where: str) -> Any:
 
 
 def listed(params: Params) -> tuple[Array, ...]:
-    """Return one Array, a sequence or a dict of them as a tuple, after checking that each can be trained."""
+    """Return one Array, or those in nested sequences and dicts, after checking that each can be trained."""
     if isinstance(params, Array):  # Iterating would give its rows.
         params = [params]
-    found = tuple(params.values() if isinstance(params, Mapping) else params)
+    found = tuple(x for _, x in leaves(list(params.values() if isinstance(params, Mapping) else params)))
     positions: dict[int, int] = {}
     for position, param in enumerate(found):
         if not isinstance(param, Array):
@@ -65,7 +67,7 @@ class Optimizer(Restorable):
     """The base of the optimizers. All take these arguments.
 
     Args:
-        params: the Arrays to train, in a sequence or a dict.
+        params: the Arrays to train, in sequences and dicts of any depth.
         lr: the learning rate. It is an attribute too, which may be set between steps.
         weight_decay: the factor of the weight in the update.
         rescale_grad: multiplies each gradient.
@@ -100,6 +102,8 @@ class Optimizer(Restorable):
             _Progress(tuple(_zero_state(update.state_spec(param.spec), weight=param) for _ in update.state))
             for param in self._params
         ]
+        for leaf in filter(None, map(request_of, self._params)):
+            leaf.applied = None  # The first step will use whatever gradient there is.
 
     def _choose(self, options: Mapping[str, Any]) -> Update:
         """Return the update that these options call for."""
@@ -125,15 +129,22 @@ class Optimizer(Restorable):
         A step happens whole or not at all: Ctrl-C waits for its end, and a refusal comes before any write.
         """
         update, options = self._update, {**self._options, "advance": True}
-        writes, progress = [], list(self._progress)
+        writes, used, progress = [], [], list(self._progress)
         for position, (param, old) in enumerate(zip(self._params, self._progress, strict=True)):
             leaf = request_of(param)
             if leaf and leaf.grad is not None and (stamp := (leaf, *leaf.stamp)) != old.last_grad:
                 progress[position] = _Progress(old.arrays, old.steps + 1, stamp)
                 operands = (param, *old.arrays, leaf.grad, *update.scalars(self._lr, old.steps + 1))
                 writes.append((update.operator, operands, options, (param, *old.arrays)))
+                used.append(leaf)
+
+        def finish() -> None:
+            self._progress = progress
+            for leaf in used:
+                leaf.applied = leaf.stamp
+
         with pause():
-            apply_together(writes, then=lambda: setattr(self, "_progress", progress))
+            apply_together(writes, then=finish)
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to None."""
@@ -187,6 +198,16 @@ class Optimizer(Restorable):
         except ValueError as error:
             raise with_context(error, where) from None
         return _Progress(arrays, int(steps), self._progress[position].last_grad)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give its request back to each parameter that was pickled without it, as release 0.1 did."""
+        self.__dict__.update(state)
+        for param, progress in zip(self._params, self._progress, strict=True):
+            if progress.last_grad and not request_of(param):
+                leaf, writes, version = progress.last_grad
+                leaf.applied = writes, version
+                inherit(param, leaf)
+        listed(self._params)  # A copy that was made while recording could not be trained.
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value}" for name, value in self._options.items())

@@ -6,8 +6,9 @@ import numpy as np
 
 from .. import ops
 from ..arrays import Array
-from ..autograd.tape import pause, request_of
+from ..autograd import pause, request_of
 from ..core.naming import named
+from ..interrupts import uninterrupted
 from ..ops.updates import checked
 from .base import Params, listed
 
@@ -16,10 +17,12 @@ from .base import Params, listed
 def clip_grad_norm(params: Params, max_norm: float) -> Array:
     """Scale the parameters' gradients so that their 2-norm, taken together, is at most `max_norm`.
 
+    A gradient that a step has used already takes no part, as the next step will skip it.
     Returns that norm as it was, in float64. If it is nan or inf, the gradients are left as they are.
     """
     limit = checked("max_norm", max_norm)
-    leaves = [leaf for leaf in map(request_of, listed(params)) if leaf and leaf.grad is not None]
+    requests = filter(None, map(request_of, listed(params)))
+    leaves = [leaf for leaf in requests if leaf.grad is not None and leaf.stamp != leaf.applied]
     # Operators alone, and no value is read, so that a plan can follow.
     with pause(), np.errstate(all="ignore"):
         norm: Array = ops.copy(0.0)
@@ -28,10 +31,9 @@ def clip_grad_norm(params: Params, max_norm: float) -> Array:
             norm = ops.hypot(norm, ops.norm(values))
         factor = ops.where((norm > limit) & (norm < math.inf), limit / norm, 1.0)
         clipped = [_scaled(leaf.grad, factor) for leaf in leaves]
-    for leaf, grad in zip(leaves, clipped, strict=True):
-        # No new write is counted, or a gradient that a step has used would be used again.
-        grad._version = leaf.grad._version
-        leaf.grad = grad
+    with uninterrupted():
+        for leaf, grad in zip(leaves, clipped, strict=True):
+            leaf.set(grad)
     return norm
 
 

@@ -13,7 +13,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from ... import ops
 from ...arrays import Array, array, asarray, zeros
-from ...autograd import pause
+from ...autograd import pause, warn_leaving
 from ...core.infer import explain
 from ...io.libsvm import check_count
 from ...storage import Spec
@@ -52,6 +52,7 @@ def row_blocked(name: str, graph: Any, rows: Sequence[int], like: Spec) -> Any:
 
 def _split(x: Array, rows: Sequence[int]) -> Any:
     name, graph = fresh_name("array"), {}
+    warn_leaving(x, "Dask")
     with pause():
         for block, (start, stop) in enumerate(itertools.pairwise([0, *itertools.accumulate(rows)])):
             key = (name, block, *[0] * (x.ndim - 1))
