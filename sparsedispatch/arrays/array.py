@@ -1,7 +1,7 @@
 """`Array`, the one user-facing type."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any, ClassVar, SupportsIndex, cast
 
@@ -14,8 +14,7 @@ from ..core import interpreter
 from ..core.boundary import on_dense_copies
 from ..core.handle import Handle, as_array
 from ..errors import format_bytes
-from ..ops.indexing.getters import getitem
-from ..ops.indexing.setters import setitem
+from ..ops.indexing import items
 from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, tensors
 from .methods import Binary, Method, arithmetic, computed, forward, method, numpy_method, power_short_cut
@@ -59,33 +58,48 @@ class Array(Handle, is_array=True):
         storage = self._storage
         if not isinstance(storage, Csc):
             return storage
-        if self._built is None or storage.borrowed:
-            self._built = convert.to_csr(storage, EXPLICIT)
-        return self._built
+        if storage.borrowed:
+            return convert.to_csr(storage, EXPLICIT)
+        return self._kept("upright", lambda: convert.to_csr(storage, EXPLICIT))  # type: ignore[no-any-return]
+
+    def _kept(self, name: str, make: Callable[[], Any]) -> Any:
+        """Return what `make` gave for this name since the last write."""
+        if self._buffers is None:
+            self._buffers = {}
+        if name not in self._buffers:
+            self._buffers[name] = make()
+        return self._buffers[name]
 
     def _buffer(self, name: str) -> NDArray:
         storage = self._upright()
         if storage.stype == "dense" or not hasattr(storage, name):
             hint = "; use .to_numpy()" if name == "data" else ""
             raise AttributeError(f"a {storage.stype} Array has no {name}{hint}")
-        return read_only(getattr(storage, name))
+        view = read_only(getattr(storage, name))
+        is_stale_soon = self.transposed and self._storage.borrowed  # a copy of what its owner may change
+        return view if is_stale_soon else self._kept(name, lambda: view)
+
+    # Loops over rows read these three again and again, so each looks for its view first.
 
     @property
     def data(self) -> NDArray:
         """The stored values, read-only: one for each csr entry, or the block of stored rows."""
-        values = self._buffer("data")
+        kept = self._buffers
+        values = kept["data"] if kept and "data" in kept else self._buffer("data")
         autograd.warn_leaving(self, ".data", "sd.stored_values(x)")
         return values
 
     @property
     def indices(self) -> NDArray:
         """The column of each csr entry, or the id of each stored row. Read-only."""
-        return self._buffer("indices")
+        kept = self._buffers
+        return kept["indices"] if kept and "indices" in kept else self._buffer("indices")
 
     @property
     def indptr(self) -> NDArray:
         """Where each csr row starts in ``data`` and ``indices``. Read-only."""
-        return self._buffer("indptr")
+        kept = self._buffers
+        return kept["indptr"] if kept and "indptr" in kept else self._buffer("indptr")
 
     def tostype(self, stype: str) -> "Array":
         """Return this array in another storage type. It is explicit, so it is no fallback."""
@@ -171,7 +185,7 @@ class Array(Handle, is_array=True):
         return self.shape[0]
 
     def __iter__(self) -> Iterator["Array"]:
-        return (self[row] for row in range(len(self)))
+        return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
         if not np.isscalar(value):
@@ -264,11 +278,8 @@ class Array(Handle, is_array=True):
     def __rdivmod__(self, other: Any) -> "tuple[Array, ...]":
         return ops.divmod(other, self)
 
-    def __getitem__(self, key: Any) -> "Array":
-        return getitem(self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        setitem(self, key, value, out=self)
+    __getitem__: ClassVar[Binary] = items.get
+    __setitem__: ClassVar[Callable[["Array", Any, Any], None]] = items.put
 
     # The methods of ndarray.
 

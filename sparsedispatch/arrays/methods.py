@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import ops
 from ..core import dispatch
-from ..core.handle import Handle
+from ..core.handle import PLAIN, Handle
 from ..core.operator import Operator
 from .numpy.functions import Function, call_function
 
@@ -22,6 +22,8 @@ _NEVER_ARRAYS = (str, bytes, dict, set, type(None))
 
 def _defers(other: object) -> bool:
     """Tell whether Python should try the other operand's method, as it would with an ndarray here."""
+    if type(other) in PLAIN:
+        return False
     if getattr(other, "__array_ufunc__", True) is None or isinstance(other, _NEVER_ARRAYS):
         return True
     return hasattr(other, "__dask_graph__")
@@ -43,7 +45,9 @@ def arithmetic(op: Operator) -> tuple[Binary, Binary, Binary]:
     return (
         forward(op),
         lambda self, other: NotImplemented if _defers(other) else dispatch.apply(op, (other, self), {}),
-        lambda self, other: NotImplemented if _defers(other) else op(self, other, out=self),
+        lambda self, other: (
+            NotImplemented if _defers(other) else dispatch.apply(op, (self, other), {}, None, (self,))
+        ),
     )
 
 

@@ -68,7 +68,6 @@ class Call:
     seconds = 0.0
     backend = "numpy"
     logged = False
-    allowed = False
 
     def __init__(
         self,
@@ -118,8 +117,6 @@ class Call:
     def densify(self, nbytes: int, what: str) -> None:
         """Apply the policy and the limit to an implicit dense copy, before it is made."""
         self.densified_bytes += nbytes
-        if self.allowed:
-            return
         nbytes, policy = self.densified_bytes, self.settings.fallback
         if policy == "raise":
             event = self.event()
@@ -179,6 +176,11 @@ class Call:
         events.publish(event)
 
 
+# Looked up once, as every call asks.
+_local_sinks, _process_sinks = events.local_sinks.get, events.process_sinks
+_is_logged, _DEBUG = logger.isEnabledFor, logging.DEBUG
+
+
 def is_watched() -> bool:
     """Tell whether anyone would see an event."""
-    return bool(events.local_sinks.get() or events.process_sinks) or logger.isEnabledFor(logging.DEBUG)
+    return True if _local_sinks() or _process_sinks else _is_logged(_DEBUG)

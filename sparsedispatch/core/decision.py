@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 import numpy as np
 
-from ..storage import Shape, Spec, check_stype
+from ..storage import Shape, Spec, Storage, check_stype
 from ..storage import broadcast_shapes as broadcast_shapes
 
 Scalar: TypeAlias = bool | int | float | complex | np.generic
@@ -57,6 +57,11 @@ class Layout(NamedTuple):
     transposed: bool = False  # if the result is csr, it is lazily transposed
     upper_bound: bool = False  # the shape depends on data, and is at most this
     explicit: bool = False  # the caller asked for this storage by name, so `densify_limit` does not apply
+
+
+def describe(value: Storage | Scalar) -> Description:
+    """Return what a rule may know of an operand: all of its Spec but the stored count."""
+    return attrs.evolve(value.spec, nnz=None) if isinstance(value, Storage) else value
 
 
 def stype_of(operand: Any) -> str:

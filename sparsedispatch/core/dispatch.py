@@ -1,27 +1,31 @@
 """The one entry point. `apply` resolves a call, and hands it to the current interpreter."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import numpy as np
+from numpy import asarray, generic, ndarray, ufunc  # Attributes of numpy are slow to look up.
 
 from .. import settings
-from ..storage import Storage
-from .call import Call
-from .decision import Description, Scalar, call_text
+from ..storage import Dense, Storage
+from .call import Call, is_watched
+from .decision import Choice, Scalar, call_text, describe
 from .declaration import Declaration
-from .handle import Handle, to_operand, to_storage
-from .interpreter import Interpreter, current
+from .handle import PYTHON_SCALARS, Handle, to_operand, to_storage, wrap
+from .interpreter import RUN, Interpreter, current
 from .naming import with_context
-from .run import check_target
+from .resolve import Resolved
+from .run import check_target, on_dense
 
 if TYPE_CHECKING:
     from .handle import Array
 
 _MOST_DECISIONS = 4096  # A cache that passes this is emptied, as a program's shapes may never repeat.
+_NUMBERS = frozenset(map(np.dtype, "?bhilqBHILQefdgFDG"))
+_SCALARS = PYTHON_SCALARS | {dtype.type for dtype in _NUMBERS}
+# The types whose equal values always act alike. 0.0 and -0.0 do not, nor (1,) and (1.0,).
+_alike_if_equal: set[type] = {bool, int, str, type(None)}
 
 
 def apply(
@@ -30,21 +34,91 @@ def apply(
     params: Mapping[str, Any],
     stype: str | None = None,
     into: Sequence[Any] = (),
-    computed: list[Any] | None = None,
+    shared: list[Any] | None = None,
 ) -> "Array":
     """Call `op`, and return an Array.
 
     With `into`, the result is written to its first Array, which keeps its storage type and dtype and is
     returned. Several Arrays in `into` are the leading operands, which ``op.update`` changes together.
-    The calls for the parts of a `MultiOperator` share one list in `computed`.
+
+    Calls that belong together pass one list as `shared`. Writes wait in it for `apply_together`, and the
+    parts of a `MultiOperator` keep their results in it.
     """
+    # This is all the overhead of a small call, so it is one function, with loops for comprehensions.
     interpreter = current()
-    call = _resolved_call(interpreter, op, operands, params, stype, into)
+    arrays: list[Any] = []  # the operands as NumPy takes them, if all are dense
+    function = op.dense
+    if type(function) is ufunc and interpreter is RUN and not (params or into or stype):
+        # On dense operands the decision is always to call the ufunc, which makes its own checks.
+        for operand in operands:
+            kind = type(operand)
+            if kind in _SCALARS or (kind is ndarray and operand.dtype in _NUMBERS):
+                arrays.append(operand)
+            elif isinstance(operand, Handle) and type(operand._storage) is Dense:
+                arrays.append(operand._storage.data)
+            else:
+                break
+        else:
+            try:
+                found = None if is_watched() else function(*arrays)
+            except Exception:  # It is raised again below, with the call's name.
+                found = None
+            if type(found) is ndarray:
+                return wrap(Dense(found))
+            if isinstance(found, generic):
+                return wrap(Dense(asarray(found)))
+        arrays = []
+
+    key: tuple[Any, ...] = (op, stype)
+    values: list[Any] = []  # storages and scalars
+    for operand in operands:
+        if isinstance(operand, Handle):
+            value: Any = operand._storage
+        elif op.scalars and type(operand) in _SCALARS:
+            value = operand
+        else:
+            value = _take_in(op, operand, len(values))
+        values.append(value)
+        kind = type(value)
+        if kind is Dense:
+            data = value.data
+            key += (value.shape, data.dtype)
+            arrays.append(data)
+        elif kind in _SCALARS or not isinstance(value, Storage):
+            # Past 63 bits, the dtype that NumPy gives an int depends on its value.
+            key += (kind, kind is int and value.bit_length() > 63 and value)
+            arrays.append(value)
+        else:
+            key += value.key
+    if params:
+        for name, value in params.items():
+            if name not in op.opaque:
+                key += (name, type(value), value if type(value) in _alike_if_equal else _with_text(value))
     if into:
+        stype = _target_stype(op, into, stype)
+        key += (operands[0] is into[0], into[0]._storage.key)
+    try:
+        resolved = interpreter.decisions.get(key)
+    except TypeError:  # an unhashable parameter
+        resolved = None
+    if resolved is None:
+        resolved = _decide(interpreter, key, op, values, params, stype, into, operands)
+
+    if resolved.is_plain and interpreter is RUN and not into and not is_watched():
+        return on_dense(resolved, values, arrays, params)
+    call = Call(resolved, values, params, settings.current(), operands)
+    if not into:
+        if shared is not None:
+            call.computed = shared
+        return interpreter.evaluate(call)  # type: ignore[no-any-return]
+    call.into = into
+    result: Array = into[0]
+    # A node refers to the storage of its value, which is therefore replaced and not overwritten.
+    call.in_place = operands[0] is result and (result._node is None or result._node.is_leaf)
+    if shared is None:
         interpreter.write((call,), None)
-    elif computed is not None:
-        call.computed = computed
-    result: Array = into[0] if into else interpreter.evaluate(call)
+    else:
+        shared.append(call)
     return result
 
 
@@ -53,75 +127,59 @@ def apply_together(
     then: Callable[[], None] | None = None,
 ) -> None:
     """Apply each ``(op, operands, params, into)`` and call `then`: all of that happens, or none of it."""
-    interpreter = current()
-    calls = [
-        _resolved_call(interpreter, op, operands, params, None, into) for op, operands, params, into in writes
-    ]
-    interpreter.write(calls, then)
+    calls: list[Call] = []
+    for op, operands, params, into in writes:
+        apply(op, operands, params, None, into, calls)
+    current().write(calls, then)
 
 
-def _resolved_call(
+def _decide(
     interpreter: Interpreter,
+    key: tuple[Any, ...],
     op: Declaration,
-    operands: Sequence[Any],
+    values: Sequence[Any],
     params: Mapping[str, Any],
     stype: str | None,
-    into: Sequence[Any],
-) -> Call:
-    """Take the operands in, and find the call's decision by a key of all that it depends on."""
-    now = settings.current()
-    values: list[Any] = []
-    key: list[Hashable] = [op, stype, now.assume_finite]
-    for operand in operands:
-        value = operand._storage if isinstance(operand, Handle) else _take_in(op, operand, len(values))
-        key.append(value.key if isinstance(value, Storage) else _exactly(value))
-        values.append(value)
-    if params:
-        key += [(name, _exactly(value)) for name, value in params.items() if name not in op.opaque]
-    if into:
-        stype = _target_stype(op, into, stype)
-        key.append((into[0]._storage.key, operands[0] is into[0]))
+    into: Sequence[Handle],
+    operands: Sequence[Any],
+) -> Resolved:
+    """Find the decision of a call that is not plain, or make a new one.
+
+    `key` leaves out the settings and the values of scalars, which a loop may change each time. A plain call
+    depends on neither. Any other is kept under a longer key.
+    """
+    decisions = interpreter.decisions
+    exact: tuple[Any, ...] = (key, settings.current().assume_finite)
+    for value in values:
+        if not isinstance(value, Storage):
+            exact += (str(value),)
     try:
-        resolved = interpreter.decisions[tuple(key)]
-    except (KeyError, TypeError):  # The second is for an unhashable parameter.
-        resolved = None
-    if resolved is None:
-        decisive = {name: value for name, value in params.items() if name not in op.opaque}
-        in_place = bool(into) and operands[0] is into[0]
-        inputs = tuple(map(describe, values))
-        try:
-            resolved = interpreter.resolve(op, inputs, decisive, stype, in_place)
-            if into and resolved.out is not None and not resolved.upper_bound:
-                check_target(resolved.out, into[0]._storage)
-        except Exception as error:
-            raise with_context(error, call_text(op.name, inputs)) from None
-        if len(interpreter.decisions) >= _MOST_DECISIONS:
-            interpreter.decisions.clear()
-        with suppress(TypeError):
-            interpreter.decisions[tuple(key)] = resolved
-
-    call = Call(resolved, values, params, now, operands)
-    if into:
-        target = into[0]
-        call.into = into
-        # A node refers to the storage of its value, which is therefore replaced and not overwritten.
-        call.in_place = operands[0] is target and (target._node is None or target._node.is_leaf)
-    return call
+        return decisions[exact]
+    except (KeyError, TypeError):
+        pass
+    decisive = {name: value for name, value in params.items() if name not in op.opaque}
+    in_place = bool(into) and operands[0] is into[0]
+    inputs = tuple(map(describe, values))
+    try:
+        resolved = interpreter.resolve(op, inputs, decisive, stype, in_place)
+        if into and resolved.out is not None and not resolved.upper_bound:
+            check_target(resolved.out, into[0]._storage)
+    except Exception as error:
+        raise with_context(error, call_text(op.name, inputs)) from None
+    if len(decisions) >= _MOST_DECISIONS:
+        decisions.clear()
+    with suppress(TypeError):
+        is_chosen = isinstance(op.dense, Choice) and len(exact) > 2  # A choice may look at a scalar.
+        decisions[key if resolved.is_plain and not is_chosen else exact] = resolved
+    return resolved
 
 
-@functools.cache
-def _equal_is_same(kind: type) -> bool:
-    """Tell whether equal values of this type always act alike. 0.0 and -0.0 do not, nor (1,) and (1.0,)."""
-    is_ours = kind.__module__.startswith("sparsedispatch.")
-    return is_ours or kind in (bool, int, str, type(None)) or issubclass(kind, np.dtype)
-
-
-def _exactly(value: Any) -> Hashable:
-    """Return a key for a scalar or a parameter. Text tells 0.0 from -0.0, and finds nan again."""
-    kind: Any = type(value)
-    if _equal_is_same(kind):
-        return kind, value
-    return (kind, repr(value)) if isinstance(value, float | complex | np.number) else (value, repr(value))
+def _with_text(value: Any) -> Hashable:
+    """Return the key of a parameter that equality may not tell from another."""
+    if isinstance(value, np.dtype) or type(value).__module__.startswith("sparsedispatch."):
+        _alike_if_equal.add(type(value))
+        return value  # type: ignore[no-any-return]
+    return repr(value) if type(value) in _SCALARS else (value, repr(value))
 
 
 def _take_in(op: Declaration, operand: Any, position: int) -> Storage | Scalar:
@@ -129,11 +187,6 @@ def _take_in(op: Declaration, operand: Any, position: int) -> Storage | Scalar:
         return to_operand(operand) if op.scalars else to_storage(operand)
     except Exception as error:
         raise with_context(error, f"{op.name}, operand {position + 1} ({type(operand).__name__})") from None
-
-
-def describe(value: Storage | Scalar) -> Description:
-    """Return what a rule may know of an operand: all of its Spec but the stored count."""
-    return attrs.evolve(value.spec, nnz=None) if isinstance(value, Storage) else value
 
 
 def _target_stype(op: Declaration, into: Sequence[Any], requested: str | None) -> str:

@@ -6,25 +6,27 @@ import numpy as np
 
 from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
-from ..storage import Csr, Dense, Spec, Storage, as_values, check_dtype, foreign
+from ..storage import Dense, Spec, Storage, as_values, check_dtype, foreign
 from .decision import Scalar
 
 if TYPE_CHECKING:
     from ..arrays.array import Array as Array
 
 PYTHON_SCALARS = frozenset((bool, int, float, complex))
+PLAIN = PYTHON_SCALARS | {np.ndarray, np.float32, np.float64}  # operands that have no rules of their own
+_new = object.__new__
 
 
 class Handle:
     """A storage that calls may replace, a count of writes to it, and its place on the tape."""
 
-    __slots__ = ("__weakref__", "_built", "_node", "_storage", "_version")
+    __slots__ = ("__weakref__", "_buffers", "_node", "_storage", "_version")
     _array_type: ClassVar[type["Array"]]
 
     _storage: Storage
     _version: int
     _node: Any  # the tape's record of this value, or None
-    _built: Csr | None  # a lazy transpose in row order, kept from one read of its indices to the next
+    _buffers: dict[str, Any] | None  # the views that the Array has handed out since its last write
 
     def __init_subclass__(cls, *, is_array: bool = False) -> None:
         """The subclass that is declared with ``is_array=True`` is the one that operators return."""
@@ -35,20 +37,19 @@ class Handle:
     def _wrap(cls, storage: Storage) -> "Array":
         return wrap(storage)
 
-    def _count_write(self) -> None:
-        """Note that the values have changed. Only a leaf keeps its place on the tape through that."""
-        self._version += 1
-        self._built = None
-        if self._node is not None and not self._node.is_leaf:
-            self._node = None
+    def _set_storage(self, storage: Storage) -> None:
+        """Take the result of a write. Only a leaf keeps its place on the tape through that."""
+        node = self._node if self._node is not None and self._node.is_leaf else None
+        # Python handles Ctrl-C at calls and loops, so all of this line happens, or none.
+        self._storage, self._version, self._buffers, self._node = storage, self._version + 1, None, node
 
 
 def wrap(storage: Storage) -> "Array":
     """Return an Array on a storage that no other Array holds."""
-    array = object.__new__(Handle._array_type)
+    array = _new(Handle._array_type)
     array._storage = storage
     array._version = 0
-    array._node = array._built = None
+    array._node = array._buffers = None
     return array
 
 
@@ -61,6 +62,8 @@ def to_storage(value: Any) -> Storage:
     """Return the storage of an Array, or validate anything else that stands for an array."""
     if isinstance(value, Handle):
         return value._storage
+    if type(value) is np.ndarray:
+        return Dense(as_values(value)).borrow()
     if isinstance(value, foreign.RowSparse):
         return build.rows_from_buffers(value.data, value.indices, value.shape)
     if foreign.is_scipy(value):

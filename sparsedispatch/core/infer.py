@@ -8,8 +8,7 @@ from typing import Any
 import attrs
 
 from ..storage import STYPES, Shape, Spec, foreign
-from .decision import Decision, Description, call_text, can_hold, is_sparse
-from .dispatch import describe
+from .decision import Decision, Description, call_text, can_hold, describe, is_sparse
 from .handle import to_operand, to_storage
 from .naming import with_context
 from .operator import Bound, MultiOperator, Operator, lookup

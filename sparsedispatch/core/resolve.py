@@ -27,6 +27,9 @@ class Resolved:
     densified_bytes: int  # what a Fallback makes dense
     dense_result_bytes: int  # the size of a dense result of a sparse call, where it is known
     from_dense: bool  # a sparse result is the cast of a dense one, so its pattern follows the values
+    is_plain: (
+        bool  # a built-in operator's dense function on the CPU, with one dense result: nothing limits it
+    )
 
     def sharing(self, out: Spec) -> Sharing:
         """Return what the operator declares that this result shares with the operands."""
@@ -95,12 +98,13 @@ def resolve(
         reason, stype = f"{stype} storage cannot hold shape {layout.shape}", "dense"
         mode, kernel = Mode.Fallback if has_sparse else mode, op.dense
 
-    out = None
+    out, device = None, device_of(inputs)
     if layout:
         transposed = layout.transposed and stype == "csr" and mode is Mode.FComputeEx
-        out = Spec(layout.shape, layout.dtype, stype, None, device_of(inputs), transposed)
+        out = Spec(layout.shape, layout.dtype, stype, None, device, transposed)
     decision = Decision(mode, stype, reason)
     densified, dense_result = _dense_bytes([x for x in inputs if isinstance(x, Spec)], layout, decision)
+    is_plain = not has_sparse and ruled.stype == stype == "dense" and op.kind == "built-in"
     return Resolved(
         op=op,
         inputs=inputs,
@@ -113,4 +117,5 @@ def resolve(
         densified_bytes=densified,
         dense_result_bytes=dense_result,
         from_dense=from_dense,
+        is_plain=is_plain and device == "cpu" and "part" not in params,
     )

@@ -1,29 +1,42 @@
 """Running a resolved call: its limits, its kernel, and the storage that its result must have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray, ufunc  # Attributes of numpy are slow to look up.
 
 from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
+from ..errors import FallbackError, FallbackWarning
 from ..interrupts import uninterrupted
 from ..storage import Dense, Spec, Storage, as_values, read_only
 from .call import Call, is_watched
-from .decision import Mode, can_hold
+from .decision import Mode, call_text, can_hold, describe
 from .declaration import Commit
 from .handle import Handle, wrap
 from .naming import with_context
+from .resolve import Resolved
+
+if TYPE_CHECKING:
+    from .handle import Array
+
+_FALLBACK, _SPARSE = Mode.Fallback, Mode.FComputeEx  # An enum's members are slow to look up.
+# Up to this size a dense write is one NumPy call on one thread, and so needs no `uninterrupted`, which would
+# cost several times as much as the write.
+_ONE_STEP = 1 << 14
+# What an update raises before it writes. After a write NumPy can only report a floating-point error.
+_REFUSALS = (IndexError, TypeError, ValueError, OverflowError, MemoryError, FallbackError, FallbackWarning)
 
 
 def evaluate(call: Call) -> Any:
     """Return a call's result as a new Array or, for external code, as whatever that returns."""
     kind = call.resolved.op.kind
-    work = _external if kind == "external" else _result
     if kind == "constructor" or not is_watched():
-        return work(call)
-    result = call.timed(partial(work, call))
+        return _external(call) if kind == "external" else _result(call)
+    result = call.timed(lambda: _external(call) if kind == "external" else _result(call))
     call.publish(_shown(result))
     return result
 
@@ -48,8 +61,36 @@ def _external(call: Call) -> Any:
     return call.resolved.kernel(*arrays, **call.params)
 
 
-def _result(call: Call) -> Handle:
-    return wrap(_compute(call))
+def _result(call: Call) -> "Array":
+    if not call.resolved.is_plain or (call.origin and call.limited_bytes):
+        return wrap(_compute(call))
+    arrays = [x.data if isinstance(x, Storage) else x for x in call.operands]
+    return on_dense(call.resolved, call.operands, arrays, call.params)
+
+
+def on_dense(
+    resolved: Resolved, operands: Sequence[Any], arrays: list[Any], params: Mapping[str, Any]
+) -> "Array":
+    """Run a plain call, given its operands as storages and as NumPy takes them."""
+    kernel = resolved.kernel
+    try:
+        found = kernel(*arrays, **params) if params else kernel(*arrays)
+    except Exception as error:
+        raise with_context(error, call_text(resolved.op.name, tuple(map(describe, operands)))) from None
+    if type(found) is not ndarray:
+        return wrap(_apart(found, operands) if isinstance(found, Storage) else Dense(np.array(found)))
+    return wrap(Dense(found) if type(kernel) is ufunc else _apart(Dense(found), operands))
+
+
+def _apart(result: Storage, operands: Sequence[Any]) -> Storage:
+    """Keep a result that views an operand's values from seeing, or passing on, a later write."""
+    data = result.data
+    for x in operands:
+        if isinstance(x, Storage) and (
+            data is x.data or (data.base is not None and np.may_share_memory(data, x.data))
+        ):
+            return result.cut_from(x)
+    return result
 
 
 def _compute(call: Call) -> Storage:
@@ -57,7 +98,7 @@ def _compute(call: Call) -> Storage:
     resolved, operands = call.resolved, call.operands
     mode = resolved.decision.mode
     try:
-        if mode is Mode.Fallback:
+        if mode is _FALLBACK:
             call.densify(resolved.densified_bytes, "a dense copy")
         if resolved.dense_result_bytes:
             call.reserve(resolved.dense_result_bytes, "a dense result")
@@ -65,7 +106,7 @@ def _compute(call: Call) -> Storage:
             call.reserve(call.limited_bytes, "the dense gradient of a sparse array")
         if call.computed:
             found: Any = tuple(call.computed)
-        elif mode is Mode.FComputeEx:
+        elif mode is _SPARSE:
             found = resolved.kernel(call, *operands, **call.params)
         else:
             arrays = [convert.to_dense(x) if isinstance(x, Storage) else x for x in operands]
@@ -83,15 +124,7 @@ def _compute(call: Call) -> Storage:
                 result = result.with_data(result.data.astype(target.dtype))
     except Exception as error:
         raise with_context(error, str(resolved)) from None
-
-    # A result that views an operand's values must not see, or pass on, a later write.
-    data = result.data
-    for x in operands:
-        if isinstance(x, Storage) and (
-            data is x.data or (data.base is not None and np.may_share_memory(data, x.data))
-        ):
-            return result.cut_from(x)
-    return result
+    return _apart(result, operands)
 
 
 def _conform(call: Call, result: Storage) -> Storage:
@@ -123,29 +156,73 @@ def check_target(result: Storage | Spec, target: Storage) -> None:
 def write(calls: Sequence[Call], then: Callable[[], None] | None) -> None:
     """Write each call's result to its targets, and then call `then`. If one call is refused, none writes."""
     watched = is_watched()
-    commits = [call.timed(partial(_stage, call)) if watched else _stage(call) for call in calls]
+    if len(calls) == 1 and then is None and not watched and _is_one_step(call := calls[0]):
+        _commit(call, _stage(call))
+        return
+    stage = (lambda call: call.timed(partial(_stage, call))) if watched else _stage
+    # Ctrl-C may end what only computes a result, but not an update, which may write as it goes.
+    commits = [None if _updates(call) else stage(call) for call in calls]
     with uninterrupted():
-        for call, commit in zip(calls, commits, strict=True):
-            replacements = call.timed(commit) if watched else commit()
-            for array, storage in zip(call.into, replacements or (), strict=False):
-                array._storage = storage
-            for array in call.into:
-                array._count_write()
+        staged = [commit or stage(call) for call, commit in zip(calls, commits, strict=True)]
+        for call, commit in zip(calls, staged, strict=True):
+            _commit(call, partial(call.timed, commit) if watched else commit)
         if then is not None:
             then()
     for call in calls if watched else ():
         call.publish(call.into[0]._storage.spec)
 
 
+def _updates(call: Call) -> bool:
+    """Tell whether the operator's `update` is asked to write in place."""
+    resolved = call.resolved
+    return call.in_place and resolved.op.update is not None and resolved.decision.mode is not _FALLBACK
+
+
+def _is_one_step(call: Call) -> bool:
+    if len(call.into) > 1:
+        return False
+    return not _updates(call) or (call.resolved.is_plain and call.into[0]._storage.data.size <= _ONE_STEP)
+
+
+def _written() -> None:
+    """The commit of an update that has written already."""
+
+
 def _stage(call: Call) -> Commit:
     """Do all of a write that may be refused."""
-    resolved, update = call.resolved, call.resolved.op.update
-    if call.in_place and update is not None and resolved.decision.mode is not Mode.Fallback:
+    update = call.resolved.op.update
+    if update is not None and _updates(call):
+        target = call.into[0]
+        # Counted first, so that no way out of here leaves new values under the old count.
+        target._version += 1
+        target._buffers = None
         try:
             staged = update(call, *call.operands, **call.params)
-        except Exception as error:
-            raise with_context(error, str(resolved)) from None
+        except BaseException as error:
+            if isinstance(error, _REFUSALS) and np.geterrcall() is None:
+                target._version -= 1
+            else:
+                target._storage.wrote(None)
+            if isinstance(error, Exception):
+                raise with_context(error, str(call.resolved)) from None
+            raise
+        if staged is True:
+            return _written
+        target._version -= 1
         if staged:
-            return staged if callable(staged) else lambda: None
+            return staged
     result = _compute(call)
     return lambda: [result]
+
+
+def _commit(call: Call, commit: Commit) -> None:
+    if commit is not _written:
+        try:
+            replacements = commit() or ()
+        except BaseException:
+            for array in call.into:
+                array._storage.wrote(None)
+                array._set_storage(array._storage)
+            raise
+        for array, storage in zip_longest(call.into, replacements):
+            array._set_storage(storage or array._storage)

@@ -83,8 +83,7 @@ class _Planner(Interpreter):
             result = self._step(call)
             for array in call.into:
                 self.changing(array, "_storage", "_version", "_node")
-                array._count_write()
-            call.into[0]._storage = result
+                array._set_storage(result if array is call.into[0] else array._storage)
         if then is not None:
             then()
 

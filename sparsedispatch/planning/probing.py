@@ -5,6 +5,7 @@ Each long axis is stood in for by a prime, so the factors of a result's length t
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,16 @@ from ..storage import NDArray, Spec
 _PRIMES = (5, 7, 11, 13, 17), (19, 23, 29, 31, 37)
 _SHORT = 3  # An axis up to this length stands for itself.
 _MOST_ELEMENTS = 1 << 13  # of the samples together, so that even their outer product is small
+_is_trying = ContextVar("sparsedispatch_is_trying", default=False)
+
+
+class _WhileTrying(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _is_trying.get()
+
+
+class _AboutSamples(Warning, metaclass=_WhileTrying):
+    """Any warning of a try. ``catch_warnings`` would silence the other threads too."""
 
 
 class Found(NamedTuple):
@@ -47,12 +58,16 @@ def _try(
     if sum(np.prod(shape, dtype=float) for shape in shapes) > _MOST_ELEMENTS:
         return None
     rng = np.random.default_rng(0)
+    warnings.simplefilter("ignore", _AboutSamples)
+    token = _is_trying.set(True)
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             samples = [_sample(shape, x.dtype, scale, rng) for shape, x in zip(shapes, specs, strict=True)]
             result = use(samples)
     except Exception:  # An argument may fit the real lengths alone.
         return None
+    finally:
+        _is_trying.reset(token)
     kind = type(result) if isinstance(result, tuple) else None
     arrays = result if kind else [result]
     if not arrays or not all(isinstance(x, Handle) for x in arrays):

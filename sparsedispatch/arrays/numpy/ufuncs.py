@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import autograd, ops
 from ...core.decision import broadcast_shapes, shape_of
-from ...core.handle import PYTHON_SCALARS, Handle, as_array, to_storage, wrap
+from ...core.handle import PLAIN, PYTHON_SCALARS, Handle, as_array, to_storage, wrap
 from ...core.naming import with_context
 from ...core.operator import Operator
 from ...ops.elementwise.family import from_ufunc
@@ -144,6 +144,12 @@ def _has_own_ufuncs(value: Any) -> bool:
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     """The method ``__array_ufunc__``."""
+    if method == "__call__" and not kwargs and (op := _operator(ufunc)) is not None:
+        for value in inputs:
+            if type(value) not in PLAIN and not isinstance(value, Handle):
+                break
+        else:
+            return op(*inputs)
     if any(map(_has_own_ufuncs, (*inputs, *kwargs.get("out", ()), kwargs.get("where")))):
         return NotImplemented
     name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
