@@ -132,6 +132,7 @@ def _step(
 ) -> None:
     """Pass one node's gradient on to its operands."""
     out, inputs = wrap(node.out) if node.widened is None else node.widened, None
+    calls.origin.site = node.site
     calls.limit_like(out, *node.inputs)
     grad = pending.pop(node).total()
     for position, (source, value) in enumerate(zip(node.sources, node.inputs, strict=True)):
@@ -150,6 +151,7 @@ def _step(
             part = _fit(as_array(part), inputs[position], source, node)
             # A user's formula may return an Array that it keeps.
             is_own = node.op.kind == "built-in" and all(part is not x for x in (grad, out, *operands))
+            calls.causes.passed(node, source, part)
             pending[source].add(part, is_own)
 
 
@@ -179,9 +181,10 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
         for leaf, value in live.items():
             if isinstance(leaf, Leaf):
                 calls.limit_like(value)
-                total = (
-                    pending.pop(leaf).total() if leaf in pending else zero_gradient(value, leaf.stored_only)
-                )
+                if leaf in pending:
+                    total = calls.causes.total(leaf, pending.pop(leaf), calls.origin)
+                else:
+                    total = zero_gradient(value, leaf.stored_only)
                 found[leaf] = total, value.dtype
         return found
 

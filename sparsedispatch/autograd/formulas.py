@@ -10,6 +10,7 @@ from ..core.decision import Mode, can_hold, is_sparse, stype_of
 from ..core.interpreter import Interpreter, Layer
 from ..core.resolve import Resolved
 from ..ops.elementwise.ufuncs import divide, multiply
+from .notes import Causes
 
 _WAY_OUT = (
     "This call is part of backward. If the gradient of a sparse array is needed only where it "
@@ -26,6 +27,7 @@ class FormulaCalls(Layer):
         super().__init__(below)
         self.decisions = _decisions
         self.origin = Origin(_WAY_OUT, why_limited=_WHY_LIMITED)
+        self.causes = Causes()
 
     def limit_like(self, *values: Any) -> None:
         """Put results of the size of a large sparse one of `values` under the limit, in dense calls too."""

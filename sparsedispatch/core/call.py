@@ -54,6 +54,8 @@ class Origin:
     # A dense call comes under `densify_limit` too if its result has this many elements, for this reason.
     limited_size: float = math.inf
     why_limited: str = ""
+    site: tuple[str, int] | None = None  # the user's line that they are charged to, if not the running one
+    note: tuple[str, str] | None = None  # a reason and advice that their events carry
 
 
 class Call:
@@ -122,7 +124,7 @@ class Call:
             event = self.event()
             events.refuse(self.event, nbytes)
             raise FallbackError(
-                f"{self.resolved} at {event.site} would make {format_bytes(nbytes)} dense, and "
+                f"{self.resolved} at {event.where} would make {format_bytes(nbytes)} dense, and "
                 f'fallback is "raise": {event.reason}. {event.advice}'
             )
         if nbytes > self.settings.densify_limit:
@@ -130,7 +132,7 @@ class Call:
             raise self._past_limit(nbytes, f"{event.reason}, and {what}", event.advice)
         if policy == "warn":
             warnings.warn(str(self.event()), FallbackWarning, stacklevel=user_frame()[1])
-        elif policy == "log" and nbytes and (site := (self.resolved.op.name, *call_site())) not in _warned:
+        elif policy == "log" and nbytes and (site := (self.resolved.op.name, *self.site())) not in _warned:
             # Logged before the copy is made, as the copy may be what ends the process. Dask probes with
             # empty arrays, which copy nothing and are left to the debug log.
             _warned.add(site)
@@ -152,10 +154,18 @@ class Call:
             reason, way_out, _ = resolved.op.fill_in or _BY_NAN
         elif self.origin and self.is_too_large(self.limited_bytes):
             reason, way_out = self.origin.why_limited, self.origin.way_out
+        elif self.origin and self.origin.note:
+            reason, way_out = self.origin.note
         inputs = tuple(map(spec_of, self.operands))
         output = output or resolved.out or Spec((0, 0), bool, resolved.decision.stype)
-        name, cost = resolved.op.name, (self.densified_bytes, self.seconds)
-        return events.Event(name, inputs, output, mode, reason, *cost, *call_site(), way_out, self.backend)
+        cost, how = (self.densified_bytes, self.seconds), (self.backend, self.origin is not None)
+        return events.Event(
+            resolved.op.name, inputs, output, mode, reason, *cost, *self.site(), way_out, *how
+        )
+
+    def site(self) -> tuple[str, int]:
+        """Return the user's line that the call is charged to."""
+        return (self.origin and self.origin.site) or call_site()
 
     def timed(self, work: Callable[[], T]) -> T:
         """Do some of the call's work, and note for its event how long that took and on which back end."""

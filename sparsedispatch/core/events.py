@@ -1,7 +1,7 @@
 """Events, and the traces that collect them."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeAlias
@@ -27,8 +27,9 @@ class Event:
     seconds: float
     filename: str
     lineno: int
-    advice: str = ""  # the way out, for a fallback
+    advice: str = ""  # the way out, for a fallback or a note
     backend: str = "numpy"  # "numba" or "triton" if a kernel of that back end ran
+    backward: bool = False  # a gradient's formula made the call, and the line is that of the forward call
 
     if not TYPE_CHECKING:
 
@@ -48,13 +49,18 @@ class Event:
         """The call site, as ``file.py:12``."""
         return f"{os.path.basename(self.filename)}:{self.lineno}"
 
+    @property
+    def where(self) -> str:
+        """The call site, marked if the call is part of backward."""
+        return f"{self.site} (backward)" if self.backward else self.site
+
     def __str__(self) -> str:
         return self._line("Made")
 
     def _line(self, verb: str) -> str:
-        line = f"{self.mode} {call_text(self.op, self.inputs)} -> {self.output.stype} at {self.site}"
+        line = f"{self.mode} {call_text(self.op, self.inputs)} -> {self.output.stype} at {self.where}"
         if not self.is_fallback:
-            return f"{line}: {self.reason}."
+            return f"{line}: {self.reason}. {self.advice}".rstrip()
         return f"{line}: {self.reason}. {verb} {format_bytes(self.densified_bytes)} dense. {self.advice}"
 
 
@@ -62,6 +68,11 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
     """Return rows of cells as aligned text."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def advice_lines(events: Iterable[Event]) -> list[str]:
+    """Return a line for each different piece of advice."""
+    return list(dict.fromkeys(f"{e.where}: {e.reason}. {e.advice}" for e in events if e.advice))
 
 
 @attrs.frozen(repr=False, eq=False)
@@ -80,7 +91,7 @@ class Trace:
         for event in self.events:
             made_dense = format_bytes(event.densified_bytes) if event.is_fallback else ""
             call, time = call_text(event.op, event.inputs), f"{event.seconds * 1e3:.3f} ms"
-            rows.append((event.site, event.mode, call, str(event.output), made_dense, time))
+            rows.append((event.where, event.mode, call, str(event.output), made_dense, time))
         return rows
 
     def _summary(self) -> str:
@@ -88,7 +99,8 @@ class Trace:
         return f"calls: {len(self.events)}, fallbacks: {len(self.fallbacks)}, made dense: {total}"
 
     def __repr__(self) -> str:
-        return f"{text_table(self._rows())}\n{self._summary()}"
+        notes = advice_lines(event for event in self.events if not event.is_fallback)
+        return "\n".join((text_table(self._rows()), self._summary(), *notes))
 
     def _repr_html_(self) -> str:
         return markup.render("calls.html", rows=self._rows(), events=self.events, summary=self._summary())

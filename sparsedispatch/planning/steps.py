@@ -4,7 +4,7 @@ import attrs
 
 from .. import markup
 from ..core.decision import call_text
-from ..core.events import Event, text_table
+from ..core.events import Event, advice_lines, text_table
 from ..errors import format_bytes
 
 
@@ -56,7 +56,7 @@ class Plan:
             sizes = f"{step.stored:,}", format_bytes(step.nbytes), made_dense, format_bytes(step.live_bytes)
             mark = "past densify_limit" if step.over_limit else ""
             rows.append(
-                (step.site, step.mode, call_text(step.op, step.inputs), str(step.output), *sizes, mark)
+                (step.where, step.mode, call_text(step.op, step.inputs), str(step.output), *sizes, mark)
             )
         return rows
 
@@ -65,8 +65,7 @@ class Plan:
         return f"calls: {len(self.events)}, fallbacks: {len(self.fallbacks)}, peak memory: at most {peak}"
 
     def __repr__(self) -> str:
-        notes = dict.fromkeys(f"{s.site}: {s.reason}. {s.advice}" for s in self.events if s.advice)
-        return "\n".join((text_table(self._rows()), self._summary(), *notes))
+        return "\n".join((text_table(self._rows()), self._summary(), *advice_lines(self.events)))
 
     def _repr_html_(self) -> str:
         return markup.render("calls.html", rows=self._rows(), events=self.events, summary=self._summary())

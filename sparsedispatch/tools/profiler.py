@@ -61,9 +61,10 @@ class Group:
         if self.refused:
             costs.append(f"was refused {format_bytes(self.refused_bytes)}")
         if not costs:
-            return ""
+            return f"{event.reason}. {event.advice}" if event.advice else ""
         advice = event.advice or SELECT_FEWER
-        return f"{call_text(event.op, event.inputs)} {' and '.join(costs)}: {event.reason}. {advice}"
+        call = call_text(event.op, event.inputs) + (", in backward," if event.backward else "")
+        return f"{call} {' and '.join(costs)}: {event.reason}. {advice}"
 
 
 @attrs.frozen
@@ -94,7 +95,8 @@ class Site:
             costs.append(f"{format_bytes(self.total('refused_bytes'))} refused")
         calls, time = f"{self.total('calls'):,}", format_seconds(self.total("seconds"))
         fallbacks = f"{self.total('fallbacks'):,}" if self.total("fallbacks") else ""
-        names = list(dict.fromkeys(group.example.op for group in self.groups))
+        examples = [group.example for group in self.groups]
+        names = list(dict.fromkeys("backward" if event.backward else event.op for event in examples))
         shown = names if len(names) <= _SHOWN_OPERATORS else [*names[:_SHOWN_OPERATORS], "..."]
         return self.name, calls, time, fallbacks, ", ".join(costs), ", ".join(shown)
 
@@ -119,7 +121,7 @@ class Profile:
         self.seconds = 0.0
         self.slices: list[Slice] = []
         self.slice_seconds = 1e-4
-        self._groups: dict[tuple[str, int, str, Mode, bool], Group] = {}
+        self._groups: dict[tuple[str, int, str, Mode, bool, bool], Group] = {}
         self._lock = threading.RLock()  # A signal handler or a finalizer may make a call within ours.
         self._process = psutil.Process()
         self._start = perf_counter()
@@ -129,7 +131,7 @@ class Profile:
 
     def _entry(self, event: Event) -> Group:
         """Count a call, and return its group."""
-        key = event.filename, event.lineno, event.op, event.mode, event.is_fallback
+        key = event.filename, event.lineno, event.op, event.mode, event.is_fallback, event.backward
         group = self._groups.get(key) or self._groups.setdefault(key, Group(event))
         if event.densified_bytes > group.example.densified_bytes:
             group.example = event
@@ -232,7 +234,7 @@ class Profile:
         def operator(group: Group) -> dict[str, Any]:
             event = group.example
             return {
-                **{name: getattr(event, name) for name in ("op", "mode", "reason", "advice")},
+                **{name: getattr(event, name) for name in ("op", "mode", "reason", "advice", "backward")},
                 "inputs": list(map(str, event.inputs)),
                 "output": str(event.output),
                 **{name: getattr(group, name) for name in _FIGURES},
