@@ -1,14 +1,17 @@
 """The benchmark harness: its check of agreement can fail, and it reports what it could not run."""
 
+import operator
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
+import sparsedispatch as sd
 from benchmarks import __main__ as command
-from benchmarks import publish
+from benchmarks import publish, sweep
 from benchmarks.agreement import agree
+from benchmarks.calls import Operands, calls_of
 from benchmarks.cases import CASES
 from benchmarks.libraries import Stateful, ours, with_scipy
 from benchmarks.workloads import RowBlock, Source
@@ -64,3 +67,22 @@ def test_the_chart_tells_a_miss_from_a_hit():
     svg = ElementTree.fromstring(publish.chart([("`a < b`", 0.5, 1), ("c", 3, 2), ("d", 9, 9)]))
     miss, hit, exact = [bar.get("fill") for bar in svg.findall("{*}rect")[1:]]
     assert miss != hit == exact
+
+
+def test_the_sweep_finds_scipys_spellings_and_reports_what_is_behind(capsys):
+    options = ["--sizes", "tiny", "--seconds", "0", "--all"]
+    sweep.main(["add", "sum", "vstack", "getitem", "eliminate_zeros", "norm", "softmax", *options])
+    text = capsys.readouterr().out
+    for label in ("add(csr, csr.T)", "sum(row_sparse, axis=0)", "vstack(csr, csr)", "getitem(csr.T, [ix_])"):
+        assert label in text
+    assert "6 operators" in text and "softmax" not in text and "in geometric mean" in text
+    assert sweep.main(["softmax", *options]) == 2
+    rows = [sweep.Row("", "", *times) for times in [(1, 1.2), (1, 1.05), (1e-6, 9e-6), (1e-6, 20e-6)]]
+    assert [row.is_behind for row in rows] == [True, False, False, True]
+
+
+def test_the_sweep_takes_no_spelling_that_gives_other_values():
+    operands = Operands("csr", (8, 8), 20)
+    call = calls_of(sd.add, operands)[0]
+    found = sweep.equivalents(call, [operator.sub, operator.add], operands)
+    assert found == [(operator.add, False)]
