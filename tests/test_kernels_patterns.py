@@ -11,7 +11,7 @@ from sparsedispatch import settings
 from sparsedispatch.algorithms import convert, finite, gather, merge
 from sparsedispatch.algorithms.guard import EXPLICIT
 from sparsedispatch.backends import elementwise as maps
-from sparsedispatch.backends import pool, tiers, transpose
+from sparsedispatch.backends import pool, sort, tiers
 from sparsedispatch.storage import Csr, Dense, Rows, index_dtype
 
 from .support.tracing import traced
@@ -28,7 +28,7 @@ def path(path, monkeypatch):
         monkeypatch.setattr(convert, "_TILE", 50)
         monkeypatch.setattr(maps, "_TILE", 50)
         for name, value in {"_BUCKET": 32, "_FEW_BUCKETS": 1, "_MOST_BUCKETS": 16}.items():
-            monkeypatch.setattr(transpose, name, value)
+            monkeypatch.setattr(sort, name, value)
     return path
 
 
@@ -303,7 +303,7 @@ def test_transposes_by_buckets(rng, width):
     keys = np.unique([0, 500 * width - 1, *rng.integers(0, 500 * width, 600_000)])
     rows, columns = np.divmod(keys, width)
     x = Csr.from_sorted(np.arange(len(keys), dtype="f4"), rows, columns, (500, width))
-    assert transpose._bucket_bits(x)
+    assert sort._bucket_bits(x.indices, width)
     order = np.lexsort((rows, columns))
     expected = Csr.from_sorted(x.data[order], columns[order], rows[order], (width, 500))
     assert_csr(convert.transpose(x, EXPLICIT), expected)

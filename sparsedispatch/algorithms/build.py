@@ -13,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ..backends.gather import add_rows, gather_rows
+from ..backends.sort import add_repeats, group_by_row, is_canonical, sort_rows
 from ..storage import (
     Coo,
     Csr,
@@ -59,11 +60,22 @@ def sum_repeats(entries: Coo) -> Coo:
     return Coo([axis[leaders] for axis in entries.coords], sums, entries.shape)
 
 
+def canonical_rows(x: Csr, in_place: bool = False) -> Csr:
+    """Return a csr with its rows sorted, and repeats added up in order: `x` itself, if it is canonical."""
+    return x if is_canonical(x) else add_repeats(sort_rows(x, in_place))
+
+
 def csr_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Csr:
-    """Build a csr. Repeats add up in the order given; `canonical` entries are row-major and have none."""
+    """Build a csr. Repeats add up in the order given; `canonical` entries are row-major and have none.
+
+    Values and columns that need no reordering are used in place.
+    """
     reserve_indptr(entries.shape[0], guard)
-    (rows, columns), values, shape = entries if canonical else sum_repeats(entries)
-    return Csr.from_sorted(values, rows, columns, shape)
+    rows = group_by_row(entries)
+    if canonical:
+        return rows
+    is_lent = any(map(np.may_share_memory, (rows.data, rows.indices), (entries.data, entries.coords[1])))
+    return canonical_rows(rows, in_place=not is_lent)
 
 
 def rows_from_coo(entries: Coo, guard: Guard = EXPLICIT, *, canonical: bool = False) -> Rows:
@@ -115,7 +127,8 @@ def csr_from_coordinates(
 ) -> Csr:
     """Check the row and column of each value, and build a csr."""
     named = {"row indices": rows, "column indices": columns}
-    return csr_from_coo(_checked_coo(data, named, checks.check_axes("csr", shape), dtype))
+    entries = _checked_coo(data, named, checks.check_axes("csr", shape), dtype)
+    return _mark_borrowed(csr_from_coo(entries), entries.data).owned()
 
 
 def rows_from_coordinates(data: Any, coordinates: Sequence[Any], shape: Shape) -> Rows:
@@ -134,11 +147,7 @@ def csr_from_buffers(
     values = checks.check_entries(data, dtype, {"indices": indices})
     axes = axes or (max(len(indptr) - 1, 0), checks.extent(indices))
     checks.check_offsets(indptr, axes[0], len(indices))
-    matrix = Csr.of(values, indices, indptr, axes)
-    in_order = np.ones(len(indices) + 1, bool)
-    np.greater(indices[1:], indices[:-1], out=in_order[1:-1])
-    in_order[indptr] = True  # a row may start anywhere
-    return _mark_borrowed(matrix, values) if in_order.all() else csr_from_coo(matrix.to_coo())
+    return _mark_borrowed(canonical_rows(Csr.of(values, indices, indptr, axes)), values)
 
 
 def rows_from_buffers(data: Any, indices: Any, shape: Any = None, dtype: npt.DTypeLike | None = None) -> Rows:

@@ -9,7 +9,7 @@ import numpy as np
 from ..backends import pool
 from ..backends.columns import renumber_columns
 from ..backends.gather import gather_rows, write_entries
-from ..backends.transpose import transposed
+from ..backends.sort import transposed
 from ..backends.views import tiles
 from ..storage import Coo, Csc, Csr, Dense, NDArray, Rows, Shape, Storage, coo, index_dtype
 from .guard import Guard

@@ -107,5 +107,5 @@ def count_labels(labels: NDArray, count: int) -> NDArray:
 @count_labels.numba
 def _count_buckets(labels: NDArray, count: int) -> NDArray:
     counts = np.zeros(count, labels.dtype)
-    numba.transpose.count_buckets(labels, 0, counts, 0, len(labels))
+    numba.sort.count_buckets(np.ascontiguousarray(labels), 0, counts, 0, len(labels))
     return counts.astype(np.intp)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from .spec import NDArray, Shape, check_dtype, check_shape, check_stype
+from .formats import allocate
+from .spec import NDArray, Shape, check_dtype, check_shape, check_stype, index_dtype
 
 
 def as_values(values: Any, dtype: npt.DTypeLike | None = None) -> NDArray:
@@ -24,9 +25,20 @@ def check_axes(stype: str, shape: Any) -> Shape | None:
     return axes
 
 
+def _check_range(name: str, ids: NDArray, bound: int) -> None:
+    if ids.dtype.kind == "i" and ids.dtype.isnative:  # As unsigned, a negative id is past every valid one.
+        is_valid = int(ids.view(f"u{ids.itemsize}").max()) < min(bound, 1 << (8 * ids.itemsize - 1))
+    else:
+        is_valid = int(ids.min()) >= 0 and int(ids.max()) < bound
+    if not is_valid:
+        at = next(at for at, value in enumerate(ids.tolist()) if not 0 <= value < bound)
+        expected = "is negative" if ids[at] < 0 else f"is not below {bound}"
+        raise ValueError(f"{name}[{at}] is {ids[at]}, which is out of range: it {expected}")
+
+
 def check_indices(name: str, values: Any, bound: int | None) -> NDArray:
     """Return a checked copy of a 1-D array of integers in ``[0, bound)``."""
-    found = np.array(values)
+    found = np.asarray(values)
     if found.ndim != 1:
         raise ValueError(f"{name} must be 1-D, not of shape {found.shape}")
     if not found.size:
@@ -39,11 +51,13 @@ def check_indices(name: str, values: Any, bound: int | None) -> NDArray:
     elif found.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers, not {found.dtype}")
     bound = 2**63 - 1 if bound is None else bound
-    if int(found.min()) < 0 or int(found.max()) >= bound:
-        at = next(at for at, value in enumerate(found.tolist()) if not 0 <= value < bound)
-        expected = "is negative" if found[at] < 0 else f"is not below {bound}"
-        raise ValueError(f"{name}[{at}] is {found[at]}, which is out of range: it {expected}")
-    return found if found.dtype == np.int32 else found.astype(np.int64, copy=False)
+    index = index_dtype(bound) if found.dtype != np.int32 else found.dtype
+    if found.dtype != index:  # A cast could wrap an index into range.
+        _check_range(name, found, bound)
+    copy = allocate(found.shape, index)
+    copy[...] = found
+    _check_range(name, copy, bound)
+    return copy
 
 
 def extent(indices: NDArray) -> int:

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from . import scale as scale
     from . import sddmm as sddmm
     from . import segments as segments
+    from . import sort as sort
     from . import spgemm as spgemm
     from . import spmm as spmm
-    from . import transpose as transpose
     from . import updates as updates
 else:
 

@@ -1,0 +1,182 @@
+"""Stable sorts of entries: into rows, which builds a csr or its transpose, and by column within each row.
+
+The rows of a `Csr` here may be unsorted and have repeats, until `sort_rows` has made it canonical.
+"""
+
+import itertools
+
+import numpy as np
+
+from .. import settings
+from ..storage import Coo, Csr, NDArray, Shape, allocate, coo, index_dtype
+from . import numba, pool
+from .primitive import primitive
+from .tiers import Work
+from .views import as_bits, bits_dtype
+
+# Entries that are sorted within the cache. Writing many more to scattered rows misses it every time.
+_BUCKET = 1 << 15
+_FEW_BUCKETS = 8
+_MOST_BUCKETS = 1024
+_SHORT_KEY = 16  # bits. NumPy's stable sort of such keys is a radix sort.
+
+
+def _moving_work(x: Csr | Coo) -> Work | None:
+    return Work(len(x.data), (bits_dtype(x.data),)) if len(x.data) else None
+
+
+def empty_entries(count: int, dtype: np.dtype[np.generic], indptr: NDArray, shape: Shape) -> Csr:
+    """Return a csr whose `count` entries are yet to be written."""
+    return Csr(allocate((count,), dtype), allocate((count,), indptr.dtype), indptr, shape)
+
+
+@primitive(lambda indptr, dtype: Work(int(indptr[-1])), same_bits=True)
+def expand_indptr(indptr: NDArray, dtype: np.dtype[np.generic]) -> NDArray:
+    """Return the row of each entry."""
+    return np.arange(len(indptr) - 1, dtype=dtype).repeat(indptr[1:] - indptr[:-1])
+
+
+@expand_indptr.numba
+def _number_rows(indptr: NDArray, dtype: np.dtype[np.generic]) -> NDArray:
+    rows = allocate((int(indptr[-1]),), dtype)
+    pool.over_rows(numba.sort.number_rows, indptr, len(rows), indptr, rows)
+    return rows
+
+
+@primitive(_moving_work, same_bits=True)
+def group_by_row(entries: Coo) -> Csr:
+    """Return entries as rows, each in the order given. Entries that are in rows already are not copied."""
+    (rows, columns), data, shape = entries
+    if not (rows[1:] >= rows[:-1]).all():
+        is_short = shape[0] <= 1 << _SHORT_KEY
+        order = rows.astype(np.uint16).argsort(kind="stable") if is_short else coo.runs(rows)[0]
+        rows, columns, data = rows.take(order), columns.take(order), data.take(order)
+    return Csr.from_sorted(data, rows, columns, shape)
+
+
+@group_by_row.numba
+def _group_by_buckets(entries: Coo) -> Csr:
+    data, shape = np.ascontiguousarray(entries.data), entries.shape
+    index = index_dtype(*shape, len(data))
+    rows, columns = (np.require(axis, index, ("C", "W")) for axis in entries.coords)
+    if numba.sort.first_fall(rows) < len(rows):
+        return _counting_sort(rows, None, columns, data, shape)
+    indptr = np.zeros(shape[0] + 1, index)
+    numba.sort.end_rows(rows, indptr)
+    return Csr(data, columns, indptr, shape)
+
+
+@primitive(_moving_work, same_bits=True)
+def transposed(x: Csr) -> Csr:
+    """Return the transpose of `x`, whose rows come out sorted. The caller has announced its indptr."""
+    return group_by_row.forms["numpy"](Coo((x.indices, x.row_ids()), x.data.copy(), x.shape[::-1]))
+
+
+@transposed.numba
+def _transpose_by_buckets(x: Csr) -> Csr:
+    return _counting_sort(x.indices, x.indptr, None, x.data, x.shape[::-1])
+
+
+def _bucket_bits(rows: NDArray, height: int) -> int:
+    """Return how many low bits of a row a first step should leave unsorted. Both ways give one result."""
+    count = len(rows)
+    if count < 2 * _FEW_BUCKETS * _BUCKET or height <= _MOST_BUCKETS:
+        return 0
+    rows_in_bucket = height // min(count // _BUCKET, _MOST_BUCKETS)
+    shift = min(max(rows_in_bucket.bit_length() - 1, 0), _SHORT_KEY)
+    # Where neighbouring entries keep to a few buckets, as in a band, their writes stay in the cache.
+    neighbours = rows[count // 2 :][: _BUCKET // 8] >> shift
+    return shift if np.count_nonzero(np.bincount(neighbours)) > _FEW_BUCKETS else 0
+
+
+def _counting_sort(
+    rows: NDArray, column_offsets: NDArray | None, columns: NDArray | None, data: NDArray, shape: Shape
+) -> Csr:
+    """Group entries by row. Their columns are either listed, or given by the offsets of a CSC."""
+    kernels, count, index = numba.sort, len(rows), rows.dtype
+    out = empty_entries(count, data.dtype, np.zeros(shape[0] + 1, index), shape)
+    if shift := _bucket_bits(rows, shape[0]):
+        cursors = np.zeros((pool.part_count(count), ((shape[0] - 1) >> shift) + 1), index)
+        low_bits = allocate((count,), np.dtype(np.uint16))
+    else:  # Each part has a cursor for every row, so few entries to a row mean few parts.
+        worth = min(count // pool.GRAIN, count // (2 * shape[0]))
+        threads = min(settings.current().threads, worth) if worth > 1 else 1
+        cursors = np.zeros((threads, shape[0]), index) if threads > 1 else out.indptr[None, 1:]
+        low_bits = None
+
+    parts = list(zip(cursors, pool.split_range(count, len(cursors)), strict=True))
+    pool.run(kernels.count_buckets, [(rows, shift, own, *part) for own, part in parts])
+    kernels.start_buckets(cursors)
+    source, target = (rows, column_offsets, columns, as_bits(data)), (out.indices, as_bits(out.data))
+    pool.run(kernels.fill_buckets, [(*source, shift, own, *target, low_bits, *part) for own, part in parts])
+
+    # The cursors of the last part have come to the end of each bucket.
+    if shift:
+        offsets = np.insert(cursors[-1], 0, 0)
+        pool.over_rows(kernels.sort_buckets, offsets, count, offsets, shift, low_bits, out.indptr, *target)
+    elif len(parts) > 1:
+        out.indptr[1:] = cursors[-1]
+    return out
+
+
+@primitive(lambda x: Work(len(x.indices) // 4), same_bits=True)
+def is_canonical(x: Csr) -> bool:
+    """Tell whether the columns rise within each row."""
+    rises = np.empty(len(x.indices) + 1, bool)
+    np.greater(x.indices[1:], x.indices[:-1], out=rises[1:-1])
+    rises[x.indptr] = True  # A row may start anywhere.
+    return bool(rises.all())
+
+
+@is_canonical.numba
+def _has_no_disorder(x: Csr) -> bool:
+    work = len(x.indices) // 4
+    return not any(pool.over_rows(numba.sort.count_disorder, x.indptr, work, x.indptr, x.indices))
+
+
+@primitive(lambda x, in_place: _moving_work(x), same_bits=True)
+def sort_rows(x: Csr, in_place: bool) -> Csr:
+    """Return `x` with each row sorted by column. With `in_place`, its buffers may be reused."""
+    order = coo.runs(x.row_ids(), x.indices)[0]
+    return Csr(x.data.take(order), x.indices.take(order), x.indptr, x.shape)
+
+
+@sort_rows.numba
+def _rank_columns(x: Csr, in_place: bool) -> Csr:
+    out = x if in_place else empty_entries(x.nnz, x.dtype, x.indptr, x.shape)
+    source, target = (x.indices, as_bits(x.data)), (out.indices, as_bits(out.data))
+    pool.over_rows(numba.sort.sort_rows, x.indptr, 2 * x.nnz, x.indptr, *source, *target)
+    return out
+
+
+def add_runs(values: NDArray, is_first: NDArray) -> NDArray:
+    """Return the sum of each run of values or of rows, added up from its first to its last."""
+    sums, later = values[is_first], (~is_first).nonzero()[0]
+    wide = sums.astype(np.float32) if sums.dtype == np.float16 else sums  # float16 sums stall at 2048.
+    with np.errstate(all="ignore"):
+        np.add.at(wide, later - np.arange(1, len(later) + 1), values[later])
+        return wide.astype(sums.dtype, copy=False)
+
+
+@primitive(lambda x: Work(x.nnz, (x.dtype,)), same_bits=True)
+def add_repeats(x: Csr) -> Csr:
+    """Return sorted rows with each run of one column added up in order: `x` itself, if it has none."""
+    is_first = np.append(coo.run_starts(x.indices), True)
+    is_first[x.indptr] = True
+    if is_first.all():
+        return x
+    is_first = is_first[:-1]
+    return Csr.of(add_runs(x.data, is_first), x.indices[is_first], coo.offsets(is_first)[x.indptr], x.shape)
+
+
+@add_repeats.numba
+def _add_neighbours(x: Csr) -> Csr:
+    kernels, parts = numba.sort, pool.split_rows(x.indptr, pool.part_count(x.nnz))
+    repeats = pool.run(kernels.count_disorder, [(x.indptr, x.indices, *part) for part in parts])
+    *dropped, total = itertools.accumulate(repeats, initial=0)
+    if not total:
+        return x
+    out = empty_entries(x.nnz - total, x.dtype, np.zeros_like(x.indptr), x.shape)
+    buffers = x.indptr, x.indices, x.data, out.indptr, out.indices, out.data
+    pool.run(kernels.add_repeats, [(*buffers, n, *part) for n, part in zip(dropped, parts, strict=True)])
+    return Csr.of(out.data, out.indices, out.indptr, x.shape)
