@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
-from sparsedispatch.backends import pool, tiers
+from sparsedispatch.backends import deferral, pool, tiers
+
+# Tests name the back end that they expect, so none may answer for another while a kernel compiles.
+os.environ[deferral.SWITCH] = "0"
 
 # Seeded, so that a failure repeats. SPARSEDISPATCH_EXAMPLES=1000 searches further.
 hypothesis.settings.register_profile(

@@ -128,9 +128,10 @@ def test_numbas_internals_are_where_we_use_them():
         load, save = dict.get, dict.__setitem__
 
     kept = Kept()
-    first, second = (internals.cached(double, lambda folder: kept) for _ in range(2))
-    assert (first(21), len(kept), len(first.stats.cache_misses)) == (42, 1, 1)
-    assert (second(21), len(second.stats.cache_hits)) == (42, 1)
+    missed = []
+    first, second = (internals.cached(double, lambda folder: kept, missed.append) for _ in range(2))
+    assert (first(21), len(kept), len(missed)) == (42, 1, 1)
+    assert (second(21), len(second.stats.cache_hits), len(missed)) == (42, 1, 1)
     assert {"_load_overload", "_save_overload", "_index_key"} <= set(dir(caching.FunctionCache))
     assert hasattr(dispatcher.Dispatcher, "_compile_for_args")
 

@@ -1,12 +1,16 @@
 """The thread pool: order, errors, and that it does use threads."""
 
+import os
 import threading
+import time
 
 import numpy as np
 import pytest
 
 import sparsedispatch as sd
 from sparsedispatch.backends import pool
+
+from .support.programs import python
 
 
 def test_parts_run_at_once_and_keep_their_order():
@@ -41,3 +45,37 @@ def test_a_part_may_use_the_pool_itself():
 
 def test_rows_are_split_by_their_entries():
     assert pool.split_rows(np.array([0, 90, 90, 120, 150, 180]), 2) == [(0, 1), (1, 5)]
+
+
+def test_no_part_runs_after_an_interrupt():
+    caller, began, ended = threading.get_ident(), threading.Event(), []
+
+    def part():
+        if threading.get_ident() == caller:
+            assert began.wait(60)
+            raise KeyboardInterrupt
+        began.set()
+        time.sleep(0.2)
+        ended.append(True)
+
+    with sd.config(threads=2), pytest.raises(KeyboardInterrupt):
+        pool.run(part, [()] * 50)
+    count = len(ended)
+    assert 0 < count < 49
+    time.sleep(0.5)
+    assert len(ended) == count
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "18"), ({"OPENBLAS_THREAD_TIMEOUT": "25"}, "25")])
+def test_blas_gives_the_same_bits_once_its_threads_spin_less(given, expected):
+    code = """
+import os, numpy as np, sparsedispatch as sd
+from sparsedispatch.backends import pool
+a = np.random.default_rng(0).random((400, 400))
+before = a @ a
+with sd.config(threads=2):
+    pool.run(abs, [(1,), (2,)])
+print((a @ a == before).all(), os.environ["OPENBLAS_THREAD_TIMEOUT"])
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+    assert python("-c", code, env=environment | given, timeout=300).stdout.split() == ["True", expected]

@@ -106,3 +106,7 @@ class Method(NamedTuple):
     constants: Constants
     # The state is one number for each row, which gains the row's mean squared gradient before the formula.
     by_row: bool = False
+
+
+# What kernels call as it stands. The helpers above them have forms of their own, for vectors.
+COMPILED = rescaled, follow_moments, sgd, sgd_momentum, adam, adamw, group_adagrad, adagrad, rmsprop, ftrl

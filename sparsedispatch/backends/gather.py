@@ -48,7 +48,7 @@ def _adding_work(out: NDArray, rows: NDArray, values: NDArray) -> Work | None:
     return Work(values.size, (out.dtype,)) if is_plain else None
 
 
-@primitive(_adding_work, same_bits=True)
+@primitive(_adding_work, same_bits=True, writes=True)
 def add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
     """Add ``values[k]`` to ``out[rows[k]]``, in order, for intp ids that are in range."""
     np.add.at(out, rows, values)

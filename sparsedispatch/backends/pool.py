@@ -8,13 +8,16 @@ a forked child. Results must not depend on the thread count. So where parts are 
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
 from .. import settings
+from ..interrupts import uninterrupted
 from ..storage import NDArray
+from . import blas, deferral
 
 # Elements of work below which another thread costs more to wake than it saves.
 GRAIN = 1 << 16
@@ -25,23 +28,37 @@ class _Job:
     """Parts of one call, which the caller and any idle workers take in turn."""
 
     def __init__(self, function: Callable[..., Any], parts: Sequence[tuple[Any, ...]]) -> None:
-        self.function = function
-        self.waiting = list(enumerate(parts))[::-1]
+        # A worker that wakes after the call has ended finds this empty, and keeps no operand alive.
+        self.waiting = [(number, function, arguments) for number, arguments in enumerate(parts)][::-1]
         self.results: list[Any] = [None] * len(parts)
-        self.finished: SimpleQueue[BaseException | None] = SimpleQueue()
+        self.errors: dict[int, Exception] = {}
+        self.visits: list[threading.Lock] = []  # each held by a worker for as long as it takes part
+        self.may_defer = deferral.enabled.get()
 
     def work(self) -> None:
-        while True:
+        while self.waiting:
             try:
-                number, arguments = self.waiting.pop()
+                number, function, arguments = self.waiting.pop()
             except IndexError:
                 return
             try:
-                self.results[number] = self.function(*arguments)
-            except BaseException as error:
-                self.finished.put(error)
-            else:
-                self.finished.put(None)
+                self.results[number] = function(*arguments)
+            except Exception as error:
+                self.errors[number] = error
+
+    def help(self) -> None:
+        deferral.enabled.set(self.may_defer)
+        visit = threading.Lock()
+        with visit:
+            self.visits.append(visit)
+            self.work()
+
+    def end(self) -> None:
+        """Drop the parts that have not begun, and wait for the others. It may be called again."""
+        self.waiting.clear()
+        for visit in self.visits:
+            with visit:
+                pass
 
 
 class _Pool:
@@ -51,20 +68,23 @@ class _Pool:
         self.lock = threading.Lock()
 
     def offer(self, job: _Job, helpers: int) -> None:
-        with self.lock:
-            while self.workers < helpers:
-                try:
-                    threading.Thread(target=self.serve, name="sparsedispatch", daemon=True).start()
-                except RuntimeError:  # No thread is to be had: the caller does the work.
-                    break
-                self.workers += 1
+        if self.workers < helpers:
+            self.grow(helpers)
         for _ in range(min(helpers, self.workers)):
             self.jobs.put(job)
+
+    def grow(self, workers: int) -> None:
+        # If no thread is to be had, the caller does the work.
+        with uninterrupted(), self.lock, suppress(RuntimeError):
+            blas.shorten_spin()
+            while self.workers < workers:
+                threading.Thread(target=self.serve, name="sparsedispatch", daemon=True).start()
+                self.workers += 1
 
     def serve(self) -> None:
         with np.errstate(all="ignore"):
             while True:
-                self.jobs.get().work()
+                self.jobs.get().help()
 
 
 _pool = _Pool()
@@ -80,18 +100,25 @@ if hasattr(os, "register_at_fork"):
 
 
 def run(function: Callable[..., Any], parts: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """Return ``[function(*arguments) for arguments in parts]``, computed on up to ``threads`` threads."""
+    """Return ``[function(*arguments) for arguments in parts]``, computed on up to ``threads`` threads.
+
+    However the call ends, Ctrl-C included, no part runs after it.
+    """
     helpers = min(settings.current().threads, len(parts)) - 1
     if helpers <= 0:
         return [function(*arguments) for arguments in parts]
     job = _Job(function, parts)
-    _pool.offer(job, helpers)
-    job.work()
-    for error in [job.finished.get() for _ in parts]:
-        if error is not None:
-            raise error
-    results, job.results = job.results, []  # A worker that wakes late must not keep them alive.
-    del job.function
+    try:
+        _pool.offer(job, helpers)
+        job.work()
+        job.end()
+    except BaseException:
+        with uninterrupted():
+            job.end()
+        raise
+    results, errors, job.results, job.errors = job.results, job.errors, [], {}
+    if errors:
+        raise errors.pop(min(errors))
     return results
 
 

@@ -1,10 +1,13 @@
 """The one place where a back end is chosen."""
 
+import functools
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+from ..interrupts import import_whole
 
 # Elements touched, from which a call is worth a wait for the compiler.
 LARGE = 1 << 15
@@ -27,6 +30,12 @@ class Work(NamedTuple):
     device: str = "cpu"
 
 
+@functools.cache
+def _compiled() -> Backend:
+    """With ``NUMBA_DISABLE_JIT``, Numba would run kernels as Python, which ours are not."""
+    return "numpy" if import_whole("numba").config.DISABLE_JIT else "numba"
+
+
 def pick(work: Work, name: Hashable | None = None) -> Backend:
     """Return the back end for a call.
 
@@ -40,10 +49,10 @@ def pick(work: Work, name: Hashable | None = None) -> Backend:
     if not _NUMBA_DTYPES.issuperset(dtypes):
         return "numpy"
     if elements >= LARGE:
-        return "numba"
+        return _compiled()
     if name is None:
         return "numpy"
     key = (name, dtypes)
     if _calls[key] <= HOT:
         _calls[key] += 1 + elements // _ELEMENTS_PER_CALL
-    return "numba" if _calls[key] > HOT else "numpy"
+    return _compiled() if _calls[key] > HOT else "numpy"

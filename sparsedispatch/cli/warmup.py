@@ -12,7 +12,7 @@ import numpy as np
 from .. import ops, settings
 from ..arrays import Array, array, random, row_sparse
 from ..autograd import record
-from ..backends import numba
+from ..backends import deferral, numba
 from ..optim import SGD, Adam
 
 _SIDE = 8192
@@ -109,6 +109,7 @@ def warmup(args: argparse.Namespace) -> int:
     """Compile the common kernels into the disk cache, so that no first call waits for the compiler."""
     from tqdm import tqdm
 
+    deferral.seconds_left.update(new=0, repeated=0)  # Compile here and now.
     start, folder = perf_counter(), _cache_folder()
     steps = [step for group in dict.fromkeys(args.groups or _GROUPS) for step in _GROUPS[group].items()]
     dtypes = list(dict.fromkeys(args.dtype or ("float32", "float64")))

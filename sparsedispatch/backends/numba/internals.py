@@ -25,25 +25,39 @@ class Store(Protocol):
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    on_miss: Callable[[Any], None]
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it can compile, which triples the wait for a first call.
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        found = self._load_overload(signature, context)
+        if found is None:
+            self.on_miss(signature)
+        return found
 
     def _save_overload(self, signature: Any, result: Any) -> None:
         if self._impl.check_cachable(result):
             self._cache_file.save(self._index_key(signature, result.codegen), self._impl.reduce(result))
 
 
-def cached(function: Callable[..., Any], store: Callable[[str], Store], **options: Any) -> Any:
-    """Return ``numba.njit(function)``, with its code kept in ``store(folder)`` if one can be written."""
+def cached(
+    function: Callable[..., Any],
+    store: Callable[[str], Store],
+    on_miss: Callable[[Any], None],
+    **options: Any,
+) -> Any:
+    """Return ``numba.njit(function)``, with its code kept in ``store(folder)`` if one can be written.
+
+    ``on_miss(signature)`` is called before code that is not there is compiled, and may raise to prevent that.
+    """
     compiled = numba.njit(**options)(function)
     try:
         cache = _Cache(function)
     except RuntimeError:
         pass
     else:
-        cache._cache_file, compiled._cache = store(cache.cache_path), cache
+        cache._cache_file, cache.on_miss = store(cache.cache_path), on_miss
+        compiled._cache = cache
     compile_for = compiled._compile_for_args
 
     def compile_whole(*args: Any, **kwargs: Any) -> Any:

@@ -1,14 +1,17 @@
 """The decorators that compile kernels."""
 
 import functools
+import importlib
+import marshal
 from collections.abc import Callable
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba.extending import intrinsic, register_jitable
 
+from .. import deferral
 from . import internals
 from .store import CodeFiles, short_digest
 
@@ -25,11 +28,27 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     assert isinstance(function, FunctionType)
     if function.__closure__:
         # Symbols are named after the function. Closures that two processes compiled would share one.
-        constants = [cell.cell_contents for cell in function.__closure__]
-        function.__qualname__ += f"_{short_digest(internals.dumps(constants))}"
-    return cast(
-        Callable[P, R], internals.cached(function, functools.partial(CodeFiles, function), **_OPTIONS)
-    )
+        function.__qualname__ += f"_{short_digest(internals.dumps(_constants(function)))}"
+    store, on_miss = functools.partial(CodeFiles, function), functools.partial(_on_miss, function)
+    return cast(Callable[P, R], internals.cached(function, store, on_miss, **_OPTIONS))
+
+
+def _constants(function: FunctionType) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or ()]
+
+
+def _on_miss(function: FunctionType, signature: Any) -> None:
+    if deferral.enabled.get():
+        code, constants = marshal.dumps(function.__code__), _constants(function)
+        request = function.__module__, code, function.__defaults__, constants, signature
+        raise deferral.NotCompiled(internals.dumps(request))
+
+
+def fulfil(module: str, code: bytes, defaults: Any, constants: list[Any], signature: Any) -> None:
+    """Compile into the cache what a `NotCompiled` of another process asks for."""
+    names, cells = vars(importlib.import_module(module)), tuple(map(CellType, constants))
+    function = FunctionType(marshal.loads(code), names, None, defaults, cells)
+    cast(Any, kernel(function)).compile(signature)
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:

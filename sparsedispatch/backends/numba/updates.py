@@ -13,9 +13,8 @@ from .jit import helper, kernel
 
 _AHEAD = 32  # rows, which is about the time that memory takes to answer
 
-_callable_from_kernels = functools.cache(helper)
-for _shared in (formulas.rescaled, formulas.follow_moments, formulas.group_adagrad):
-    _callable_from_kernels(_shared)
+for _function in formulas.COMPILED:
+    helper(_function)
 
 
 @functools.cache
@@ -61,5 +60,4 @@ def kernel_for(formula: formulas.Formula, by_row: bool, states: int, lanes: int)
                 j += lanes
         return total(check) == 0
 
-    _callable_from_kernels(formula)
     return kernel(update)

@@ -1,0 +1,31 @@
+"""Sharing the cores with OpenBLAS, the BLAS of NumPy's and SciPy's wheels.
+
+After each call its threads spin for about 0.1 s, and a loop that mixes sparse and dense calls would leave our
+own threads no core at all. How long they spin changes no result.
+"""
+
+import os
+import threading
+
+_SETTING = "OPENBLAS_THREAD_TIMEOUT"
+# A power of two, in processor cycles: about 0.1 ms, which still bridges the steps of one factorisation.
+_BRIEF = "18"
+_RESTART = "openblas_read_env", "blas_thread_shutdown_"  # exported, though not in its headers
+
+
+def shorten_spin() -> None:
+    """Make OpenBLAS's idle threads sleep soon, unless the user has said how long they should wait."""
+    if _SETTING in os.environ:
+        return
+    os.environ[_SETTING] = _BRIEF
+    # A copy that is already loaded takes the setting only when its threads start again, as they do after
+    # a fork. Ending them is safe while no other thread can be inside a BLAS call.
+    if threading.active_count() > 1:
+        return
+    from threadpoolctl import ThreadpoolController
+
+    for library in ThreadpoolController().select(internal_api="openblas").lib_controllers:
+        blas = library.dynlib
+        if library.threading_layer == "pthreads" and all(hasattr(blas, name) for name in _RESTART):
+            for name in _RESTART:
+                getattr(blas, name)()
