@@ -93,6 +93,11 @@ class Declaration:
     dense: Callable[..., Any] | Choice
     # FComputeEx: ``kernel(call, *storages, **params)``. A mapping is keyed by the operands' storage types.
     kernel: Kernel | Choice | Mapping[tuple[str, ...], Kernel] | None = None
+    # Over descriptions that are not on the CPU: the kernel for their device, or None. With None, a call whose
+    # later operands are dense is a Fallback that runs `kernel` on host copies of those.
+    on_device: Callable[..., Kernel | None] | None = None
+    # Absent entries of the first operand take no part, so a Fallback makes only the others dense.
+    keeps_pattern: bool = False
     # In place: ``update(call, *storages, **params)`` writes to the leading operands and returns True, or
     # returns a `Commit` that will. After False, the result is computed as usual and replaces the first.
     update: Callable[..., bool | Commit] | None = None

@@ -9,6 +9,7 @@ import attrs
 from ..storage import Spec, check_stype
 from .decision import Choice, Decision, Description, Layout, Mode, call_text, can_hold, device_of, is_sparse
 from .declaration import Declaration, Kernel
+from .detours import copied_operands, detour
 from .sharing import Sharing
 
 
@@ -21,7 +22,8 @@ class Resolved:
     params: Mapping[str, Any]
     requested: str | None
     decision: Decision
-    kernel: Callable[..., Any]  # the sparse kernel for FComputeEx, and otherwise the dense function
+    kernel: Callable[..., Any]
+    on_storages: bool  # the kernel takes the call and storages, and otherwise is the dense function
     out: Spec | None  # None for a user's operator that does not describe its result
     upper_bound: bool  # the result's shape depends on data, and is at most that of `out`
     densified_bytes: int  # what a Fallback makes dense
@@ -43,7 +45,7 @@ class Resolved:
 def _sparse_kernel(op: Declaration, inputs: tuple[Description, ...]) -> Kernel | Choice | str:
     """Return the sparse kernel for these operands, or the reason why there is none."""
     if (device := device_of(inputs)) != "cpu":
-        return f"no sparse kernel for device {device!r}"
+        return (op.on_device and op.on_device(*inputs)) or f"no sparse kernel for device {device!r}"
     stypes = tuple(x.stype if isinstance(x, Spec) else "dense" for x in inputs)
     kernel = op.kernel.get(stypes) if isinstance(op.kernel, Mapping) else op.kernel
     return kernel or f"no kernel for ({', '.join(stypes)})"
@@ -105,13 +107,19 @@ def resolve(
     decision = Decision(mode, stype, reason)
     densified, dense_result = _dense_bytes([x for x in inputs if isinstance(x, Spec)], layout, decision)
     is_plain = not has_sparse and ruled.stype == stype == "dense" and op.kind == "built-in"
+    copied = copied_operands(op, inputs) if mode is Mode.Fallback else None
+    if copied is not None:
+        assert callable(op.kernel) or isinstance(op.kernel, Choice)
+        kernel, densified = op.kernel, sum(x.dense_nbytes for x in copied)
+    function = kernel.choose(out, *inputs, **params) if isinstance(kernel, Choice) else kernel
     return Resolved(
         op=op,
         inputs=inputs,
         params=params,
         requested=requested,
         decision=decision,
-        kernel=kernel.choose(out, *inputs, **params) if isinstance(kernel, Choice) else kernel,
+        kernel=function if copied is None else detour(function),
+        on_storages=mode is Mode.FComputeEx or copied is not None,
         out=out,
         upper_bound=bool(layout and layout.upper_bound),
         densified_bytes=densified,

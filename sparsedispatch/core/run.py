@@ -23,7 +23,7 @@ from .resolve import Resolved
 if TYPE_CHECKING:
     from .handle import Array
 
-_FALLBACK, _SPARSE = Mode.Fallback, Mode.FComputeEx  # An enum's members are slow to look up.
+_FALLBACK = Mode.Fallback  # An enum's members are slow to look up.
 # Up to this size a dense write is one NumPy call on one thread, and so needs no `uninterrupted`, which would
 # cost several times as much as the write.
 _ONE_STEP = 1 << 14
@@ -96,9 +96,8 @@ def _apart(result: Storage, operands: Sequence[Any]) -> Storage:
 def _compute(call: Call) -> Storage:
     """Run a call's kernel, within the limits."""
     resolved, operands = call.resolved, call.operands
-    mode = resolved.decision.mode
     try:
-        if mode is _FALLBACK:
+        if resolved.decision.mode is _FALLBACK:
             call.densify(resolved.densified_bytes, "a dense copy")
         if resolved.dense_result_bytes:
             call.reserve(resolved.dense_result_bytes, "a dense result")
@@ -106,7 +105,7 @@ def _compute(call: Call) -> Storage:
             call.reserve(call.limited_bytes, "the dense gradient of a sparse array")
         if call.computed:
             found: Any = tuple(call.computed)
-        elif mode is _SPARSE:
+        elif resolved.on_storages:
             found = resolved.kernel(call, *operands, **call.params)
         else:
             arrays = [convert.to_dense(x) if isinstance(x, Storage) else x for x in operands]

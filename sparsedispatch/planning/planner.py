@@ -134,7 +134,8 @@ class _Planner(Interpreter):
         outcome = bounds.outcome(resolved, known)
         computed, out = outcome.computed, outcome.returned
         is_fallback = resolved.decision.mode is Mode.Fallback
-        scratch = sum(x.dense_nbytes for x in specs if x.stype != "dense") if is_fallback else 0
+        copied = specs[1:] if resolved.on_storages else specs
+        scratch = sum(x.dense_nbytes for x in copied if x.stype != "dense") if is_fallback else 0
         scratch += computed.nbytes if computed.stype != out.stype else 0
         if written and written[0].dtype != out.dtype:
             scratch += value_bytes(out)
