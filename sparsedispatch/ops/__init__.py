@@ -10,6 +10,7 @@ from ..core.operator import Operator
 from .elementwise.functions import *  # noqa: F403
 from .elementwise.special import *  # noqa: F403
 from .elementwise.ufuncs import *  # noqa: F403
+from .graph import *  # noqa: F403
 from .indexing import *  # noqa: F403
 from .products import *  # noqa: F403
 from .reductions.rescaling import *  # noqa: F403

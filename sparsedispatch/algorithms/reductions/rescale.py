@@ -3,16 +3,19 @@
 import numpy as np
 
 from ...backends.segments import DType
+from ...backends.softmax import segment_softmax
 from ...storage import Csr, NDArray, Rows, Shape, Spec, Storage
 from .. import convert, elementwise
 from ..guard import Guard
 from . import statistics
-from .groups import Groups, of_stored
+from .groups import Groups, Runs, of_stored
 
 
 def softmax(x: Storage, axes: Shape, dtype: DType, guard: Guard, log: bool) -> Storage:
     """Return the softmax of the stored values of each group, or its logarithm, as ``scipy.special`` does."""
     groups, values = of_stored(x, axes, guard), statistics.inexact(x.data)
+    if isinstance(groups, Runs) and not log:
+        return x.with_data(segment_softmax(groups.indptr, values[:, None]).ravel().astype(dtype, copy=False))
     largest = groups.fold(np.maximum, values, zeros=False)
     if log:
         largest = np.where(np.isfinite(largest), largest, 0)

@@ -11,6 +11,7 @@ from ...interrupts import import_whole
 if TYPE_CHECKING:
     from . import columns as columns
     from . import entries as entries
+    from . import extremes as extremes
     from . import folds as folds
     from . import indexing as indexing
     from . import libsvm as libsvm
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from . import scale as scale
     from . import sddmm as sddmm
     from . import segments as segments
+    from . import softmax as softmax
     from . import sort as sort
     from . import spgemm as spgemm
     from . import spmm as spmm

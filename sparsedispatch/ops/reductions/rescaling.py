@@ -14,6 +14,7 @@ from ...core.operator import Bound, Operator, declare
 from ...core.rules import same_storage
 from ...storage import Dense, NDArray, Spec, Storage
 from ..elementwise.ufuncs import exp
+from ..graph.declarations import edge_softmax_gradient
 from ..storage import as_many, inherited
 from .arguments import check_ord
 from .axes import Axis, check_axis, reduced
@@ -101,6 +102,8 @@ def _softmax_gradient(log: bool, grad: Any, out: Any, x: Any, axis: Axis, stored
     head, result = frame.read(grad), frame.read(out)
     if log:
         return frame.pack(head - exp(result) * frame.reduce(sum, head))
+    if stored_only and x.stype == "csr" and axes == (1,):
+        return frame.pack(edge_softmax_gradient(frame.x, result, head))
     weighted = head * result
     return frame.pack(weighted - result * frame.reduce(sum, weighted))
 
