@@ -130,6 +130,9 @@ def _typical(op: sd.Operator, operands: Operands, arrays: list[Any]) -> tuple[tu
         return tuple(arrays), {}
     specs = [x.spec if isinstance(x, sd.Array) else sd.Spec((), type(x)) for x in arrays]
     args, kwargs = op.example(*specs)
+    has_ids = any(isinstance(arg, sd.Spec) and all(arg is not spec for spec in specs) for arg in args)
+    if has_ids and specs[0].shape != operands.shape:
+        raise ValueError("the example's other arrays would not go with the first")
     given = {id(spec): x for spec, x in zip(specs, arrays, strict=True)}
     parameter = _parameters(op).get("axis")
     axis = kwargs.get("axis", parameter and parameter.default) or 0

@@ -132,3 +132,17 @@ def test_a_profile_has_the_note_and_no_fallback():
     ]
     for text in (str(profile), repr(calls)):
         assert "multiply turns the row_sparse gradient" in text.splitlines()[-1]
+
+
+@pytest.mark.parametrize("use", [lambda x: -x, lambda x: 2 * x, sd.tril, lambda x: x / np.ones(300)])
+def test_a_broadcast_head_does_not_lift_the_limit_in_a_run_or_a_plan(use):
+    def step(x):
+        x.attach_grad()
+        with sd.record():
+            loss = use(x).sum()
+        loss.backward()
+
+    with sd.config(densify_limit=50_000):
+        assert sd.plan(step, sd.eye(300)).over_limit
+        with pytest.raises(sd.DensifyError, match="stored_only"):
+            step(sd.eye(300))

@@ -1,6 +1,5 @@
 """How the calls that gradient formulas make differ from a user's own."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -30,11 +29,11 @@ class FormulaCalls(Layer):
         self.causes = Causes()
 
     def limit_like(self, *values: Any) -> None:
-        """Put results of the size of a large sparse one of `values` under the limit, in dense calls too."""
-        self.origin.limited_size = math.inf
+        """If one of `values` is large and sparse, limit results that outgrow them all, in dense calls too."""
+        self.origin.allowed_bytes = None
         for x in values:
             if is_sparse(x) and x.size * x.dtype.itemsize > max(settings.current().densify_limit, x.nbytes):
-                self.origin.limited_size = min(self.origin.limited_size, x.size)
+                self.origin.allowed_bytes = max(getattr(value, "nbytes", 0) for value in values)
 
     def resolve(self, *call: Any) -> Resolved:
         """A sparse array that a dense one scales stays sparse, as if ``stype=`` had asked for that."""

@@ -1,7 +1,6 @@
 """One running call: its limits, its fallback policy, its log line and its event."""
 
 import logging
-import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -51,8 +50,8 @@ class Origin:
     """What stands behind calls that the library makes for the user, as those of a gradient's formula."""
 
     way_out: str  # the advice for their fallbacks, as the user cannot change their arguments
-    # A dense call comes under `densify_limit` too if its result has this many elements, for this reason.
-    limited_size: float = math.inf
+    # Unless this is None, dense calls come under `densify_limit` too, past these bytes and for this reason.
+    allowed_bytes: int | None = None
     why_limited: str = ""
     site: tuple[str, int] | None = None  # the user's line that they are charged to, if not the running one
     note: tuple[str, str] | None = None  # a reason and advice that their events carry
@@ -99,14 +98,18 @@ class Call:
 
     def is_too_large(self, nbytes: int) -> bool:
         """Tell whether `reserve` would refuse this."""
-        sizes = (operand.nbytes for operand in self.operands if isinstance(operand, Storage))
-        return nbytes > max(self.settings.densify_limit, *sizes, 0)
+        storages = [x for x in self.operands if isinstance(x, Storage)]
+        if self.origin is None or self.origin.allowed_bytes is None:
+            return nbytes > max(self.settings.densify_limit, *(x.nbytes for x in storages), 0)
+        # The gradient of a sum is a broadcast view, which holds next to nothing.
+        held = (min(x.nbytes, x.memory.values.nbytes) if x.stype == "dense" else x.nbytes for x in storages)
+        return nbytes > max(self.settings.densify_limit, self.origin.allowed_bytes, *held)
 
     @property
     def limited_bytes(self) -> int:
         """The size of a dense call's result, if its `Origin` puts that under the limit and it is no view."""
         resolved, out = self.resolved, self.resolved.out
-        if self.origin is None or out is None or out.size < self.origin.limited_size:
+        if self.origin is None or self.origin.allowed_bytes is None or out is None:
             return 0
         is_dense = resolved.decision.mode is Mode.FCompute and out.stype == "dense"
         return out.dense_nbytes if is_dense and resolved.sharing(out).values is None else 0

@@ -5,6 +5,7 @@ rebound, functions return and the tape is dropped. Each holds `Block` objects th
 """
 
 import itertools
+import sys
 import weakref
 from typing import Any, NoReturn
 
@@ -47,7 +48,8 @@ class Held(Memory):
     __slots__ = ("__weakref__", "is_view", "may_view", "pattern_blocks", "value_blocks")
 
     def __init__(self, values: list[Block], pattern: list[Block], is_view: bool = False) -> None:
-        super().__init__(np.empty(0))
+        nbytes = min(sum(block.life.nbytes for block in values), sys.maxsize)
+        super().__init__(np.ndarray(nbytes, np.uint8, b"0", strides=0))  # of that size, in one byte
         self.value_blocks, self.pattern_blocks, self.is_view = values, pattern, is_view
         self.may_view: frozenset[Block] = frozenset()  # kept alive, though this array has paid for a copy
         for block in values:
