@@ -2,14 +2,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_SCIPY := $(VENV)/oldest-scipy
 
 .PHONY: demo test lint docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/sparsedispatch demo $(FILE)
 
-test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+# pytest finds pyproject.toml from the tests of SciPy in .venv too, so it holds no strict option.
+test: $(VENV)/.dev $(OLDEST_SCIPY)
+	SPARSEDISPATCH_OLDEST_SCIPY=$(abspath $(OLDEST_SCIPY)) \
+	$(BIN)/python -m pytest --strict-markers --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -31,3 +34,7 @@ $(VENV)/.base: pyproject.toml
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	touch $@
+
+# The oldest release that pyproject.toml declares. It has no wheel for later Pythons, where its test skips.
+$(OLDEST_SCIPY): | $(VENV)/.base
+	-$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --target $@ scipy==1.15.0

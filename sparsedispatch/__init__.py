@@ -6,6 +6,7 @@ Every other module is internal, and may change.
 
 # ruff: noqa: F403 - Each of these packages lists its public names.
 
+import importlib as _importlib
 import typing as _typing
 
 from . import optim as optim
@@ -43,3 +44,13 @@ __version__ = "0.1.0"
 if not _typing.TYPE_CHECKING:
     __all__ = ["optim", "rules"]
     __all__ += sorted(name for name, value in globals().items() if callable(value) and name[0] != "_")
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Turn the SciPy accelerator on, for ``%load_ext sparsedispatch``."""
+    _importlib.import_module(f"{__name__}.interop.scipy").install()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """Turn it off again, for ``%unload_ext sparsedispatch``."""
+    _importlib.import_module(f"{__name__}.interop.scipy").uninstall()

@@ -34,7 +34,8 @@ text: str = x * x  # mistake
 
 def test_all_lists_every_public_name_and_no_internal_module():
     own_modules = {found.name for found in pkgutil.iter_modules(sd.__path__)}
-    assert {name for name in vars(sd) if name[0] != "_"} - own_modules == set(sd.__all__) - own_modules
+    named = {name for name in vars(sd) if name[0] != "_" and not name.endswith("_ipython_extension")}
+    assert named - own_modules == set(sd.__all__) - own_modules
     assert [name for name in sd.__all__ if inspect.ismodule(getattr(sd, name))] == ["optim", "rules"]
     assert {"Array", "add", "load", "where", "PlanError"} <= set(sd.__all__)
     for name in own_modules & vars(sd).keys():

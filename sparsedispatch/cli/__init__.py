@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import DensifyError
-from . import decisions, demo, files, profile, warmup
+from . import decisions, demo, files, profile, run, warmup
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, decisions, files, profile, warmup):
+    for module in (demo, decisions, files, profile, run, warmup):
         module.add_commands(subparsers)
     args = parser.parse_args(arguments)
     try:

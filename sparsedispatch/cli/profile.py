@@ -33,7 +33,7 @@ def profile(args: argparse.Namespace) -> int:
     html_path, json_path = _output(args.html, path), _output(args.json, path)
     linecache.getlines(path)  # The report shows the text that ran, even if the file is edited meanwhile.
     process = os.getpid()
-    with profiling() as found:
+    with profiling(scipy=args.scipy) as found:
         status, failure = script.run(argv)
     if os.getpid() != process:  # a child that the script forked
         return status
@@ -42,8 +42,6 @@ def profile(args: argparse.Namespace) -> int:
     if json_path:
         facts = {"script": path, "exit_status": status, "failure": failure, **found.as_json()}
         json_path.write_text(json.dumps(facts, indent=1) + "\n", encoding="utf-8")
-    if sys.stdout.closed:  # by the script
-        sys.stdout = sys.stderr
     encoding = sys.stdout.encoding or "utf-8"
     print(f"\n{found}".encode(encoding, "replace").decode(encoding), flush=True)
     if args.max_fallbacks is not None and (count := found.total("fallbacks")) > args.max_fallbacks:
@@ -65,8 +63,9 @@ def add_commands(subparsers: Any) -> None:
         "profile",
         help="find the lines of a script that make arrays dense",
         description=profile.__doc__,
-        usage="%(prog)s [--html FILE] [--json FILE] [--max-fallbacks N] script.py [args]",
+        usage="%(prog)s [--scipy] [--html FILE] [--json FILE] [--max-fallbacks N] script.py [args]",
     )
+    parser.add_argument("--scipy", action="store_true", help="accelerate scipy.sparse, and time what is left")
     parser.add_argument("--html", metavar="FILE", help="write a self-contained report")
     parser.add_argument("--json", metavar="FILE", help="write the figures as JSON")
     parser.add_argument("--max-fallbacks", metavar="N", type=_count, help="exit with 1 after more than N")

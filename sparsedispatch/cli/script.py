@@ -88,4 +88,6 @@ def run(argv: list[str]) -> Ending:
         status = 130
     finally:
         sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr = before
+    if sys.stdout.closed:  # by the script
+        sys.stdout = sys.stderr
     return status, failure

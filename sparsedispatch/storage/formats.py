@@ -24,10 +24,13 @@ def read_only(values: NDArray) -> NDArray:
 
 
 def allocate(shape: Shape, dtype: np.dtype[Any], *, zeroed: bool = False) -> NDArray:
-    """Return an array that starts on a cache line, so that its rows straddle as few as they can."""
+    """Return an array that starts on a cache line, so that its rows straddle as few as they can.
+
+    A vector has no rows, and owns its memory: SciPy would copy a view of a longer buffer.
+    """
     nbytes = math.prod(shape) * dtype.itemsize
     make = np.zeros if zeroed else np.empty
-    if nbytes < 1 << 16:
+    if nbytes < 1 << 16 or len(shape) == 1:
         return make(shape, dtype)
     raw = make(nbytes + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)

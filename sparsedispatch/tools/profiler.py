@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -13,12 +13,14 @@ import psutil
 
 from ..core import events
 from ..core.advice import SELECT_FEWER
+from ..core.callsite import call_site
 from ..core.decision import Mode, call_text
 from ..core.events import Event, text_table
 from ..errors import format_bytes
 
 SLICES = 240  # of the timeline; when they run out, each becomes twice as long
 _SHOWN_SITES = 25  # in the text table, beside all that have a note
+_SHOWN_LEFT = 10  # of the lines whose calls were left to SciPy
 _SHOWN_OPERATORS = 4  # for one site
 _FIGURES = "calls", "seconds", "fallbacks", "densified_bytes", "refused", "refused_bytes"
 _SAMPLE_SECONDS = 1e-3  # between readings of memory, at least: each takes some 20 us
@@ -102,6 +104,21 @@ class Site:
 
 
 @attrs.define
+class Left:
+    """The calls of one method of SciPy's sparse classes at one line, which the accelerator left to it."""
+
+    filename: str
+    lineno: int
+    method: str
+    calls: int = 0
+    seconds: float = 0.0
+
+    def row(self) -> tuple[str, ...]:
+        site = f"{os.path.basename(self.filename)}:{self.lineno}"
+        return site, f"{self.calls:,}", format_seconds(self.seconds), self.method
+
+
+@attrs.define
 class Slice:
     """A stretch of the run: the seconds spent in each mode, and the most resident memory seen."""
 
@@ -117,11 +134,13 @@ class Slice:
 class Profile:
     """What `profiling` collects. A call that fills in its sparse result counts as a Fallback."""
 
-    def __init__(self) -> None:
+    def __init__(self, scipy: bool = False) -> None:
+        self.scipy = scipy
         self.seconds = 0.0
         self.slices: list[Slice] = []
         self.slice_seconds = 1e-4
         self._groups: dict[tuple[str, int, str, Mode, bool, bool], Group] = {}
+        self._left: dict[tuple[str, int, str], Left] = {}
         self._lock = threading.RLock()  # A signal handler or a finalizer may make a call within ours.
         self._process = psutil.Process()
         self._start = perf_counter()
@@ -185,6 +204,14 @@ class Profile:
                 number = self._span(now, now)[0]
                 self.slices[number].refused += 1
 
+    def leave(self, method: str, seconds: float) -> None:
+        if os.getpid() == self._process.pid:
+            key = (*call_site(), method)
+            with self._lock:
+                left = self._left.get(key) or self._left.setdefault(key, Left(*key))
+                left.calls += 1
+                left.seconds += seconds
+
     def stop(self) -> None:
         with self._lock:
             self.seconds = perf_counter() - self._start
@@ -214,6 +241,20 @@ class Profile:
         """Return a heading, and a row for each of `sites`."""
         return [("where", "calls", "time", "fallbacks", "made dense", "operators"), *map(Site.row, sites)]
 
+    @property
+    def left(self) -> list[Left]:
+        """What was left to SciPy, the slowest first."""
+        with self._lock:
+            return sorted(self._left.values(), key=lambda left: -left.seconds)
+
+    @property
+    def seconds_left(self) -> float:
+        return sum(left.seconds for left in self.left)
+
+    def rows_left(self) -> list[tuple[str, ...]]:
+        """Return a heading, and a row for each of the slowest in `left`."""
+        return [("where", "calls", "time", "left to SciPy"), *map(Left.row, self.left[:_SHOWN_LEFT])]
+
     def __str__(self) -> str:
         sites = self.sites
         shown = [site for rank, site in enumerate(sites) if rank < _SHOWN_SITES or site.notes]
@@ -225,6 +266,9 @@ class Profile:
             f"made dense: {format_bytes(self.total('densified_bytes'))}, "
             f"in calls: {format_seconds(self.total('seconds'))} of {format_seconds(self.seconds)}"
         )
+        if self.scipy:
+            lines[-1] += f", left to SciPy: {format_seconds(self.seconds_left)}"
+            lines[-1:-1] = [text_table(self.rows_left())] if self.left else []
         lines += [f"{site.name}: {note}" for site in sites for note in site.notes]
         return "\n".join(lines)
 
@@ -240,6 +284,7 @@ class Profile:
                 **{name: getattr(group, name) for name in _FIGURES},
             }
 
+        left = {"seconds": self.seconds_left, "sites": list(map(attrs.asdict, self.left))}
         return {
             "version": 1,
             **{name: self.total(name) for name in _FIGURES},
@@ -251,18 +296,28 @@ class Profile:
                 | {"operators": list(map(operator, site.groups))}
                 for site in self.sites
             ],
+            **({"left_to_scipy": left} if self.scipy else {}),
             "timeline": {"slice_seconds": self.slice_seconds, "slices": list(map(attrs.asdict, self.slices))},
         }
 
 
 @contextmanager
-def profiling() -> Iterator[Profile]:
-    """Collect the calls that every thread of this process makes within the block."""
-    profile = Profile()
+def profiling(scipy: bool = False) -> Iterator[Profile]:
+    """Collect the calls that every thread of this process makes within the block.
+
+    With `scipy` the accelerator is on, and the calls that it leaves are timed too.
+    """
+    accelerating: AbstractContextManager[None] = nullcontext()
+    if scipy:
+        from ..interop.scipy.patches import timing  # before the clock starts, and only for those who ask
+
+        accelerating = timing(lambda method, seconds: profile.leave(method, seconds))
+    profile = Profile(scipy)
     events.process_sinks.append(profile.add)
     events.refusal_sinks.append(profile.refuse)
     try:
-        yield profile
+        with accelerating:
+            yield profile
     finally:
         events.process_sinks.remove(profile.add)
         events.refusal_sinks.remove(profile.refuse)

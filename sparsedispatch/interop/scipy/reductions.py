@@ -1,0 +1,62 @@
+"""Reductions along an axis."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...arrays import Array
+from ...core.operator import Operator
+from ...storage import NDArray
+from .buffers import is_canonical, is_finite, is_matrix, major, without_warnings
+from .conversions import sum_duplicates
+from .table import CLASSES, Matrix, only_if, takes
+
+
+def _reduced(op: Operator, x: Array, m: Matrix, axis: Any, **options: Any) -> NDArray:
+    """Reduce `x`, the major form of `m`, and return the result in the shape that SciPy gives it."""
+    only_if(type(axis) is int and -2 <= axis < 2)
+    found = op(x, axis % 2 if m.format == "csr" else 1 - axis % 2, stype="dense", **options)
+    values = without_warnings(found)._storage.data
+    return np.expand_dims(values, axis).view(np.matrix) if is_matrix(m) else values
+
+
+def _total(op: Operator, m: Matrix, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    only_if(out is None and (dtype is None or (np.dtype(dtype) == np.float64 and m.dtype.kind != "c")))
+    if op is ops.mean and axis is None:
+        return without_warnings(ops.mean(major(m), dtype=dtype))._storage.data[()]
+    return _reduced(op, major(m), m, axis, dtype=dtype)
+
+
+@takes("count_nonzero")
+def count_nonzero(m: Matrix, axis: Any = None) -> NDArray:
+    """Count across the rows of the major form. Along them, SciPy's dtype depends on the values."""
+    only_if(type(axis) is int and axis in ((0, -2) if m.format == "csr" else (1, -1)))
+    sum_duplicates(m)
+    return ops.count_nonzero(major(m), 0, stype="dense")._storage.data
+
+
+def _in_order(m: Matrix) -> Array:
+    x = major(m)
+    only_if(m.dtype.kind != "c" and is_canonical(x) and is_finite(x))
+    return x
+
+
+def _extreme(op: Operator, m: Matrix, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Matrix:
+    only_if(axis is not None and out is None and not explicit)
+    return CLASSES["coo", is_matrix(m)](np.asarray(_reduced(op, _in_order(m), m, axis)))
+
+
+def _position(op: Operator, m: Matrix, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Any:
+    only_if(axis is not None and out is None and not explicit)
+    return _reduced(op, _in_order(m), m, axis)
+
+
+for _reduce, _operators in (
+    (_total, (ops.sum, ops.mean)),
+    (_extreme, (ops.max, ops.min)),
+    (_position, (ops.argmax, ops.argmin)),
+):
+    for _op in _operators:
+        takes(_op.name)(functools.partial(_reduce, _op))
