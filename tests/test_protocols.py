@@ -219,7 +219,6 @@ def test_descriptions_cost_nothing():
     "code",
     [
         "np.copyto(x, 1)",
-        "np.fill_diagonal(x, 1)",
         "np.put(x, 0, 1)",
         "np.putmask(x, np.ones((3, 3), bool), 1)",
         "np.nan_to_num(x, copy=False)",
@@ -290,7 +289,7 @@ def test_a_refused_out_is_left_as_it_was(make, x):
     with pytest.raises(TypeError, match=r"add.*safe"):
         np.add(x.astype("int64"), 0.0, out=out, casting="safe")
     with pytest.raises(TypeError, match=r"negative.*bool"):
-        np.negative(x, out=out, where=[1.0, 0.0, 1.0])
+        np.negative(x, out=out, where=np.array([1.0, 0.0, 1.0]))
     with pytest.raises(ValueError, match=r"negative.*shape"):
         np.negative(x.astype(int), out=out[0])
     with pytest.raises(ValueError, match=r"sum.*shape"):

@@ -16,10 +16,11 @@ from ..core.handle import Handle, as_array
 from ..errors import format_bytes
 from ..ops.indexing import items
 from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
-from . import pickling, picture, tensors
-from .methods import Binary, Method, arithmetic, computed, forward, method, numpy_method, power_short_cut
+from . import pickling, picture, spellings, tensors
+from .methods import Method, computed, method, numpy_method
 from .numpy.functions import array_function
 from .numpy.ufuncs import array_ufunc
+from .operators import Binary, arithmetic, divide_with_remainder, forward, power_short_cut
 
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
 
@@ -240,25 +241,25 @@ class Array(Handle, is_array=True):
     __rsub__: ClassVar[Binary]
     __mul__: ClassVar[Binary]
     __rmul__: ClassVar[Binary]
-    __add__, __radd__, __iadd__ = arithmetic(ops.add)
-    __sub__, __rsub__, __isub__ = arithmetic(ops.subtract)
-    __mul__, __rmul__, __imul__ = arithmetic(ops.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = arithmetic(ops.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = arithmetic(ops.floor_divide)
-    __mod__, __rmod__, __imod__ = arithmetic(ops.remainder)
-    __matmul__, __rmatmul__, __imatmul__ = arithmetic(ops.matmul)
-    __and__, __rand__, __iand__ = arithmetic(ops.bitwise_and)
-    __or__, __ror__, __ior__ = arithmetic(ops.bitwise_or)
-    __xor__, __rxor__, __ixor__ = arithmetic(ops.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = arithmetic(ops.left_shift)
-    __rshift__, __rrshift__, __irshift__ = arithmetic(ops.right_shift)
-    _power, __rpow__, _power_in_place = arithmetic(ops.power)
-    __eq__: ClassVar[Binary] = forward(ops.equal)  # type: ignore[assignment]
-    __ne__: ClassVar[Binary] = forward(ops.not_equal)  # type: ignore[assignment]
-    __lt__: ClassVar[Binary] = forward(ops.less)
-    __le__: ClassVar[Binary] = forward(ops.less_equal)
-    __gt__: ClassVar[Binary] = forward(ops.greater)
-    __ge__: ClassVar[Binary] = forward(ops.greater_equal)
+    __add__, __radd__, __iadd__ = arithmetic(ops.add, "add")
+    __sub__, __rsub__, __isub__ = arithmetic(ops.subtract, "sub")
+    __mul__, __rmul__, __imul__ = arithmetic(ops.multiply, "mul")
+    __truediv__, __rtruediv__, __itruediv__ = arithmetic(ops.divide, "truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = arithmetic(ops.floor_divide, "floordiv")
+    __mod__, __rmod__, __imod__ = arithmetic(ops.remainder, "mod")
+    __matmul__, __rmatmul__, __imatmul__ = arithmetic(ops.matmul, "matmul")
+    __and__, __rand__, __iand__ = arithmetic(ops.bitwise_and, "and")
+    __or__, __ror__, __ior__ = arithmetic(ops.bitwise_or, "or")
+    __xor__, __rxor__, __ixor__ = arithmetic(ops.bitwise_xor, "xor")
+    __lshift__, __rlshift__, __ilshift__ = arithmetic(ops.left_shift, "lshift")
+    __rshift__, __rrshift__, __irshift__ = arithmetic(ops.right_shift, "rshift")
+    _power, __rpow__, _power_in_place = arithmetic(ops.power, "pow")
+    __eq__: ClassVar[Binary] = forward(ops.equal, "__eq__")  # type: ignore[assignment]
+    __ne__: ClassVar[Binary] = forward(ops.not_equal, "__ne__")  # type: ignore[assignment]
+    __lt__: ClassVar[Binary] = forward(ops.less, "__gt__")
+    __le__: ClassVar[Binary] = forward(ops.less_equal, "__ge__")
+    __gt__: ClassVar[Binary] = forward(ops.greater, "__lt__")
+    __ge__: ClassVar[Binary] = forward(ops.greater_equal, "__le__")
     __neg__: ClassVar[Method] = method(ops.negative)
     __pos__: ClassVar[Method] = method(ops.positive)
     __abs__: ClassVar[Method] = method(ops.absolute)
@@ -273,10 +274,10 @@ class Array(Handle, is_array=True):
         return short_cut(self, out=self) if short_cut else self._power_in_place(other)
 
     def __divmod__(self, other: Any) -> "tuple[Array, ...]":
-        return ops.divmod(self, other)
+        return divide_with_remainder(self, other, is_reflected=False)
 
     def __rdivmod__(self, other: Any) -> "tuple[Array, ...]":
-        return ops.divmod(other, self)
+        return divide_with_remainder(self, other, is_reflected=True)
 
     __getitem__: ClassVar[Binary] = items.get
     __setitem__: ClassVar[Callable[["Array", Any, Any], None]] = items.put
@@ -289,7 +290,6 @@ class Array(Handle, is_array=True):
     argmin: ClassVar[Method] = method(ops.argmin, out_at=1)
     astype: ClassVar[Method] = method(ops.astype)
     copy: ClassVar[Method] = method(ops.copy)
-    diagonal: ClassVar[Method] = method(ops.diagonal)
     dot: ClassVar[Method] = method(ops.dot, out_at=1)
     max: ClassVar[Method] = method(ops.max, out_at=1)
     mean: ClassVar[Method] = method(ops.mean, out_at=2)
@@ -346,16 +346,58 @@ class Array(Handle, is_array=True):
         """Replace the values by ``numpy.sort(self, axis)``."""
         self[...] = np.sort(self, axis, *args, **kwargs)
 
-    def transpose(self, *axes: Any, **kwargs: Any) -> "Array":
+    def transpose(self, *order: Any, axes: Any = None, copy: bool = False, **kwargs: Any) -> "Array":
         """Return ``sd.transpose(self, axes)``. The axes come one by one, or as a sequence."""
-        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None, **kwargs)
+        if order and axes is not None:
+            raise TypeError("transpose: give the axes by position or by name, not both")
+        result = ops.transpose(self, order[0] if len(order) == 1 else order or axes, **kwargs)
+        return ops.copy(result) if copy else result
 
     T: "Array" = computed(ops.transpose, "The axes reversed. That of a csr is lazy: nothing is built yet.")
     mT: "Array" = computed(np.matrix_transpose, "The last two axes swapped.")
     real: "Array" = computed(ops.real)
     imag: "Array" = computed(ops.imag)
 
-    # The protocols of NumPy, and of SciPy's linear operators.
+    # The methods of SciPy's sparse arrays.
+
+    format: str = _described("stype", "SciPy's name for `stype`.")
+    diagonal = spellings.diagonal
+    eliminate_zeros = spellings.eliminate_zeros
+    multiply = spellings.multiply
+    power = spellings.power
+    setdiag = spellings.setdiag
+    toarray = spellings.toarray
+    tocoo = spellings.tocoo
+    tocsc = spellings.tocsc
+    tocsr = spellings.tocsr
+    todense = spellings.todense
+
+    arcsin: ClassVar[Method] = method(ops.arcsin)
+    arcsinh: ClassVar[Method] = method(ops.arcsinh)
+    arctan: ClassVar[Method] = method(ops.arctan)
+    arctanh: ClassVar[Method] = method(ops.arctanh)
+    ceil: ClassVar[Method] = method(ops.ceil)
+    count_nonzero: ClassVar[Method] = method(ops.count_nonzero)
+    deg2rad: ClassVar[Method] = method(ops.deg2rad)
+    expm1: ClassVar[Method] = method(ops.expm1)
+    floor: ClassVar[Method] = method(ops.floor)
+    log1p: ClassVar[Method] = method(ops.log1p)
+    maximum: ClassVar[Method] = method(ops.maximum)
+    minimum: ClassVar[Method] = method(ops.minimum)
+    rad2deg: ClassVar[Method] = method(ops.rad2deg)
+    rint: ClassVar[Method] = method(ops.rint)
+    sign: ClassVar[Method] = method(ops.sign)
+    sin: ClassVar[Method] = method(ops.sin)
+    sinh: ClassVar[Method] = method(ops.sinh)
+    sqrt: ClassVar[Method] = method(ops.sqrt)
+    tan: ClassVar[Method] = method(ops.tan)
+    tanh: ClassVar[Method] = method(ops.tanh)
+    trunc: ClassVar[Method] = method(ops.trunc)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in spellings.EQUIVALENTS]
+
+    # The protocols of NumPy, of DLPack, and of SciPy's linear operators.
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         autograd.check_leaving(self, "np.asarray")
@@ -370,24 +412,46 @@ class Array(Handle, is_array=True):
     __array_ufunc__ = array_ufunc
     __array_function__ = array_function
 
+    @property
+    def flags(self) -> Any:
+        """NumPy's flags for the read-only view that `to_numpy` gives of a dense array."""
+        if self.stype != "dense":
+            raise AttributeError(f"a {self.stype} Array has no flags")
+        return self.to_numpy().flags
+
+    def __dlpack__(self, *, max_version: Any = None, copy: bool | None = None, **options: Any) -> Any:
+        """Export a dense array read-only, or as a copy where the consumer could not take it so."""
+        if self.stype != "dense":
+            raise BufferError(f'DLPack has no {self.stype} storage: call .tostype("dense"), or .to_torch()')
+        autograd.warn_leaving(self, "DLPack")
+        values = self.to_numpy()
+        knows_read_only = max_version is not None and max_version[0] >= 1
+        # Negative strides are legal, but end the process in PyTorch.
+        if copy is None and (not knows_read_only or min(values.strides, default=0) < 0):
+            values = values.copy()
+        elif copy:
+            values, copy = values.copy(), None
+        return values.__dlpack__(max_version=max_version, copy=copy, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
     def _handed_over(self) -> "NDArray | Array":
         """Return the elements of a fresh result, writable, as SciPy's solvers update them in place."""
-        if autograd.is_recorded(self):  # An ndarray would drop the gradient.
-            return self
-        return self._storage.data if self.stype == "dense" else self.to_numpy(copy=True)
+        return self if autograd.is_recorded(self) else self._storage.data  # An ndarray has no gradient.
 
     def matvec(self, x: Any) -> "NDArray | Array":
         """Return ``self @ x`` as a NumPy array, or as an Array if it is recorded.
 
         With `rmatvec`, it makes this a SciPy linear operator.
         """
-        return ops.matmul(self, x)._handed_over()
+        return ops.matmul(self, x, stype="dense")._handed_over()
 
     def rmatvec(self, x: Any) -> "NDArray | Array":
         """Return the conjugate transpose of this array times `x`, in the form that `matvec` does."""
         is_complex = self.dtype.kind == "c"
         x = np.conjugate(x) if is_complex else x  # The vector is the smaller thing to conjugate.
-        product = ops.matmul(x, self) if np.ndim(x) == 1 else ops.matmul(self.T, x)
+        product = ops.matmul(*((x, self) if np.ndim(x) == 1 else (self.T, x)), stype="dense")
         return product._handed_over().conj() if is_complex else product._handed_over()
 
     rmatmat = rmatvec
@@ -428,3 +492,7 @@ class Array(Handle, is_array=True):
                 value = given.astype(self.dtype, copy=given._storage.borrowed)
         if request := autograd.request_of(self):
             request.set(value)
+
+
+for _name in spellings.EQUIVALENTS:
+    setattr(Array, _name, spellings.LeftOut(_name))

@@ -14,7 +14,7 @@ from .fallback import check_out, fall_back, store
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
-_WRITERS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask))
+_WRITERS = frozenset((np.copyto, np.place, np.put, np.put_along_axis, np.putmask))
 _UNSET = inspect.signature(np.sum).parameters["keepdims"].default  # what NumPy passes on for "not given"
 _compositions: dict[Function, Function] = {}
 

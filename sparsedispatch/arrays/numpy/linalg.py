@@ -20,6 +20,20 @@ def diag(v: Array, k: int = 0) -> Any:
     return ops.diagonal(v, k) if v.ndim == 2 else NotImplemented
 
 
+@composes(np.fill_diagonal)
+def fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
+    if a.ndim < 2:
+        raise ValueError("fill_diagonal: array must be at least 2-d")
+    if a.ndim > 2 and len(set(a.shape)) > 1:
+        raise ValueError("fill_diagonal: All dimensions of input must be of equal length")
+    width = a.shape[1]
+    rows = np.arange(a.shape[0] if wrap else min(a.shape))
+    rows = rows[rows % (width + 1) < width]  # A wrapped diagonal starts again after skipping a row.
+    values = ops.reshape(val if isinstance(val, Array) else np.asarray(val, a.dtype), -1)
+    if values.size:  # They repeat if there are too few.
+        a[(rows, *[rows % (width + 1)] * (a.ndim - 1))] = values[np.arange(len(rows)) % values.size]
+
+
 @composes(np.ptp)
 def ptp(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
     return ops.max(a, axis, keepdims=keepdims) - ops.min(a, axis, keepdims=keepdims)

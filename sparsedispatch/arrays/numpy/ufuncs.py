@@ -13,6 +13,7 @@ from ...core.naming import with_context
 from ...core.operator import Operator
 from ...ops.elementwise.family import from_ufunc
 from ...ops.elementwise.special import special_operator
+from ...ops.masks import as_mask
 from ...storage import Dense
 from .fallback import check_out, fall_back, store
 from .functions import call_ours, is_default
@@ -76,10 +77,10 @@ def _as_it_is_now(value: Any) -> Any:
 
 def _elementwise(ufunc: np.ufunc, op: Operator, given: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name, outs = op.name, kwargs.pop("out", (None,) * ufunc.nout)
-    mask, casting = kwargs.pop("where", None), kwargs.pop("casting", "same_kind")
+    casting = kwargs.pop("casting", "same_kind")
     try:
         inputs = [_as_operand(x) for x in given]
-        mask = None if mask is None else wrap(to_storage(mask))
+        mask = wrap(to_storage(as_mask(kwargs.pop("where")))) if "where" in kwargs else None
         shape = broadcast_shapes(*map(shape_of, (*inputs, *outs, mask)))
         if mask is not None and mask.dtype != bool:
             raise TypeError(f"where must be of dtype bool, not {mask.dtype}")
@@ -136,7 +137,7 @@ def _call(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return _elementwise(ufunc, op, inputs, options) if _has_kernel(ufunc, op, options) else NotImplemented
 
 
-def _has_own_ufuncs(value: Any) -> bool:
+def has_own_ufuncs(value: Any) -> bool:
     """Tell another library's array, which may know an Array while we do not know it."""
     theirs = getattr(type(value), "__array_ufunc__", np.ndarray.__array_ufunc__)
     return theirs is not np.ndarray.__array_ufunc__ and not isinstance(value, Handle)
@@ -150,7 +151,7 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs:
                 break
         else:
             return op(*inputs)
-    if any(map(_has_own_ufuncs, (*inputs, *kwargs.get("out", ()), kwargs.get("where")))):
+    if any(map(has_own_ufuncs, (*inputs, *kwargs.get("out", ()), kwargs.get("where")))):
         return NotImplemented
     name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
     result, reason = NotImplemented, f"{name} has no sparse kernel"
