@@ -2,7 +2,7 @@
 
     python -m fuzz.readers CORPUS_FOLDER [-max_total_time=600] [other libFuzzer flags]
 
-Any input must give valid arrays or a one-line ValueError with a place, and the two LIBSVM parsers must agree.
+Any input must give valid arrays or a one-line ValueError with a place, and each scanner's forms must agree.
 """
 
 import os
@@ -25,13 +25,14 @@ def main() -> None:
             samples = files.samples()
             for data in samples.values():  # The readers are imported at their first use.
                 files.read_or_refuse(data)
-        files.check_parsers_agree(files.LIBSVM, False, "float64")
+        files.check_libsvm_parsers_agree(files.LIBSVM, "float64")
+        files.check_matrix_market_parsers_agree(files.COORDINATE)
 
     def check(data: bytes) -> None:
         files.read_or_refuse(data)
         dtype = ("float64", "float32", "float16", "int16", "uint64")[len(data) % 5]
-        for multilabel in (False, True):
-            files.check_parsers_agree(data, multilabel, dtype)
+        files.check_libsvm_parsers_agree(data, dtype)
+        files.check_matrix_market_parsers_agree(data)
 
     corpus = Path(sys.argv[1])
     corpus.mkdir(parents=True, exist_ok=True)

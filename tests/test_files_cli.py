@@ -80,6 +80,25 @@ def test_libsvm_goes_to_other_formats_and_back(run, tmp_path):
     assert_equals(sd.load("y.npz"), np.array([1, -1, 0.25]))
 
 
+def test_weights_and_lines_of_counts(run, tmp_path):
+    (tmp_path / "weighted").write_text("1:2.5 3:4\n")
+    assert run("convert", "weighted", "a.npz", "--weights")[0] == run("convert", "a.npz", "b.svm")[0] == 0
+    assert (tmp_path / "b.svm").read_text() == "1:2.5 3:4\n"
+    (tmp_path / "counted").write_text("1 9 4\n2 1:1\n")
+    assert re.findall(r"shape +(.*)", run("info", "counted")[1]) == ["1 x 9", "1 x 4"]
+
+
+@pytest.mark.parametrize("data", [b"", b"\n \n", files.PACKERS["gz"](b"")])
+def test_an_empty_file_is_libsvm_with_no_rows(run, tmp_path, data):
+    (tmp_path / "rows").write_bytes(data)
+    assert (sd.read_libsvm("rows").X.shape, list(sd.iter_libsvm("rows", 1, 1))) == ((0, 0), [])
+    assert re.findall(r"shape +(.*)", run("info", "rows")[1]) == ["0 x 0", "0"]
+    with pytest.raises(ValueError, match=r"empty.*read_libsvm"):
+        sd.load("rows")
+    (tmp_path / "rows").rename("cut.npz")
+    assert "cut.npz: offset 0: the file is empty" in run("convert", "cut.npz", "out.npz")[2]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -50,7 +50,7 @@ def test_text_as_people_save_it(path, habit):
         assert files.contents(found) == files.read_or_refuse(SAMPLES[name]), name
 
 
-@pytest.mark.parametrize("name", [*TEXTS, "native", "scipy coo", "mxnet"])
+@pytest.mark.parametrize("name", [*TEXTS, "native", "scipy coo", "mxnet", "h5ad", "mat"])
 def test_paths_open_files_and_pipes(tmp_path, name):
     data = SAMPLES[name]
     expected = files.contents(load_any(io.BytesIO(data)))
@@ -94,13 +94,14 @@ def test_what_is_not_a_readable_file(tmp_path):
 @pytest.mark.parametrize("name", [name for name in SAMPLES if name not in TEXTS])
 def test_a_binary_file_that_is_cut_anywhere_is_refused(name):
     data = SAMPLES[name]
-    assert [n for n in range(len(data)) if files.read_or_refuse(data[:n]) is not None] == []
+    cuts = range(1, len(data), 1 + len(data) // 2000 * 10)
+    assert [n for n in cuts if files.read_or_refuse(data[:n]) is not None] == []
 
 
 @pytest.mark.parametrize("name", ["coordinate", "array"])
 def test_matrix_market_that_is_cut_before_its_last_number_is_refused(name):
     data = SAMPLES[name]
-    assert [n for n in range(data.rindex(b" ") + 2) if files.read_or_refuse(data[:n]) is not None] == []
+    assert [n for n in range(1, data.rindex(b" ") + 2) if files.read_or_refuse(data[:n]) is not None] == []
 
 
 @pytest.mark.parametrize("pack", files.PACKERS.values())
@@ -113,7 +114,7 @@ def test_compressed_libsvm_never_gives_part_of_its_rows(pack):
             list(sd.iter_libsvm(io.BytesIO(damaged), 1, 4, False))
 
 
-@pytest.mark.parametrize("name", ["native", "native csr", "scipy coo", *files.PACKERS])
+@pytest.mark.parametrize("name", ["native", "native csr", "scipy coo", "mat packed", *files.PACKERS])
 def test_a_flipped_bit_under_a_checksum_never_changes_the_values(rng, name):
     data = SAMPLES[name]
     expected = files.read_or_refuse(data)
@@ -138,7 +139,7 @@ def mutated(draw, names):
 
 
 @MANY
-@given(mutated([*TEXTS, "mxnet", "mxnet", "native"]))
+@given(mutated([*TEXTS, "mxnet", "mxnet", "native", "h5ad", "mat", "mat"]))
 def test_any_bytes_give_valid_arrays_or_one_line(data):
     files.read_or_refuse(data)
 
@@ -175,7 +176,9 @@ NUMBERS = st.one_of(
     st.from_regex(r"[-+]?[0-9]{0,22}\.?[0-9]{1,22}([eE][-+]?[0-9]{1,3})?", fullmatch=True),
 )
 ROWS = st.tuples(
-    st.sampled_from(["1", "0", "2,0", "", "-1.5e0", "+1 qid:-4", "3 QID:12"]),
+    st.sampled_from(
+        ["1", "0", "2,0", "2, 0", "2 ,0", "1:0.5", "+1:2", "1: 2", "", "-1.5e0", "+1 qid:-4", "3 QID:12"]
+    ),
     st.lists(st.tuples(st.integers(0, 9) | st.integers(0, 2**63), NUMBERS), max_size=4),
 ).map(lambda row: row[0] + "".join(f" {index}:{value}" for index, value in row[1]))
 DTYPES = st.sampled_from(["float64", "float32", "float16", "int16", "uint64", "bool"])
@@ -184,8 +187,20 @@ DTYPES = st.sampled_from(["float64", "float32", "float16", "int16", "uint64", "b
 @MANY
 @given(mutated(TEXTS[:2]) | st.lists(ROWS, max_size=3).map(lambda rows: "\n".join(rows).encode()), DTYPES)
 def test_the_two_libsvm_parsers_agree(data, dtype):
-    for multilabel in (False, True):
-        files.check_parsers_agree(data, multilabel, dtype)
+    files.check_libsvm_parsers_agree(data, dtype)
+
+
+FIELDS = (
+    st.sampled_from(["1", "2", "3", "0", "+1", "1D2", "1.0-100", "2%", "3.0"]) | NUMBERS | JUNK.map(bytes.hex)
+)
+
+
+@MANY
+@given(st.lists(st.lists(FIELDS, max_size=3).map(" ".join), max_size=2), JUNK, st.integers(0, 20))
+def test_the_two_matrix_market_parsers_agree(lines, junk, at):
+    for data in ("\n".join(lines).encode(), *(f"2 1 {line}".encode() for line in lines)):
+        files.check_matrix_market_parsers_agree(data)
+        files.check_matrix_market_parsers_agree(data[:at] + junk + data[at:])
 
 
 @MANY

@@ -30,7 +30,7 @@ def npz(**members):
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.coo_array])
 @pytest.mark.parametrize("field", ["real", "integer", "complex"])
 @pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
-def test_every_field_and_symmetry(layout, field, symmetry):
+def test_every_field_and_symmetry(path, layout, field, symmetry):
     a = np.array([[1, 0, 0], [2, 0, 0], [0, -3, 4]]) * {"real": 0.1, "integer": 1, "complex": 1 + 2j}[field]
     a = a + {"general": 0, "symmetric": a.T, "skew-symmetric": -a.T, "hermitian": a.T.conj()}[symmetry]
     x = load(files.saved(layout(a), lambda *given: scipy.io.mmwrite(*given, field=field, symmetry=symmetry)))
@@ -45,6 +45,8 @@ def test_every_field_and_symmetry(layout, field, symmetry):
         (b"coordinate real symmetric\n2 2 1\n1 2 3\n", [[0.0, 3], [3, 0]]),
         (b"coordinate real general\n1 2 2\n1 2 1.0D+00\n1 2 +2.5d-1\n", [[0, 1.25]]),
         (b"coordinate integer general\n1 1 1\n1 1 9223372036854775807\n", [[2**63 - 1]]),
+        (b"coordinate float general\n1 1 1\n1 1 0.75\n", [[0.75]]),
+        (b"array integer general\n1 3\n3.0\n1e+05\n9.007199254740993e15\n", [[3, 100_000, 2**53 + 1]]),
         (b"coordinate real general\n0 3 0\n", np.empty((0, 3))),
         (b"array real general\n3 0\n", np.empty((3, 0))),
         (b"array real general\n1 4\n-Inf\nNaN\ninfinity\n.5\n", [[-np.inf, np.nan, np.inf, 0.5]]),
@@ -54,7 +56,7 @@ def test_every_field_and_symmetry(layout, field, symmetry):
         (b"array complex general\n1 1\n1D0 -2D0\n", [[1 - 2j]]),
     ],
 )
-def test_matrix_market_spellings(body, expected):
+def test_matrix_market_spellings(path, body, expected):
     assert_equals(load(BANNER + body), np.array(expected))
 
 
@@ -102,8 +104,47 @@ def test_a_damaged_file_is_named_with_its_place(tmp_path, data, message):
         sd.load(tmp_path / "bad")
 
 
+def test_a_pattern_with_values_is_read_as_a_pattern(path):
+    with pytest.warns(UserWarning, match="<open file>: the banner says pattern") as seen:
+        x = load(BANNER + b"coordinate pattern general\n2 2 2\n% note\n1 2 7\n2 1 0.5\n")
+    assert_equals(x, [[0.0, 1], [1, 0]])
+    assert seen[0].filename == __file__
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(8, "int16"), (9, "uint16"), (10, "uint32"), (11, "uint64")])
+def test_mxnet_dtypes_and_uninitialised_arrays_of_version_3(code, dtype):
+    values = np.array([1, np.iinfo(dtype).max], dtype)
+    array = struct.pack("<Iiiqiii", 0xF993FACA, 0, 1, 2, 1, 0, code) + values.tobytes()
+    nothing, x = load(struct.pack("<QQQIii", 0x112, 0, 2, 0xF993FACA, 0, -1) + array + bytes(8))
+    assert nothing is None
+    assert_equals(x, values)
+
+
+BOEING = files.saved(
+    scipy.sparse.csc_array(np.eye(3)),
+    lambda stream, x: scipy.io.hb_write(text := io.StringIO(), x) or stream.write(text.getvalue().encode()),
+)
+
+
+@pytest.mark.parametrize("read", [sd.load, sd.read_libsvm, lambda file: list(sd.iter_libsvm(file, 1, 99))])
+@pytest.mark.parametrize(
+    ("name", "data", "what"),
+    [
+        ("a", b"1 0:17:0.5 1:42:1\n", "libffm"),
+        ("a", BOEING, "Harwell-Boeing"),
+        ("a", b"title\n  3  1  1  1\npsa   4   4   7   0\n(16I5)  (16I5)\n", "Rutherford-Boeing"),
+        ("a", b"1 1 1 1.5\n1 2 2 2.5\n", "FROSTT"),
+        ("a.tns", b"1 1 1.5\n", "FROSTT"),
+    ],
+)
+def test_formats_that_are_not_read_are_named(tmp_path, read, name, data, what):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match=what):
+        read(tmp_path / name)
+
+
 def test_lines_are_counted_across_pieces():
-    with pytest.raises(ValueError, match=r"line 300003: .*'3 1' is out of range"):
+    with pytest.raises(ValueError, match=r"line 300003: .*'3 1 1'"):
         load(REAL + b"2 2 300001\n" + b"1 1 1\n" * 300_000 + b"3 1 1\n")
 
 

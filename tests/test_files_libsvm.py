@@ -42,7 +42,7 @@ class Pipe(io.BytesIO):
 def tiny_chunks(monkeypatch):
     """Cut a stream's text every few bytes, so that a small file has many pieces."""
     monkeypatch.setattr(libsvm_stream, "_STREAM_CHUNK", 37)
-    monkeypatch.setattr(source, "_HEAD", 8)
+    monkeypatch.setattr(source, "_HEAD", 16)
 
 
 def test_queries_comments_empty_rows_and_repeats(path):
@@ -58,6 +58,61 @@ def test_lists_of_labels(path):
     assert_equals(found.y, np.array([[1.0, 0, 1, 1, 0], [0] * 5, [0, 1, 0, 0, 0], [1, 0, 0, 1, 0]]))
     assert_equals(found.X, np.array([[1.5, 0, 0, 2], [0, 1, 0, 0], [0] * 4, [1, 0, 0, 0]]))
     assert (found.y.stype, found.qid) == ("csr", None)
+
+
+def test_labels_with_weights(path, tmp_path):
+    data = b"+1:2.5 qid:4 +3:4\n-1 qid:4 1:6\n0:1e-1 qid:5\n"
+    found = read(data, weights=True)
+    assert_equals(
+        (found.X, found.y, found.weight), ([[0.0, 0, 4], [6, 0, 0], [0, 0, 0]], [1.0, -1, 0], [2.5, 1, 0.1])
+    )
+    batches = list(sd.iter_libsvm(io.BytesIO(data), 2, 3, weights=True))
+    assert joined(batches, "weight").tolist() == [2.5, 1, 0.1]
+    sd.write_libsvm(stream := io.StringIO(), found.X, found.y, qid=found.qid, weight=found.weight)
+    assert stream.getvalue() == "1:2.5 qid:4 3:4\n-1:1 qid:4 1:6\n0:0.1 qid:5\n"
+    assert read(files.LIBSVM).weight is None
+
+
+def test_weights_are_not_taken_for_features_in_silence():
+    with pytest.warns(UserWarning, match="weights=True") as seen:
+        read(b"1:2.5 3:4\n0:0.5 1:6\n", multilabel=True)
+    assert seen[0].filename == __file__
+
+
+def test_spaces_in_lists_of_labels(path):
+    found = read(b"0, 2,\t3 1:3\n1 , 0 2:4\n2, 1\n", multilabel=True)
+    assert_equals(
+        (found.X, found.y), ([[3.0, 0], [0, 4], [0, 0]], [[1.0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 1, 0]])
+    )
+
+
+COUNTED = b"3 5 4\n0,2 1:3\n 2:4\n1 1:5\n"
+
+
+def test_a_line_of_counts_gives_the_shapes_and_the_base(path, tiny_chunks):
+    X, y = [[0.0, 3, 0, 0, 0], [0, 0, 4, 0, 0], [0, 5, 0, 0, 0]], [[1.0, 0, 1, 0], [0, 0, 0, 0], [0, 1, 0, 0]]
+    found = read(COUNTED, multilabel=True)
+    assert_equals((found.X, found.y), (X, y))
+    batches = list(sd.iter_libsvm(Pipe(COUNTED), 2, 5, multilabel=True))
+    assert (joined(batches, "X").tolist(), joined(batches, "y").tolist()) == (X, y)
+    assert read(COUNTED, 7, multilabel=True).X.shape == (3, 7)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (COUNTED[:-6], {}, "line 1: it declares 3 rows, but 2 follow"),
+        (COUNTED + b"1 1:1\n", {}, "line 1: it declares 3 rows, but 4 follow"),
+        (COUNTED.replace(b"2:4", b"5:4"), {"n_features": 9}, "line 3: the index 5 is not below 5"),
+        (COUNTED.replace(b"0,2", b"0,4"), {}, "line 2: the label 4 is not below 4"),
+        (COUNTED, {"n_features": 4}, "line 1: it declares n_features=5"),
+        (COUNTED, {"zero_based": False}, "line 1: .*indices from 0"),
+        (COUNTED, {"multilabel": False}, "line 1: .*pass multilabel=True"),
+    ],
+)
+def test_a_line_of_counts_is_checked(data, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(data, **{"multilabel": True, **options})
 
 
 @pytest.mark.parametrize(
@@ -111,7 +166,7 @@ def test_the_scanner_rounds_as_python_does(rng, monkeypatch):
     words += [f"{2**53 + 2 * int(odd) + 1}" for odd in rng.integers(0, 2**52, 1000)]
     data = "".join(f"{word} 1:{word}\n" for word in words).encode()
     monkeypatch.delitem(scan.forms, "numpy")  # so that the kernel cannot give up
-    values, _, labels, *_ = scan.forms["numba"](data, False, np.dtype(float), len(data))
+    values, _, labels, *_ = scan.forms["numba"](data, "single", np.dtype(float), len(data))
     assert values.tobytes() == labels.tobytes() == np.array([float(word) for word in words]).tobytes()
 
 
@@ -148,7 +203,12 @@ def test_dtypes(path, dtype, word, expected):
         ("1 2:\N{MINUS SIGN}1".encode(), {}, "not ASCII"),
         (b"1 99999999999999999999:1", {}, r"past 2\*\*63"),
         (b"cat 1:1", {}, "label 'cat' is not a number"),
-        (b"2:1", {}, "label is missing"),
+        (b"2:1", {}, "label is missing.*weights=True"),
+        (b"-1:0.5 2:1", {"multilabel": True}, "weights=True"),
+        (b"1:x 2:1", {"weights": True}, "expected label:weight"),
+        (b"1: 2 2:1", {"weights": True}, "expected label:weight"),
+        (b"1 0:17:0.5", {}, "libffm"),
+        (b"1, 2:1", {"multilabel": True}, "empty item"),
         (b"1 qid:1 2:1", {}, "earlier rows have none"),
         (b"1 2:1 qid:1", {}, "right after the label"),
         (b"1 0:1", {"zero_based": False}, "index 0"),
@@ -160,7 +220,7 @@ def test_dtypes(path, dtype, word, expected):
         (b"1 2:1.00000000000000000001", {"dtype": "int64"}, "does not fit"),
         (b"1 2:1e-999", {"dtype": "int64"}, "does not fit"),
         (b"-1 2:1", {"multilabel": True}, "label -1 is not a non-negative integer"),
-        (b"1, 2 2:1", {"multilabel": True}, "empty item"),
+        (b"1,, 2 2:1", {"multilabel": True}, "empty item"),
         (b"7 2:1", {"multilabel": True, "n_labels": 3}, "label 7 is out of range"),
     ],
 )

@@ -4,14 +4,19 @@ import errno
 import io
 import json
 import math
+import os
 import signal
 import stat
+import subprocess
+import sys
+import warnings
 
 import numpy as np
 import pytest
 import scipy.sparse
 
 import sparsedispatch as sd
+from sparsedispatch.io.files import load_any
 
 from .support import files
 from .support.checks import assert_equals
@@ -147,6 +152,38 @@ def test_a_full_disk_or_a_kill_leaves_the_previous_file(tmp_path):
     assert done.returncode == -signal.SIGXFSZ
     assert [(tmp_path / name).read_bytes() for name in names] == [b"old"] * 4
     assert len(list(tmp_path.glob(".*.tmp"))) == 1  # Only the kill leaves its draft.
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/stdout"), reason="needs /dev/stdout")
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_dev_stdout_reaches_the_file_behind_it_in_order(tmp_path, mode):
+    program = """
+import sparsedispatch as sd
+print("before")
+sd.write_libsvm("/dev/stdout", sd.eye(1), [1])
+print("after")
+sd.save("/dev/fd/1", sd.eye(2))
+"""
+    with open(tmp_path / "log", mode) as log:
+        subprocess.run([sys.executable, "-c", program], stdout=log, cwd=ROOT, check=True)
+    before, row, after, saved = (tmp_path / "log").read_bytes().split(b"\n", 3)
+    assert (before, row, after, os.listdir(tmp_path)) == (b"before", b"1 1:1", b"after", ["log"])
+    assert_equals(sd.load(io.BytesIO(saved)), np.eye(2))
+
+
+def test_loading_leaves_the_warnings_filters_alone():
+    """Any change, even one that is undone, can outlast the load when another thread is loading too."""
+    samples, changes = files.samples().values(), []
+    for data in samples:  # Imports may add filters of their own.
+        load_any(io.BytesIO(data))
+    filters, before = warnings.filters, list(warnings.filters)
+    sys.setprofile(lambda *_: (warnings.filters is filters and filters == before) or changes.append(1))
+    try:
+        for data in samples:
+            load_any(io.BytesIO(data))
+    finally:
+        sys.setprofile(None)
+    assert not changes
 
 
 def test_a_save_keeps_permissions_and_links(tmp_path):

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,8 +16,14 @@ from .tokens import NUMBER, LineError, not_a_number, quote
 
 _MOST_INDEX = 2**63 - 2
 _is_number = re.compile(NUMBER).fullmatch
-_as_pair = re.compile(rb"([0-9]{1,30}+):(%s)" % NUMBER).fullmatch
+_as_pair = re.compile(rb"\+?+([0-9]{1,30}+):(%s)" % NUMBER).fullmatch
+_as_weighted = re.compile(rb"(%s):(%s)" % (NUMBER, NUMBER)).fullmatch
+_SPACED_COMMA = re.compile(rb"(?<![ \t])[ \t]*+,[ \t]*+(?![^\s:]*+:)")  # between two labels
 _as_qid = re.compile(rb"(?i:qid):([-+]?[0-9]{1,30})").fullmatch
+
+
+# What starts a row: one label, a list of them, or ``label:weight``.
+Labels: TypeAlias = Literal["single", "list", "weighted"]
 
 
 class Scanned(NamedTuple):
@@ -24,7 +31,7 @@ class Scanned(NamedTuple):
 
     values: NDArray
     indices: NDArray
-    labels: NDArray
+    labels: NDArray  # A weight counts as a second label.
     rows: NDArray  # for each: its line, the ends of its pairs and labels, whether it has a qid, and that
     lines: int
     is_sorted: bool  # whether the indices rise within every row
@@ -44,7 +51,7 @@ def _label_fault(token: bytes, words: list[bytes], multilabel: bool) -> str:
             "or pass multilabel=True (--multilabel on the command line)"
         )
     if multilabel and b"" in token.split(b","):
-        return f"the labels {quote(token)} have an empty item: join labels with commas and no spaces"
+        return f"the labels {quote(token)} have an empty item: put one comma between each two"
     return f"the label {not_a_number(token)}"
 
 
@@ -56,7 +63,9 @@ def _pair_fault(token: bytes) -> str:
         return f"expected index:value, but found {quote(token)}: the line is cut off, or is a table as in CSV"
     if index.lower() == b"qid":
         return f"{quote(token)} must come once, right after the label, and hold a 64-bit integer"
-    if not index.isdigit():
+    if re.fullmatch(rb"[0-9]++:[0-9]++:%s" % NUMBER, token):
+        return f"{quote(token)} is field:index:value as in libffm, a format that is not read"
+    if not index.removeprefix(b"+").isdigit():
         return f"the index in {quote(token)} is not a non-negative integer"
     if not value:
         return f"{quote(token)} has no value: the line is cut off, or has a space after the colon"
@@ -65,14 +74,38 @@ def _pair_fault(token: bytes) -> str:
     return f"the index in {quote(token)} is past 2**63 - 2"
 
 
-def _work(text: bytes, multilabel: bool, dtype: np.dtype[Any], file_bytes: int) -> Work | None:
+def _pop_labels(words: list[bytes], kind: Labels) -> Sequence[bytes]:
+    """Remove the labels from the words of a row, and return them."""
+    first, multilabel = words[0], kind == "list"
+    if b":" not in first:
+        items = first.split(b",") if multilabel else [first]
+        if not all(map(_is_number, items)):
+            raise ValueError(_label_fault(first, words, multilabel))
+    elif weighted := kind == "weighted" and _as_weighted(first):
+        items = list(weighted.groups())
+    elif re.match(rb"[^:]*[,;\x80-\xff]", first):
+        raise ValueError(_label_fault(first, words, multilabel))
+    elif kind == "weighted":
+        raise ValueError(f"expected label:weight, two numbers, but found {quote(first)}")
+    elif multilabel and (_as_pair(first) or not _as_weighted(first)):
+        return []
+    else:
+        raise ValueError(
+            f"the label is missing before {quote(first)}, or that is label:weight: pass weights=True "
+            "(--weights on the command line) if it is, and multilabel=True only if rows may have no label"
+        )
+    del words[0]
+    return items
+
+
+def _work(text: bytes, kind: Labels, dtype: np.dtype[Any], file_bytes: int) -> Work | None:
     if dtype.kind in "fc" and np.finfo(dtype).nmant > tokens.DOUBLE_BITS:
         return None
     return Work(file_bytes // tokens.BYTES_PER_ELEMENT)
 
 
 @primitive(_work, same_bits=True)
-def scan(text: bytes, multilabel: bool, dtype: np.dtype[Any], file_bytes: int) -> Scanned:
+def scan(text: bytes, kind: Labels, dtype: np.dtype[Any], file_bytes: int) -> Scanned:
     """Parse whole lines that end in line feeds, from a file that has at least `file_bytes`."""
     convert = tokens.converter(dtype)
     values: list[Any] = []
@@ -81,20 +114,14 @@ def scan(text: bytes, multilabel: bool, dtype: np.dtype[Any], file_bytes: int) -
     rows, is_sorted = [], True
     lines = text.split(b"\n")[:-1]
     for number, line in enumerate(lines, 1):
-        words = line.partition(b"#")[0].split()
+        content = line.partition(b"#")[0]
+        words = (_SPACED_COMMA.sub(b",", content) if kind == "list" else content).split()
         if not words:
             continue
-        if b":" not in words[0]:
-            items = words[0].split(b",") if multilabel else words[:1]
-            if not all(map(_is_number, items)):
-                raise LineError(number, _label_fault(words[0], words, multilabel))
-            labels.extend(map(float, items))
-            del words[0]
-        elif not (_as_pair(words[0]) or _as_qid(words[0])) and re.match(rb"[^:]*[,;\x80-\xff]", words[0]):
-            raise LineError(number, _label_fault(words[0], words, multilabel))
-        elif not multilabel:
-            cause = f"the label is missing before {quote(words[0])}: only with multilabel=True may it be"
-            raise LineError(number, cause)
+        try:
+            labels.extend(map(float, _pop_labels(words, kind)))
+        except ValueError as error:
+            raise LineError(number, str(error)) from None
         qid = None
         if words and (found := _as_qid(words[0])) and -(2**63) <= int(found[1]) < 2**63:
             qid = int(found[1])
@@ -125,14 +152,15 @@ def _cast_limits(dtype: np.dtype[Any]) -> tuple[int, bool, float, float]:
 
 
 @scan.numba
-def _scan_compiled(text: bytes, multilabel: bool, dtype: np.dtype[Any], file_bytes: int) -> Scanned:
+def _scan_compiled(text: bytes, kind: Labels, dtype: np.dtype[Any], file_bytes: int) -> Scanned:
     characters = np.frombuffer(text, np.uint8)
-    lines, colons, commas = numba.libsvm.count(characters)
+    lines, colons, commas = numba.text.count(characters)
     values, indices = np.empty(colons), np.empty(colons, np.int64)
-    labels, table = np.empty(lines + commas), np.empty((lines, 5), np.int64)
+    labels, table = np.empty(2 * lines + commas), np.empty((lines, 5), np.int64)
     unsettled = np.empty((len(values) + len(labels), 3), np.int64)
     buffers = values, indices, labels, table, unsettled
-    rows, left, is_sorted = numba.libsvm.scan(characters, multilabel, *_cast_limits(dtype), *buffers)
+    arguments = characters, kind == "list", kind == "weighted", *_cast_limits(dtype), *buffers
+    rows, left, is_sorted = numba.text.scan(*arguments)
     if rows >= 0:
         stored, labelled = table[rows - 1, 1:3] if rows else (0, 0)
         values, convert = values[:stored].astype(dtype, copy=False), tokens.converter(dtype)
@@ -143,4 +171,4 @@ def _scan_compiled(text: bytes, multilabel: bool, dtype: np.dtype[Any], file_byt
                 else:
                     values[slot] = convert(text[start:stop])
             return Scanned(values, indices[:stored], labels[:labelled], table[:rows], lines, is_sorted)
-    return scan.forms["numpy"](text, multilabel, dtype, file_bytes)  # The text is faulty or unusual.
+    return scan.forms["numpy"](text, kind, dtype, file_bytes)  # The text is faulty or unusual.

@@ -64,7 +64,7 @@ def _describe(x: Storage) -> dict[str, str]:
 
 
 def _load(path: str, args: argparse.Namespace) -> Any:
-    options = {name: getattr(args, name) for name in ("n_features", "zero_based", "multilabel")}
+    options = {name: getattr(args, name) for name in ("n_features", "zero_based", "multilabel", "weights")}
     given = {name: value for name, value in options.items() if value is not None}
     loaded = load_any(path, **given)
     if given and not isinstance(loaded, LibsvmData):
@@ -137,11 +137,12 @@ def _add_libsvm_options(parser: argparse.ArgumentParser) -> None:
         help="whether indices count from 0 (default: if an index is 0)",
     )
     group.add_argument("--multilabel", action="store_true", default=None, help="labels are lists like 1,4")
+    group.add_argument("--weights", action="store_true", default=None, help="rows start with label:weight")
 
 
 def add_commands(subparsers: Any) -> None:
     """Add ``info`` and ``convert``."""
-    formats = "Matrix Market, LIBSVM, .npz or MXNet file, which may be compressed"
+    formats = "Matrix Market, LIBSVM, .npz, .h5ad, 10x .h5, .mat or MXNet file, which may be compressed"
     parser = subparsers.add_parser("info", help="describe the arrays in a file", description=info.__doc__)
     parser.add_argument("file", metavar="FILE", help=f"a {formats}")
     _add_libsvm_options(parser)
@@ -152,7 +153,7 @@ def add_commands(subparsers: Any) -> None:
     )
     parser.add_argument("input", metavar="IN", help=f"a {formats}")
     parser.add_argument(
-        "output", metavar="OUT", help="a .npz, .mtx or .libsvm name; add .gz, .bz2 or .xz to pack"
+        "output", metavar="OUT", help="a .npz, .mtx or .libsvm name; add .gz, .bz2, .xz or .zst to pack"
     )
     parser.add_argument("--array", metavar="NAME", help="write only this array, as info names it")
     _add_libsvm_options(parser)

@@ -7,8 +7,8 @@ from typing import IO
 
 import numpy as np
 
-from ..algorithms.guard import EXPLICIT
 from ..storage import NDArray
+from .assemble import check_expansion
 from .source import refusing_damage
 
 # The most that a byte of each method can expand to. NumPy writes no others.
@@ -49,7 +49,7 @@ class Archive:
             claimed, held = math.prod(shape) * dtype.itemsize, info.file_size - member.tell()
             if claimed != held or not dtype.itemsize:
                 raise ValueError(f"the header claims {claimed} bytes for shape {shape}, but {held} follow")
-            EXPLICIT.reserve(claimed, f"the member {name!r}")
+            check_expansion(claimed, info.compress_size, "it")
             member.seek(0)
             return np.lib.format.read_array(member, allow_pickle=False)
 

@@ -13,35 +13,44 @@ from .libsvm_rows import LibsvmData
 from .sink import open_sink, suffix_of
 from .source import File, Source, open_source, refusing_damage
 
+# An empty file is LIBSVM with no rows, unless its name says that it is what is left of another format.
+_NEVER_EMPTY = (".npz", ".mtx", ".h5ad", ".h5", ".mat", ".params")
+
 
 def _read(source: Source, kind: str) -> Any:
-    from . import archive, matrix_market, mxnet, native, scipy_npz
+    from . import archive, hdf5, matlab, matrix_market, mxnet, native, scipy_npz
 
-    if kind == sniff.MATRIX_MARKET:
-        return Array._wrap(matrix_market.read(source))
-    if kind == sniff.NPZ:
-        members = archive.Archive(*source.random_access())
-        with refusing_damage(lambda: members.where):
-            if native.MANIFEST in members.names:
-                return native.read(members)
-            return assemble.adopt(scipy_npz.read(members))
-    if kind == sniff.MXNET:
-        return mxnet.read(source)
+    match kind:
+        case sniff.MATRIX_MARKET:
+            return Array._wrap(matrix_market.read(source))
+        case sniff.NPZ:
+            members = archive.Archive(*source.random_access())
+            with refusing_damage(lambda: members.where):
+                if native.MANIFEST in members.names:
+                    return native.read(members)
+                return assemble.adopt(scipy_npz.read(members))
+        case sniff.MXNET:
+            return mxnet.read(source)
+        case sniff.HDF5:
+            return hdf5.read(source)
+        case sniff.MATLAB:
+            return matlab.read(source)
     start = source.preview.lstrip().partition(b"\n")[0]
     if not start:
-        raise ValueError("offset 0: the file is empty")
+        raise ValueError("offset 0: the file is empty: it is cut off, or is no rows for read_libsvm")
+    if what := sniff.other_text(source):
+        raise ValueError(f"line 1: the file {what}")
     if sniff.has_libsvm_pairs(source.preview):
         raise ValueError("line 1: the file looks like LIBSVM text: read it with read_libsvm")
-    guess = ", which looks like CSV" if start.isascii() and (b"," in start or b";" in start) else ""
-    expected = "a %%MatrixMarket banner, a .npz or MXNet's arrays"
-    raise ValueError(f"line 1: expected {expected}, but found {quote(start)}{guess}")
+    expected = "a %%MatrixMarket banner, a .npz, HDF5, a MAT file or MXNet's arrays"
+    raise ValueError(f"line 1: expected {expected}, but found {quote(start)}")
 
 
 def load(path: File) -> Any:
-    """Read Matrix Market, SciPy's ``.npz``, MXNet's saved arrays, or what `save` wrote.
+    """Read Matrix Market, SciPy's ``.npz``, ``.h5ad``, 10x ``.h5``, ``.mat``, MXNet, or what `save` wrote.
 
     The format and any compression are recognised by content. The result is an Array, or a list or dict.
-    A damaged file raises ValueError with its name, the line or offset, and the cause.
+    A damaged file raises ValueError with its name, the place, and the cause.
     """
     with open_source(path) as source:
         return _read(source, sniff.format_of(source))
@@ -54,7 +63,7 @@ def load_any(path: File, **options: Any) -> Any:
     """
     with open_source(path) as source:
         kind = sniff.format_of(source)
-        if kind != sniff.LIBSVM or not source.head:
+        if kind != sniff.LIBSVM or (not source.preview.strip() and suffix_of(source.name) in _NEVER_EMPTY):
             return _read(source, kind)
         options.setdefault("multilabel", sniff.is_multilabel(source.preview))
         return libsvm.read(source, libsvm.Options(**options))
@@ -69,8 +78,8 @@ def arrays_in(obj: Any) -> dict[str, Array]:
 def save(path: File, obj: Any) -> None:
     """Write an Array, or lists and dicts of Arrays and plain values, as a ``.npz`` without pickle.
 
-    A name that ends in ``.mtx`` gives Matrix Market, and a further ``.gz``, ``.bz2`` or ``.xz`` compresses.
-    A path is replaced atomically: a failure leaves the previous file whole.
+    A name that ends in ``.mtx`` gives Matrix Market, and a further ``.gz``, ``.bz2``, ``.xz`` or ``.zst``
+    compresses. A path is replaced atomically: a failure leaves the previous file whole.
     """
     from . import archive, matrix_market, native
 

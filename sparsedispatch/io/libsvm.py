@@ -1,29 +1,28 @@
 """Reading LIBSVM / svmlight files."""
 
 import numbers
-import operator
+import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
 import numpy.typing as npt
 
-from .. import settings
 from ..algorithms import build
 from ..arrays import Array
-from ..backends import pool
-from ..backends.libsvm import scan
+from ..backends.libsvm import Labels, scan
 from ..backends.tokens import LineError
 from ..storage import Csr, Dense, NDArray, check_dtype
 from . import sniff
 from .libsvm_rows import Block, Collector, LibsvmData
-from .source import CHUNK, File, Source, open_source
+from .pieces import Parser
+from .source import File, Source, open_source
 
 Base: TypeAlias = bool | Literal["auto"]
 
-_PIECES_PER_THREAD, _MOST_PIECES = 4, 64  # of text, parsed at once: they keep threads busy, and take memory
+# The line that starts a file of the Extreme Classification Repository: rows, features and labels.
+_COUNTS = re.compile(rb"\s*+([0-9]{1,18})[ \t]++([0-9]{1,18})[ \t]++([0-9]{1,18})[ \t]*+$", re.MULTILINE)
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -44,21 +43,49 @@ class Options:
     multilabel: bool = attrs.field(default=False, converter=bool)
     dtype: np.dtype[Any] = attrs.field(default="float64", converter=check_dtype)
     n_labels: int | None = None
+    weights: bool = attrs.field(default=False, converter=bool)
+    counts: tuple[int, ...] = ()  # of rows, features and labels, where the file's first line declares them
 
     def __attrs_post_init__(self) -> None:
         if self.zero_based not in (True, False, "auto"):
             raise ValueError(f"zero_based must be True, False or 'auto', not {self.zero_based!r}")
         if self.n_labels is not None and not self.multilabel:
             raise ValueError("n_labels needs multilabel=True")
+        if self.weights and self.multilabel:
+            raise ValueError("weights=True cannot go with multilabel=True: label:weight has one label")
         for name in ("n_features", "n_labels"):
             if (count := getattr(self, name)) is not None:
                 object.__setattr__(self, name, check_count(name, count, 0))
+
+    @property
+    def labels(self) -> Labels:
+        return "list" if self.multilabel else "weighted" if self.weights else "single"
+
+    def for_file(self, source: Source) -> "Options":
+        """Check the start of a file, and return these options with any counts that it declares."""
+        if (kind := sniff.format_of(source)) != sniff.LIBSVM:
+            raise ValueError(f"offset 0: the file is in {kind} format, not LIBSVM: read it with load")
+        if self.multilabel and sniff.lacks_labels(source.preview):
+            source.warn("its rows are read as having no labels: for label:weight, pass weights=True")
+        declared = _COUNTS.match(source.preview)
+        if not declared or not (self.multilabel or sniff.has_libsvm_pairs(source.preview)):
+            return self
+        rows, width, labels = map(int, declared.groups())
+        if not self.multilabel:
+            raise LineError(1, "it holds the counts of rows, features and labels: pass multilabel=True")
+        if not self.zero_based:
+            raise LineError(1, "a file that starts with its counts has indices from 0, but zero_based=False")
+        for name, count in (("n_features", width), ("n_labels", labels)):
+            if (given := getattr(self, name)) is not None and given < count:
+                raise LineError(1, f"it declares {name}={count}, but {given} was given")
+        width_wanted, labels_wanted = self.n_features or width, self.n_labels or labels
+        return Options(width_wanted, True, True, self.dtype, labels_wanted, counts=(rows, width, labels))
 
     def settled(self, readers: Sequence["Reader"]) -> "Options":
         """Return these options with nothing left open, for the text that `readers` have seen."""
         zero_based, width, labels = self.zero_based, self.n_features, self.n_labels
         if zero_based == "auto":
-            zero_based = any(reader.zero_line for reader in readers)
+            zero_based = any(reader.zero_line or reader.options.counts for reader in readers)
         if width is None:
             width = max(max(reader.index_extent for reader in readers) - (not zero_based), 0)
         if labels is None and self.multilabel:
@@ -94,50 +121,53 @@ def _indicator(labels: NDArray, ends: NDArray, lines: NDArray) -> Csr:
     return pattern.with_data(np.ones(pattern.nnz))  # A label that is repeated counts once.
 
 
-# The rows of a piece of text, whether each has a qid, the line of each from 1, and the count of lines.
-_Parsed: TypeAlias = tuple[Block, NDArray, NDArray, int]
+def _weighted(numbers: NDArray, ends: NDArray) -> Block:
+    """Split each row's label from its weight, which is 1 where it is left out."""
+    counts = np.diff(ends, prepend=0)
+    return {"y": numbers[ends - counts], "weight": np.where(counts == 2, numbers[ends - 1], 1.0)}
 
 
-class Reader:
+# The rows of a piece of text, whether each has a qid, and the line of each in the piece.
+_Rows: TypeAlias = tuple[Block, NDArray, NDArray]
+
+
+class Reader(Parser[_Rows, Block]):
     """One pass over a text. It makes the checks that span lines, and notes what it has seen."""
 
     def __init__(self, options: Options) -> None:
+        super().__init__()
         self.options = options
-        self.bytes = self.lines = self.rows = 0
+        self.rows = 0
         self.zero_line: int | None = None  # the first with index 0
         self.top_line: int | None = None  # the first with index n_features
         self.list_line: int | None = None  # the first with several labels
         self.has_qid: bool | None = None
-        self.index_extent = self.label_extent = 0
+        self.index_extent, self.label_extent = options.counts[1:] or (0, 0)
         self.why_one_based = "zero_based=False: pass zero_based=True if the file counts from 0"
 
-    def _parse(self, piece: bytes, file_bytes: int) -> _Parsed | LineError:
-        try:
-            with np.errstate(all="ignore"):
-                found = scan(piece, self.options.multilabel, self.options.dtype, file_bytes)
-            lines, pair_ends, label_ends, has_qid, qid = found.rows.T
-            y = _indicator(found.labels, label_ends, lines) if self.options.multilabel else found.labels
-        except LineError as error:  # Returned, so that the first in the file wins on any number of threads.
-            return error
+    def parse(self, piece: bytes, offset: int) -> tuple[_Rows, int]:
+        options = self.options
+        if options.counts and not offset and (declared := _COUNTS.match(piece)):
+            piece = piece[: declared.start(1)] + piece[declared.end() :]
+        with np.errstate(all="ignore"):
+            found = scan(piece, options.labels, options.dtype, self.bytes)
+        lines, pair_ends, label_ends, has_qid, qid = found.rows.T
         X = _matrix(found.values, found.indices, pair_ends, found.is_sorted)
-        block = {"X": X, "y": y, "qid": qid} if has_qid.any() else {"X": X, "y": y}
-        return block, has_qid != 0, lines, found.lines
+        block: Block = {"X": X, "y": found.labels}
+        if options.multilabel:
+            block["y"] = _indicator(found.labels, label_ends, lines)
+        if options.weights:
+            block |= _weighted(found.labels, label_ends)
+        if has_qid.any():
+            block["qid"] = qid
+        return (block, has_qid != 0, lines), found.lines
 
-    def _next_jobs(self, pieces: Iterator[bytes], at_once: int) -> list[tuple[Any, ...]]:
-        group = list(islice(pieces, at_once))
-        self.bytes += sum(map(len, group))
-        return [(self._parse, piece, self.bytes) for piece in group]
-
-    def _accept(self, parsed: Sequence[_Parsed | LineError]) -> Iterator[Block]:
-        for piece in parsed:
-            if isinstance(piece, LineError):
-                raise piece.after(self.lines)
-            block, has_qid, row_lines, lines = piece
-            if len(row_lines):
-                self._check(block["X"], block["y"], has_qid, row_lines + self.lines)
-            self.lines += lines
-            self.rows += len(row_lines)
-            yield block
+    def accept(self, parsed: _Rows) -> Block:
+        block, has_qid, lines = parsed
+        if len(lines):
+            self._check(block["X"], block["y"], has_qid, lines + self.lines)
+        self.rows += len(lines)
+        return block
 
     def _check(self, X: Csr, y: NDArray | Csr, has_qid: NDArray, lines: NDArray) -> None:
         def first(x: Csr, where: NDArray) -> tuple[int, int]:
@@ -149,9 +179,12 @@ class Reader:
             self.has_qid = bool(has_qid[0])
         if (odd := has_qid != self.has_qid).any():
             own, earlier = ("no", "one") if self.has_qid else ("a", "none")
-            raise LineError(
-                int(lines[odd.argmax()]), f"this row has {own} qid, but earlier rows have {earlier}"
-            )
+            cause = f"this row has {own} qid, but earlier rows have {earlier}"
+            raise LineError(int(lines[odd.argmax()]), cause)
+        for x, what, bound in zip((X, y), ("index", "label"), options.counts[1:], strict=False):
+            if isinstance(x, Csr) and x.shape[1] > bound:
+                line, found = first(x, x.indices >= bound)
+                raise LineError(line, f"the {what} {found} is not below {bound}, the count in the first line")
         if self.zero_line is None and X.nnz and X.indices.min() == 0:
             self.zero_line = first(X, X.indices == 0)[0]
             if not options.zero_based:
@@ -174,46 +207,29 @@ class Reader:
                 self.list_line = int(lines[several.argmax()])
             self.label_extent = max(self.label_extent, y.shape[1])
 
-    def check_end(self) -> None:
-        """Make the check that needs the whole file."""
-        if self.list_line and not self.index_extent:
-            cause = "the file has commas and no index:value pair, so it looks like CSV"
-            raise LineError(self.list_line, cause)
-
-    def blocks(self, pieces: Iterator[bytes], at_once: int) -> Iterator[Block]:
-        """Yield the rows of some text, reading no more than `at_once` pieces ahead."""
-        while jobs := self._next_jobs(pieces, at_once):
-            yield from self._accept(pool.run(operator.call, jobs))
-
     def collect(self, pieces: Iterator[bytes]) -> LibsvmData:
         """Return all the rows of some text."""
-        collector, at_once = Collector(), min(_PIECES_PER_THREAD * settings.current().threads, _MOST_PIECES)
-
-        def advance(parsed: list[_Parsed | LineError]) -> list[tuple[Any, ...]]:
-            for block in self._accept(parsed):
-                collector.add(block)
-            return self._next_jobs(pieces, at_once)
-
-        # Storing and reading are serial, and cost about as much as parsing, so they run beside it.
-        parsed: list[_Parsed | LineError] = []
-        jobs = advance([self._parse(b"", 0)])  # No rows, but the fields that even an empty file has.
-        while jobs or parsed:
-            jobs, *parsed = pool.run(operator.call, [(advance, parsed), *jobs])
+        collector = Collector()
+        collector.add(self.accept(self.parse(b"", 0)[0]))  # No rows, but the fields that any file has.
+        self.drain(pieces, collector.add)
         return self.options.settled([self]).release(collector.finish())
 
 
-def pieces_of(source: Source, size: int = CHUNK) -> Iterator[bytes]:
-    """Return the text of a source in pieces of whole lines, unless it is in another format."""
-    if (kind := sniff.format_of(source)) != sniff.LIBSVM:
-        raise ValueError(f"offset 0: the file is in {kind} format, not LIBSVM: read it with load")
-    return source.lines(size)
+def check_file(*readers: Reader) -> None:
+    """Make the checks that need a whole file, given the readers of its parts."""
+    rows, declared = sum(reader.rows for reader in readers), readers[0].options.counts
+    if declared and rows != declared[0]:
+        raise LineError(1, f"it declares {declared[0]} rows, but {rows} follow: the file may be cut off")
+    if readers[0].list_line and not any(reader.index_extent for reader in readers):
+        raise LineError(readers[0].list_line, "the file has commas and no index:value pair, as CSV has")
 
 
 def read(source: Source, options: Options) -> LibsvmData:
     """Read all of an open source."""
-    reader = Reader(options)
-    found = reader.collect(pieces_of(source))
-    reader.check_end()
+    with sniff.naming_other_formats(source):
+        reader = Reader(options.for_file(source))
+        found = reader.collect(source.lines())
+        check_file(reader)
     return found
 
 
@@ -225,13 +241,15 @@ def read_libsvm(
     dtype: npt.DTypeLike = "float64",
     *,
     n_labels: int | None = None,
+    weights: bool = False,
     progress: bool = True,
 ) -> LibsvmData:
     """Read a LIBSVM / svmlight file into ``.X`` (csr of `dtype`), ``.y`` (float64) and ``.qid``.
 
     With ``zero_based="auto"``, indices count from 0 if the file has an index 0, and otherwise from 1.
     Repeated indices add up. With `multilabel`, ``.y`` is a csr whose column ``j`` marks label ``j``.
+    With `weights`, rows start with ``label:weight``, and ``.weight`` is float64.
     """
-    options = Options(n_features, zero_based, multilabel, dtype, n_labels)
+    options = Options(n_features, zero_based, multilabel, dtype, n_labels, weights)
     with open_source(path, progress=progress) as source:
         return read(source, options)

@@ -12,13 +12,17 @@ from ..storage import Csr, NDArray
 Block: TypeAlias = dict[str, Any]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class LibsvmData:
-    """Examples: ``X`` is csr, ``y`` is dense (a csr indicator if multi-label), and ``qid`` may be None."""
+    """Examples: ``X`` is csr, ``y`` is dense (a csr indicator if multi-label), and the rest may be None."""
 
     X: Array
     y: Array
     qid: Array | None
+    weight: Array | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"weight": None, **state})  # which pickles of release 0.1 lack
 
 
 class _Vector:

@@ -9,7 +9,8 @@ import numpy.typing as npt
 
 from ..algorithms.take import slice_rows, take_rows
 from ..storage import Csr, NDArray
-from .libsvm import Base, Options, Reader, check_count, pieces_of
+from . import sniff
+from .libsvm import Base, Options, Reader, check_count, check_file
 from .libsvm_rows import Block, Collector, LibsvmData
 from .source import File, Source, name_of, open_source
 
@@ -54,14 +55,15 @@ def _batches(
 
 
 def _blocks(reader: Reader, source: Source) -> Iterator[Block]:
-    yield from reader.blocks(pieces_of(source, _STREAM_CHUNK), _STREAM_PIECES)
-    reader.check_end()
+    yield from reader.results(source.lines(_STREAM_CHUNK), _STREAM_PIECES)
+    check_file(reader)
 
 
 def _stream(
     path: File, options: Options, size: int, buffer: int, random: np.random.Generator | None, progress: bool
 ) -> Iterator[LibsvmData]:
-    with open_source(path, progress) as source:
+    with open_source(path, progress) as source, sniff.naming_other_formats(source):
+        options = options.for_file(source)
         reader = Reader(options)
         needs_labels = options.multilabel and options.n_labels is None
         if source.start is not None and (needs_labels or options.zero_based == "auto"):
@@ -96,6 +98,7 @@ def iter_libsvm(
     buffer_size: int | None = None,
     seed: int | np.random.Generator | None = None,
     n_labels: int | None = None,
+    weights: bool = False,
     progress: bool = True,
 ) -> Iterator[LibsvmData]:
     """Yield what `read_libsvm` gives, `batch_size` rows at a time. The last batch may be shorter.
@@ -106,7 +109,9 @@ def iter_libsvm(
     """
     name_of(path, "read")
     size = check_count("batch_size", batch_size, 1)
-    options = Options(check_count("n_features", n_features, 0), zero_based, multilabel, dtype, n_labels)
+    options = Options(
+        check_count("n_features", n_features, 0), zero_based, multilabel, dtype, n_labels, weights
+    )
     buffer = _SHUFFLE_BATCHES * size if buffer_size is None else check_count("buffer_size", buffer_size, 1)
     if not shuffle:
         return _stream(path, options, size, size, None, progress)

@@ -57,11 +57,13 @@ def _joined(words: list[str], indptr: NDArray, separator: str) -> list[str]:
     return [separator.join(words[start:stop]) for start, stop in pairwise((indptr - indptr[0]).tolist())]
 
 
-def write_libsvm(path: File, X: Any, y: Any, *, qid: Any = None, zero_based: bool = False) -> None:
+def write_libsvm(
+    path: File, X: Any, y: Any, *, qid: Any = None, weight: Any = None, zero_based: bool = False
+) -> None:
     """Write the rows of `X` with their labels: a vector, or a 0/1 matrix for a multi-label file.
 
     Indices count from 1 unless `zero_based`. A path is replaced atomically, and compressed if it ends in
-    ``.gz``, ``.bz2`` or ``.xz``.
+    ``.gz``, ``.bz2``, ``.xz`` or ``.zst``. With `weight`, rows start with ``label:weight``.
     """
     if zero_based not in (True, False):
         raise ValueError(f"zero_based must be True or False, not {zero_based!r}")
@@ -71,6 +73,9 @@ def write_libsvm(path: File, X: Any, y: Any, *, qid: Any = None, zero_based: boo
     rows, base = given.shape[0], 0 if zero_based else 1
     labels = _labels(_real("y", y), rows)
     ids = None if qid is None else _query_ids(qid, rows)
+    weights = None if weight is None else _vector("weight", _real("weight", weight), rows)
+    if weights is not None and isinstance(labels, Csr):
+        raise ValueError("a multi-label file has no place for weights")
     features = convert.to_csr(given, EXPLICIT)
     if isinstance(labels, Csr) and rows and not features.shape[1]:
         raise ValueError("a multi-label file needs at least one column in X")
@@ -89,6 +94,8 @@ def write_libsvm(path: File, X: Any, y: Any, *, qid: Any = None, zero_based: boo
                         tails[at] = f" {base}:0"
             else:
                 heads = _numbers(labels[start:stop])
+            if weights is not None:
+                heads = list(map(":".join, zip(heads, _numbers(weights[start:stop]), strict=True)))
             if ids is not None:
                 heads = [f"{head} qid:{i}" for head, i in zip(heads, ids[start:stop].tolist(), strict=True)]
             stream.write("".join(f"{head}{tail}\n" for head, tail in zip(heads, tails, strict=True)).encode())

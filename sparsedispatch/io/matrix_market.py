@@ -3,26 +3,28 @@
 import io
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import IO, Any
 
 import attrs
 import numpy as np
 
-from ..backends.tokens import NUMBER, LineError, converter, not_a_number, quote
+from ..backends.matrix_market import ENTRY, Entries, Grammar, line_of, scan_entries
+from ..backends.tokens import LineError, quote
 from ..storage import Dense, NDArray, Storage, coo
 from . import assemble
+from .pieces import Parser
 from .source import Source
 
-_INDEX = rb"\+?+[0-9]++"
-_REAL = NUMBER.replace(b"[eE]", b"[eEdD]")  # Fortran writes 1.0D+00
-_FIELDS: dict[str, tuple[list[bytes], type[np.generic]]] = {
-    "real": ([_REAL], np.float64),
-    "double": ([_REAL], np.float64),
-    "complex": ([_REAL, _REAL], np.complex128),
-    "integer": ([rb"[-+]?+[0-9]++"], np.int64),
-    "unsigned-integer": ([_INDEX], np.uint64),
-    "pattern": ([], np.float64),
+# The count of numbers in each entry, and the dtype of the result.
+_FIELDS: dict[str, tuple[int, type[np.generic]]] = {
+    "real": (1, np.float64),
+    "double": (1, np.float64),
+    "float": (1, np.float64),
+    "complex": (2, np.complex128),
+    "integer": (1, np.int64),
+    "unsigned-integer": (1, np.uint64),
+    "pattern": (0, np.float64),
 }
 _BANNER = {
     "object": ("matrix",),
@@ -30,10 +32,7 @@ _BANNER = {
     "field": tuple(_FIELDS),
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
-_FROM_FORTRAN = bytes.maketrans(b"dD", b"ee")
-_ENTRY = re.compile(rb"(?m)^[ \t]*+[^%\s]")
-_LONG_EXPONENT = re.compile(rb"\.[0-9]++(?=[-+][0-9]{3}\s)")  # Fortran drops the letter: 1.0-100
-_WRITE_STEP = 1 << 18
+_WRITE_STEP = 1 << 18  # entries formatted at a time
 
 
 @attrs.frozen
@@ -44,11 +43,6 @@ class _Header:
     shape: tuple[int, int]
     entries: int
     line: int  # of the sizes
-
-    @property
-    def tokens(self) -> list[bytes]:
-        """The grammar of each field of an entry."""
-        return [_INDEX, _INDEX] * (self.layout == "coordinate") + _FIELDS[self.field][0]
 
 
 def _banner(line: bytes) -> list[str]:
@@ -91,85 +85,66 @@ def _header(pieces: Iterator[bytes]) -> tuple[_Header, bytes]:
             try:
                 if not banner and line.strip():
                     banner = _banner(line)
-                elif _ENTRY.match(line):
+                elif ENTRY.match(line):
                     return _sizes(line, number, *banner), piece.read()
             except ValueError as error:
                 raise LineError(number, str(error)) from None
     raise LineError(number, "the file ends before the line of sizes: it is cut off")
 
 
-def _fault(line: bytes, header: _Header) -> str:
-    """Say why `line` is not an entry."""
-    words, tokens = line.partition(b"%")[0].split(), header.tokens
-    for place, (word, token) in enumerate(zip(words, tokens, strict=False)):
-        if not re.fullmatch(_REAL, word):
-            return not_a_number(word)
-        if not re.fullmatch(token, word):
-            if header.layout == "coordinate" and place < 2:
-                return f"the {('row', 'column')[place]} index {quote(word)} is not a positive integer"
-            return f"{quote(word)} does not fit the banner's field, which is {header.field}"
-    kind = f"{header.layout} {header.field}"
-    return f"an entry in {kind} format has {len(tokens)} fields, but found {quote(line.strip())}"
+def _grammar(header: _Header, start: bytes) -> Grammar:
+    """Return what each entry holds, given the text that they `start` in."""
+    numbers, dtype = _FIELDS[header.field]
+    first = re.search(rb"(?m)^[ \t]*+[^%\s][^%\n]*", start)
+    if header.field == "pattern" and first and len(first[0].split()) == 3:
+        numbers = 1  # Some files of the SuiteSparse collection keep their values under this banner.
+    return Grammar(2 * (header.layout == "coordinate"), numbers, np.empty(0, dtype).real.dtype, header.shape)
 
 
-def _line_of(entry: int, piece: bytes) -> int:
-    """Return the line of `piece` that holds an entry, which is counted from 0."""
-    return piece.count(b"\n", 0, next(islice(_ENTRY.finditer(piece), entry, None)).start()) + 1
+class _Reader(Parser[tuple[Entries, bytes], Entries]):
+    """One pass over the entries, which holds them to the header."""
+
+    def __init__(self, header: _Header, grammar: Grammar) -> None:
+        super().__init__(header.line)
+        self.header, self.grammar, self.seen = header, grammar, 0
+
+    def parse(self, piece: bytes, offset: int) -> tuple[tuple[Entries, bytes], int]:
+        coords, numbers, lines = found = scan_entries(piece, self.grammar, self.bytes)
+        if self.header.symmetry == "skew-symmetric":
+            is_set = numbers.any(axis=1) | (self.header.field == "pattern")
+            if len(coords) and (wrong := (coords[0] == coords[1]) & is_set).any():
+                cause = "a skew-symmetric matrix must have a zero diagonal"
+                raise LineError(line_of(wrong.argmax(), piece), cause)
+            if self.header.field == "integer" and (wrong := numbers == -(2**63)).any():
+                cause = "the negative of this value does not fit in int64"
+                raise LineError(line_of(wrong.argmax(), piece), cause)
+        return (found, piece), lines
+
+    def accept(self, parsed: tuple[Entries, bytes]) -> Entries:
+        (found, piece), header = parsed, self.header
+        if len(found.numbers) > (room := header.entries - self.seen):
+            cause = f"more entries than the {header.entries} that line {header.line} declares"
+            raise LineError(self.lines + line_of(room, piece), cause)
+        self.seen += len(found.numbers)
+        return found
 
 
-def _parse(piece: bytes, header: _Header) -> list[NDArray]:
-    """Return the values of the entries in some whole lines, then any rows and columns."""
-    piece = _LONG_EXPONENT.sub(rb"\g<0>e", piece)
-    entry = rb"[ \t]++".join(header.tokens)
-    valid = re.match(rb"(?:[ \t]*+(?:%s[ \t]*+)?+(?:%%.*+)?+\n)*+" % entry, piece)
-    if valid and (stop := valid.end()) < len(piece):
-        raise LineError(piece.count(b"\n", 0, stop) + 1, _fault(piece[stop:].partition(b"\n")[0], header))
-    words = re.sub(rb"%.*+", b"", piece).translate(_FROM_FORTRAN).split()
-    dtype, axes = np.dtype(_FIELDS[header.field][1]), 2 * (header.layout == "coordinate")
-    fields: list[list[Any]] = [[] for _ in header.tokens]
-    for place, field in enumerate(fields):
-        try:
-            field.extend(map(int if place < axes else converter(dtype), words[place :: len(fields)]))
-        except ValueError as error:
-            raise LineError(_line_of(len(field), piece), str(error)) from None
-    for at, (row, column) in enumerate(zip(*fields[:axes], strict=True)):
-        if not (0 < row <= header.shape[0] and 0 < column <= header.shape[1]):
-            limits = f"the matrix is {header.shape[0]} x {header.shape[1]}, and indices start at 1"
-            raise LineError(_line_of(at, piece), f"the entry '{row} {column}' is out of range: {limits}")
-    parts = fields[axes:] or [[1] * len(fields[0])]
-    values = np.array(list(map(complex, *parts)) if len(parts) == 2 else parts[0], dtype)
-    return [values, *(np.array(field, np.int64) - 1 for field in fields[:axes])]
-
-
-def _check_skew(parts: list[NDArray], piece: bytes) -> None:
-    if len(parts) > 1 and (wrong := (parts[1] == parts[2]) & (parts[0] != 0)).any():
-        raise LineError(
-            _line_of(int(wrong.argmax()), piece), "a skew-symmetric matrix must have a zero diagonal"
-        )
-    if parts[0].dtype == np.int64 and (wrong := parts[0] == -(2**63)).any():
-        raise LineError(
-            _line_of(int(wrong.argmax()), piece), "the negative of this value does not fit in int64"
-        )
-
-
-def _entries(pieces: Iterator[bytes], header: _Header) -> list[NDArray]:
-    found, lines, seen = [], header.line, 0
-    for piece in pieces:
-        try:
-            found.append(parts := _parse(piece, header))
-            if header.symmetry == "skew-symmetric":
-                _check_skew(parts, piece)
-            if seen + len(parts[0]) > header.entries:
-                cause = f"more entries than the {header.entries} that line {header.line} declares"
-                raise LineError(_line_of(header.entries - seen, piece), cause)
-        except LineError as error:
-            raise error.after(lines) from None
-        seen += len(parts[0])
-        lines += piece.count(b"\n")
-    if seen < header.entries:
+def _entries(source: Source) -> tuple[_Header, NDArray, NDArray]:
+    """Return a file's header, the rows and columns of its entries if it lists them, and their values."""
+    pieces = source.lines()
+    header, rest = _header(pieces)
+    reader, found = _Reader(header, _grammar(header, rest)), list[Entries]()
+    reader.drain(chain([rest], pieces), found.append)
+    if reader.seen < header.entries:
         cause = f"line {header.line} declares {header.entries}: it is cut off, or the header is wrong"
-        raise LineError(lines, f"the file ends after {seen} entries, but {cause}")
-    return [np.concatenate(parts) for parts in zip(*found, strict=True)]
+        raise LineError(reader.lines, f"the file ends after {reader.seen} entries, but {cause}")
+    coords = np.concatenate([part.coords for part in found], axis=1)
+    if header.field != "pattern":
+        numbers = np.concatenate([part.numbers for part in found])
+        return header, coords, numbers.view(_FIELDS[header.field][1]).reshape(-1)
+    if reader.grammar.numbers:
+        source.warn("the banner says pattern, so the values are ignored: write real there to read them")
+    return header, coords, np.ones(reader.seen)
 
 
 def _mirrored(values: NDArray, symmetry: str) -> NDArray:
@@ -200,9 +175,7 @@ def _check_one_triangle(rows: NDArray, columns: NDArray, symmetry: str) -> None:
 
 def read(source: Source) -> Storage:
     """Return a coordinate file as csr, and an array file as dense."""
-    pieces = source.lines()
-    header, rest = _header(pieces)
-    values, *coordinates = _entries(chain([rest], pieces), header)
+    header, coordinates, values = _entries(source)
     if header.layout == "array":
         return _dense(values, header)
     rows, columns = coordinates
@@ -212,7 +185,7 @@ def read(source: Source) -> Storage:
             off = rows != columns
             values = np.concatenate([values, _mirrored(values[off], header.symmetry)])
             rows, columns = np.concatenate([rows, columns[off]]), np.concatenate([columns, rows[off]])
-        return assemble.from_coordinates(values, (rows, columns), header.shape)
+        return assemble.from_coordinates(values, (rows, columns), header.shape, checked=True)
     except ValueError as error:
         raise LineError(header.line, str(error)) from None
 

@@ -13,9 +13,10 @@ from .source import Source, refusing_damage
 
 # Version 1 has no storage field. Version 3 has NumPy's shapes, where no axes is a scalar and not "no array".
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
-_DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?")
+_DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8")
 _DENSE, _ROW_SPARSE, _CSR = range(3)  # also how many index arrays each has
 _MAX_AXES = 32
+_UNKNOWN = -1  # the count of axes of an uninitialised array, in version 3
 
 
 class _Cursor:
@@ -48,6 +49,8 @@ class _Cursor:
 
     def dtype(self) -> np.dtype[Any]:
         code = self.integer("<i4", "a dtype")
+        if code == len(_DTYPES):
+            raise ValueError(f"the dtype code is {code}, bfloat16, which NumPy lacks: save it as float32")
         if not 0 <= code < len(_DTYPES):
             raise ValueError(f"the dtype code is {code}, but only 0 to {len(_DTYPES) - 1} are known")
         return np.dtype(_DTYPES[code])
@@ -80,10 +83,14 @@ def _array(cursor: _Cursor) -> Array | None:
         raise ValueError(f"the storage type is {kind}, but must be 0 (dense), 1 (row_sparse) or 2 (csr)")
     if kind != _DENSE:
         cursor.shape()  # of the stored values, but it can be stale
-    # The oldest format has no magic, and starts with its count of axes.
-    shape = cursor.shape() if magic in (_V1, _V2, _V3) else cursor.shape(magic, "<u4")
-    if not shape and magic != _V3:
-        return None
+    if magic == _V3:
+        if (ndim := cursor.integer("<i4", "a shape")) == _UNKNOWN:
+            return None
+        shape = cursor.shape(ndim)
+    else:  # The oldest format has no magic, and starts with its count of axes.
+        shape = cursor.shape() if magic in (_V1, _V2) else cursor.shape(magic, "<u4")
+        if not shape:
+            return None
     cursor.integer("<i8", "a device")
     dtype = cursor.dtype()
     if kind == _DENSE:

@@ -3,14 +3,17 @@
 import errno
 import io
 import os
+import re
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from .source import File, name_of
 
 _COMPRESSIONS: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
+_MOST_LINKS = 40  # that Linux follows in one path
 _LEVEL = 6  # of compression: what the gzip and xz programs use
 
 
@@ -26,6 +29,9 @@ class _Forward(io.RawIOBase):
     def __init__(self, stream: IO[Any]) -> None:
         self.stream = stream
         self.is_text = isinstance(stream, io.TextIOBase)
+
+    def writable(self) -> bool:
+        return True
 
     def write(self, data: Any) -> int:
         rest = data.decode() if self.is_text else data
@@ -44,8 +50,28 @@ def _sync_folder(folder: str) -> None:
             os.close(descriptor)
 
 
+def _descriptor(path: str) -> int | None:
+    """Return the open file of this process that a path such as /dev/stdout names, maybe through links."""
+    own_folders = re.compile(rf"/dev/fd|/proc/{os.getpid()}(/task/\d+)?/fd")
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        if name.isdecimal() and own_folders.fullmatch(os.path.realpath(folder)):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
+
+
 @contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
+    if (descriptor := _descriptor(path)) is not None:
+        for printed in filter(None, (sys.stdout, sys.stderr)):
+            printed.flush()
+        # Opening the path would empty a file behind it, and lose the place that the shell writes at next.
+        with open(descriptor, "wb", closefd=False) as stream:
+            yield cast(IO[bytes], _Forward(stream))  # One that is open to append ignores seeks.
+        return
     mode = os.stat(path).st_mode if os.path.exists(path) else None
     if path.endswith(os.sep) or (mode is not None and not stat.S_ISREG(mode)):
         with open(path, "wb") as stream:  # A pipe or device must not be replaced, and a folder raises.

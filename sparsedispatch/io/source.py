@@ -7,9 +7,13 @@ import os
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, Any, TypeAlias, cast
+from typing import IO, Any, TypeAlias
+
+from ..core.callsite import user_frame
+from ..errors import format_bytes
 
 Path: TypeAlias = str | os.PathLike[str]
 File: TypeAlias = Path | bytes | os.PathLike[bytes] | IO[Any]
@@ -18,6 +22,10 @@ CHUNK = 1 << 20  # bytes that are read and parsed at a time
 _HEAD = 1 << 16  # bytes that a format is recognised by
 _SPOOL = 1 << 26  # bytes of a piped or compressed binary file that are held in memory, and not on disk
 _MOST_CAUSE = 400  # characters of another library's message
+# Real data unpacks to 3 to 50 times its size, and a file of one repeated line to 500 times or far more.
+FREE_EXPANSION, MOST_EXPANSION = 1 << 26, 200  # bytes that any file may unpack to, and a ratio beyond them
+_FREE_BINARY = 1 << 30  # the same bytes for a binary format, whose zeros pack as well and are not parsed
+MOST_LINE = 1 << 27  # characters: some six million index:value pairs
 _PROGRESS_DELAY = 1.0  # seconds before a read counts as long
 
 
@@ -98,14 +106,15 @@ class Source:
     def _open(self, length: int) -> None:
         from xopen import xopen
 
-        self._left = length
-        self._raw, self._contents = _Stream(self._read_file), _Stream(self._read_contents)
+        self._left, self._free = length, FREE_EXPANSION
+        self._raw: Any = _Stream(self._read_file)
+        self._contents: Any = _Stream(self._read_contents)
         with refusing_damage(self._place):
-            self._unpacked: Any = xopen(cast(IO[bytes], self._raw), "rb", threads=0)
+            self._unpacked: Any = xopen(self._raw, "rb", threads=0)
             self.head = self._contents.peek(_HEAD)
         self.is_compressed = self._unpacked is not self._raw
         # Bytes that are not UTF-8, as in a Latin-1 comment, pass as they are.
-        self.text = io.TextIOWrapper(self._contents, json.detect_encoding(self.head), "surrogateescape")  # type: ignore[type-var]
+        self.text = io.TextIOWrapper(self._contents, json.detect_encoding(self.head), "surrogateescape")
         self._preview: bytes | None = None
 
     def _place(self) -> str:
@@ -125,12 +134,22 @@ class Source:
         data: bytes = self._unpacked.read(size)
         if not data and not self._raw.is_spent:  # bz2 and lzma stop in silence at a damaged later stream.
             raise EOFError("what follows a compressed stream is not another one")
+        if self._contents.offset > self._free + MOST_EXPANSION * self._raw.offset:
+            limit = f"over {MOST_EXPANSION} times its size, which is the limit"
+            raise ValueError(f"the file unpacks to {limit}: if you trust it, unpack it first")
         return data
 
     def _read_lines(self, size: int) -> bytes:
         with refusing_damage(self._place, f"the {self.text.encoding.upper()} text"):
-            piece = self.text.read(size) + self.text.readline()
+            piece, rest = self.text.read(size), self.text.readline(MOST_LINE)
+            if len(rest) == MOST_LINE:
+                raise ValueError(f"a line is longer than the limit of {format_bytes(MOST_LINE)}")
+        piece += rest
         return (piece + "\n" if piece and piece[-1] != "\n" else piece).encode(errors="surrogateescape")
+
+    def warn(self, message: str) -> None:
+        """Tell the user, at their own line, of a doubt about this file."""
+        warnings.warn(f"{self.name}: {message}", UserWarning, stacklevel=user_frame()[1])
 
     def seek(self, start: int, stop: int = sys.maxsize) -> None:
         """Take the bytes of the file from `start` to `stop` as all of it."""
@@ -158,6 +177,7 @@ class Source:
         if not self.is_compressed and self.start == 0 and self._size is not None:
             self.file.seek(0)
             return self.file, self._size
+        self._free = _FREE_BINARY
         copy = self._cleanup.enter_context(tempfile.SpooledTemporaryFile(_SPOOL))  # noqa: SIM115
         with refusing_damage(self._place):
             shutil.copyfileobj(self._contents, copy)

@@ -6,12 +6,15 @@ import io
 import lzma
 import re
 import struct
+import warnings
 
+import h5py
 import numpy as np
+import scipy.io
 import scipy.sparse
 
 import sparsedispatch as sd
-from sparsedispatch.backends import libsvm, tokens
+from sparsedispatch.backends import libsvm, matrix_market, tokens
 from sparsedispatch.io.files import arrays_in, load_any
 
 from .checks import assert_canonical
@@ -46,11 +49,29 @@ def mxnet_file(*arrays, names=()):
     return b"".join(parts + [struct.pack("<Q", len(name)) + name for name in names])
 
 
+def h5ad_file(matrix, **options):
+    """Lay out a SciPy csr or csc as the X of an AnnData file, beside a dense embedding."""
+    with h5py.File(stream := io.BytesIO(), "w") as file:
+        for name in ("data", "indices", "indptr"):
+            file.create_dataset(f"X/{name}", data=getattr(matrix, name), track_times=False, **options)
+        file["X"].attrs.update({"encoding-type": np.bytes_(f"{matrix.format}_matrix"), "shape": matrix.shape})
+        file.create_dataset("obsm/X_pca", data=np.ones((matrix.shape[0], 2)), track_times=False, **options)
+    return stream.getvalue()
+
+
+def mat_file(variables, **options):
+    scipy.io.savemat(stream := io.BytesIO(), variables, **options)
+    return b"MATLAB 5.0 MAT-file".ljust(116) + stream.getvalue()[116:]  # without the time of day
+
+
 def samples():
     """Return a small valid file of each kind, by name."""
     matrix = scipy.sparse.csr_array([[1.0, 0, 2, 0], [0, 0, 0, 3]])
     nest = {"x": sd.array(matrix), "rows": [sd.array(matrix, stype="row_sparse"), np.arange(3)], "t": 2}
     arrays = (0, (2,), [1, 2]), (1, (3, 2), [[1, 2]], [1]), (2, (2, 3), [1, 2], [0, 1, 2], [2, 0])
+    problem = {
+        "Problem": {"A": matrix, "b": np.array([[1j, 2]]), "name": "x", "notes": np.array([3, "y"], object)}
+    }
     return {
         "libsvm": LIBSVM,
         "multilabel": MULTILABEL,
@@ -58,6 +79,9 @@ def samples():
         "array": ARRAY,
         "native": saved(nest),
         "native csr": saved(matrix),
+        "h5ad": h5ad_file(matrix),
+        "mat": mat_file(problem),
+        "mat packed": mat_file(problem, do_compression=True),
         "mxnet": mxnet_file(*arrays, names=(b"a", b"b", b"c")),
         **{f"scipy {f}": saved(matrix.asformat(f), scipy.sparse.save_npz) for f in ("coo", "bsr", "dia")},
         **{suffix: pack(COORDINATE) for suffix, pack in PACKERS.items()},
@@ -79,24 +103,36 @@ def contents(loaded):
 def read_or_refuse(data):
     """Return the contents of any bytes, or None after a one-line ValueError with the file and a place."""
     try:
-        with sd.config(densify_limit=1 << 24):
+        with sd.config(densify_limit=1 << 24), warnings.catch_warnings(action="ignore"):
             return contents(load_any(io.BytesIO(data)))
     except ValueError as error:
-        assert re.fullmatch(r"<open file>: (line|offset|past offset) -?\d+\b.+", str(error)), str(error)
+        assert re.fullmatch(r"<open file>: ((line|offset|past offset) -?\d+\b|object ['\"]).+", str(error)), (
+            str(error)
+        )
         return None
 
 
-def check_parsers_agree(data, multilabel, dtype):
-    """The compiled LIBSVM scanner gives the bits, or the message, of the parser in Python."""
-
+def _check_forms_agree(scan, data, *arguments):
+    """The compiled scanner gives the bits, or the message, of the parser in Python."""
     text = b"".join(line + b"\n" for line in data.splitlines())
 
     def outcome(backend):
         try:
             with np.errstate(all="ignore"):
-                found = libsvm.scan.forms[backend](text, multilabel, np.dtype(dtype), len(text))
+                found = scan.forms[backend](text, *arguments, len(text))
         except tokens.LineError as error:
             return str(error)
         return [np.asarray(part).tobytes() for part in found]
 
-    assert outcome("numba") == outcome("numpy"), data
+    assert outcome("numba") == outcome("numpy"), (data, arguments)
+
+
+def check_libsvm_parsers_agree(data, dtype):
+    for labels in ("single", "list", "weighted"):
+        _check_forms_agree(libsvm.scan, data, labels, np.dtype(dtype))
+
+
+def check_matrix_market_parsers_agree(data):
+    for axes, numbers, dtype in [(2, 0, "d"), (2, 1, "d"), (2, 1, "q"), (0, 1, "Q"), (0, 2, "d")]:
+        grammar = matrix_market.Grammar(axes, numbers, np.dtype(dtype), (300, 3))
+        _check_forms_agree(matrix_market.scan_entries, data, grammar)

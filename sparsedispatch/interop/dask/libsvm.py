@@ -5,7 +5,8 @@ import operator
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from itertools import chain
+from typing import IO, Any, NamedTuple
 
 import attrs
 import dask
@@ -15,14 +16,20 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 
 from ...backends.tokens import LineError
-from ...io import LibsvmData
-from ...io.libsvm import Base, Options, Reader, check_count, pieces_of
+from ...io import LibsvmData, sniff
+from ...io.libsvm import Base, Options, Reader, check_count, check_file
 from ...io.source import CHUNK, Path, open_source
 from ...storage import Spec
 from .blocks import fresh_name, row_blocked
 from .workers import with_config
 
-_Span = tuple[int, int] | None  # the lines of a file that start within these bytes, or all of them
+
+class _Span(NamedTuple):
+    """The lines of a file that start within some bytes, or all of them, and how that file is read."""
+
+    path: str
+    bounds: tuple[int, int] | None
+    options: Options
 
 
 def _line_start(file: IO[bytes], offset: int) -> int:
@@ -34,20 +41,21 @@ def _line_start(file: IO[bytes], offset: int) -> int:
 
 
 @contextmanager
-def _open_span(path: str, span: _Span, reader: Reader) -> Iterator[Iterator[bytes]]:
+def _open_span(span: _Span) -> Iterator[Iterator[bytes]]:
     """Give the text of a span in pieces. Errors name the line in the whole file."""
-    with open_source(path, progress=False) as source:
-        if span is None:
-            yield pieces_of(source)
-            reader.check_end()
+    with open_source(span.path, progress=False) as source, sniff.naming_other_formats(source):
+        if span.bounds is None:
+            yield source.lines()
             return
-        start, stop = (_line_start(source.file, offset) for offset in span)
+        start, stop = (_line_start(source.file, offset) for offset in span.bounds)
         source.seek(start, stop)
         try:
             yield source.lines()
         except LineError as error:
             source.seek(0, start)
-            raise error.after(sum(piece.count(b"\n") for piece in source.lines())) from None
+            before = sum(piece.count(b"\n") for piece in source.lines())
+            source.seek(0)  # The start of the file tells what other format it may be in.
+            raise error.after(before) from None
 
 
 def _files(paths: Path | Iterable[Path]) -> Iterator[str]:
@@ -59,29 +67,39 @@ def _files(paths: Path | Iterable[Path]) -> Iterator[str]:
         yield from map(os.path.abspath, matches)
 
 
-def _spans(path: str, blocksize: int | None) -> list[_Span]:
+def _spans(path: str, blocksize: int | None, options: Options) -> list[_Span]:
     size = os.path.getsize(path)
     with open_source(path, progress=False) as source:
+        options = options.for_file(source)
         can_split = not source.is_compressed and "utf-8" in source.text.encoding
         if blocksize is None or size <= blocksize or not can_split:
-            return [None]
-    return [(start, start + blocksize) for start in range(0, size, blocksize)]
+            return [_Span(path, None, options)]
+    return [_Span(path, (start, start + blocksize), options) for start in range(0, size, blocksize)]
 
 
-def _survey(path: str, span: _Span, options: Options) -> Reader:
-    reader = Reader(options)
-    with _open_span(path, span, reader) as pieces:
-        for _ in reader.blocks(pieces, 1):
-            pass
+def _survey(span: _Span) -> Reader:
+    reader = Reader(span.options)
+    with _open_span(span) as pieces:
+        reader.drain(pieces, lambda block: None)
     return reader
 
 
-def _parse(path: str, span: _Span, options: Options, rows: int) -> dict[str, Any]:
-    reader = Reader(options)
-    with _open_span(path, span, reader) as pieces:
+def _surveyed(files: list[list[_Span]]) -> list[Reader]:
+    """Have the workers read every span, and check each file as a whole."""
+    survey = dask.delayed(with_config(_survey), name=fresh_name("survey"), traverse=False)
+    readers = dask.compute(*([survey(span) for span in spans] for spans in files))
+    for spans, own in zip(files, readers, strict=True):
+        with _open_span(spans[0]):
+            check_file(*own)
+    return list(chain(*readers))
+
+
+def _parse(span: _Span, settled: Options, rows: int) -> dict[str, Any]:
+    reader = Reader(attrs.evolve(settled, counts=span.options.counts))
+    with _open_span(span) as pieces:
         found = reader.collect(pieces)
     if reader.rows != rows:
-        raise ValueError(f"{path}: the file has changed since read_libsvm counted its rows")
+        raise ValueError(f"{span.path}: the file has changed since read_libsvm counted its rows")
     return attrs.asdict(found, recurse=False)  # Dask knows the size of a dict, and so can spill it.
 
 
@@ -94,29 +112,29 @@ def read_libsvm(
     multilabel: bool = False,
     dtype: npt.DTypeLike = "float64",
     n_labels: int | None = None,
+    weights: bool = False,
 ) -> LibsvmData:
     """Return the rows of files or glob patterns, in order, with Dask arrays as ``.X``, ``.y`` and ``.qid``.
 
     A block is the lines that start in `blocksize` bytes, or all of a compressed or UTF-16 file. This call
     has the workers read everything once, to count rows and to see whether any file has an index 0.
     """
-    options = Options(n_features, zero_based, multilabel, dtype, n_labels)
+    options = Options(n_features, zero_based, multilabel, dtype, n_labels, weights)
     if blocksize is not None:
         blocksize = check_count("blocksize", parse_bytes(blocksize), 1)
-    spans = [(path, span) for path in _files(paths) for span in _spans(path, blocksize)]
-    if not spans:
+    files = [_spans(path, blocksize, options) for path in _files(paths)]
+    if not files:
         raise ValueError("read_libsvm: paths is empty")
-    survey = dask.delayed(with_config(_survey), name=fresh_name("survey"), traverse=False)
-    readers = dask.compute(*(survey(*span, options) for span in spans))
+    spans, readers = list(chain(*files)), _surveyed(files)
     options = options.settled(readers)
     blocks = {k: reader.rows for k, reader in enumerate(readers) if reader.rows} or {0: 0}
     has_qid = readers[min(blocks)].has_qid
     for k in blocks:
         if readers[k].has_qid != has_qid:
-            raise ValueError(f"{spans[k][0]}: some rows have a qid, and others have none")
+            raise ValueError(f"{spans[k].path}: some rows have a qid, and others have none")
 
     name, parse = fresh_name("read_libsvm"), with_config(_parse)
-    parsed = [Task((name, k), parse, *spans[k], options, rows) for k, rows in blocks.items()]
+    parsed = [Task((name, k), parse, spans[k], options, rows) for k, rows in blocks.items()]
 
     def field(attribute: str, like: Spec) -> Any:
         own, graph = fresh_name(attribute), {task.key: task for task in parsed}
@@ -130,4 +148,5 @@ def read_libsvm(
         field("X", Spec((0, options.n_features), options.dtype, "csr")),
         field("y", labels),
         field("qid", Spec((0,), np.int64)) if has_qid else None,
+        field("weight", Spec((0,), np.float64)) if weights else None,
     )

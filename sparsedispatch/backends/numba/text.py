@@ -1,6 +1,6 @@
-"""The LIBSVM scanner.
+"""The scanners of LIBSVM and Matrix Market text.
 
-It takes well-formed lines and gives up on anything else: the parser in Python then decides, so there is one
+They take well-formed lines and give up on anything else: the parser in Python then decides, so there is one
 set of error messages. A number is rounded by one exact operation where Clinger showed that to be enough, and
 otherwise by the method of Eisel and Lemire ("Number parsing at a gigabyte per second", 2021). The few that
 neither settles are listed for the caller.
@@ -21,11 +21,12 @@ from .jit import helper, kernel
 U: Any = np.uint64
 S: Any = np.int64
 _ONE, _TEN = U(1), U(10)
-_TAB, _LF, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON = b"\t\n #+,-.0:"
+_TAB, _LF, _SPACE, _HASH, _PERCENT, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON = b"\t\n #%+,-.0:"
 _LOWER = 0x20  # the bit that makes a letter lower case
 _A, _D, _E, _F, _I, _N, _Q = b"adefinq"
 _LEAST_POWER, _MOST_POWER = -342, 308
 _DIGITS = 19  # that always fit in 64 bits
+_EXACT_DIGITS = 15  # that always fit in a double
 _MOST_INDEX = U(2**63 - 2)
 
 
@@ -81,6 +82,85 @@ def _nearest(digits: Any, power: int) -> float:
     return result
 
 
+@helper
+def _digits(text: NDArray, at: Any) -> tuple[Any, Any]:
+    """Return the value of the digits from `at` on, which wraps past 19 of them, and where they end."""
+    value = U(0)
+    while _digit(text[at]) < _TEN:
+        value = value * _TEN + _digit(text[at])
+        at += _ONE
+    return value, at
+
+
+@helper
+def _past_blanks(text: NDArray, at: Any) -> Any:
+    while text[at] == _SPACE or text[at] == _TAB:
+        at += _ONE
+    return at
+
+
+@helper
+def _number(text: NDArray, at: Any, fortran: bool) -> tuple[Any, Any, int, bool]:
+    """Return the number at `at`, its end (0 for none), its count of digits, and whether it is unsettled."""
+    negative = text[at] == _MINUS
+    at += U(negative | (text[at] == _PLUS))
+    first_digit, power = at, 0
+    digits, at = _digits(text, at)  # Past 19 of them, they are read again below.
+    length = S(at - first_digit)
+    if text[at] == _POINT:
+        point = at = at + _ONE
+        while _digit(text[at]) < _TEN:
+            digits = digits * _TEN + _digit(text[at])
+            at += _ONE
+        power = -S(at - point)
+        length -= power
+    if length == 0:
+        c = text[at] | _LOWER
+        if at != first_digit:
+            return 0.0, U(0), 0, False
+        if c == _N and text[at + _ONE] | _LOWER == _A and text[at + U(2)] | _LOWER == _N:
+            value = np.nan
+        elif c == _I and text[at + _ONE] | _LOWER == _N and text[at + U(2)] | _LOWER == _F:
+            value = np.inf
+        else:
+            return 0.0, U(0), 0, False
+        at += U(3)
+    else:
+        inexact = False
+        if length > _DIGITS:
+            digits = U(0)
+            for again in range(first_digit, at):
+                digit = _digit(text[again])
+                if digit < _TEN:
+                    if digits < U(10 ** (_DIGITS - 1)):
+                        digits = digits * _TEN + digit
+                    else:
+                        power += 1
+                        inexact |= digit != 0
+        if text[at] | _LOWER == _E or (fortran and text[at] | _LOWER == _D):
+            at += _ONE
+            down = text[at] == _MINUS
+            first_digit = at = at + U(down | (text[at] == _PLUS))
+            exponent = 0
+            while _digit(text[at]) < _TEN:
+                exponent = exponent * 10 + S(_digit(text[at]))
+                at += _ONE
+            if at == first_digit or at - first_digit > U(9):
+                return 0.0, U(0), 0, False
+            power += -exponent if down else exponent
+        if digits == 0 or (power == 0 and digits <= U(2**53)):
+            value = np.float64(S(digits))
+        elif digits <= U(2**53) and -22 <= power <= 22:
+            value = np.float64(S(digits))
+            value = value / _TENS[U(-power)] if power < 0 else value * _TENS[U(power)]
+        else:
+            value = _nearest(digits, power)
+            if inexact and value != _nearest(digits + _ONE, power):
+                value = -1.0
+    signed = U(np.float64(value).view(np.uint64) ^ U(negative) << U(63)).view(np.float64)
+    return signed, at, length, value < 0
+
+
 @kernel
 def count(text: NDArray) -> tuple[int, int, int]:
     """Return the counts of line feeds, colons and commas, which bound those of rows, pairs and labels."""
@@ -100,6 +180,7 @@ def count(text: NDArray) -> tuple[int, int, int]:
 def scan(
     text: NDArray,
     multilabel: bool,
+    weights: bool,
     tie: int,
     whole: bool,
     least: float,
@@ -113,6 +194,7 @@ def scan(
     """Parse `text` into buffers of the sizes that `count` gives.
 
     Each of `rows` gets a row's line, the ends of its pairs and its labels, whether it has a qid, and that.
+    With `weights`, a weight counts as a second label.
     Each of `unsettled` gets the slot of a value (``~slot`` of a label) and its start and stop in the text.
     A value is also unsettled if a cast could spoil it: when `whole`, if it is not an integer from `least` to
     `most`, or has more digits than a double keeps; when `tie` is the highest bit that the cast drops, if it
@@ -131,13 +213,10 @@ def scan(
         first_stored, first_label = stored, labelled
         previous, qid, has_qid, in_list = -1, 0, False, False
         while True:
+            at = _past_blanks(text, at)
             c = text[at]
-            if not in_list:
-                while c == _SPACE or c == _TAB:
-                    at += _ONE
-                    c = text[at]
-                if c == _LF or c == _HASH:
-                    break
+            if not in_list and (c == _LF or c == _HASH):
+                break
             is_first = stored == first_stored and not has_qid
 
             # What stands before a colon.
@@ -150,11 +229,9 @@ def scan(
                     return -1, 0, False
                 is_qid, negative = True, text[at + U(4)] == _MINUS
                 start = at = at + U(4) + U(negative)
-            index = U(0)
-            while _digit(text[at]) < _TEN:
-                index = index * _TEN + _digit(text[at])
-                at += _ONE
-            is_pair = text[at] == _COLON
+            index, at = _digits(text, at)
+            is_label = is_first and labelled == first_label
+            is_pair = text[at] == _COLON and not (weights and is_label)
             if is_pair or is_qid:
                 if in_list or at == start or at - start > U(_DIGITS) or index > _MOST_INDEX:
                     return -1, 0, False
@@ -164,81 +241,28 @@ def scan(
                     qid, has_qid = -S(index) if negative else S(index), True
                     continue
                 start = at = at + _ONE
-            elif in_list or (is_first and labelled == first_label):
+            elif in_list or is_label:
                 at = start
             else:
                 return -1, 0, False
 
-            # A number. Its digits wrap past 19, and are then read again.
-            negative = text[at] == _MINUS
-            at += U(negative | (text[at] == _PLUS))
-            first_digit, digits, power = at, U(0), 0
-            while _digit(text[at]) < _TEN:
-                digits = digits * _TEN + _digit(text[at])
-                at += _ONE
-            length = S(at - first_digit)
-            if text[at] == _POINT:
-                point = at = at + _ONE
-                while _digit(text[at]) < _TEN:
-                    digits = digits * _TEN + _digit(text[at])
-                    at += _ONE
-                power = -S(at - point)
-                length -= power
-            if length == 0:
-                c = text[at] | _LOWER
-                if at != first_digit:
-                    return -1, 0, False
-                if c == _N and text[at + _ONE] | _LOWER == _A and text[at + U(2)] | _LOWER == _N:
-                    value = np.nan
-                elif c == _I and text[at + _ONE] | _LOWER == _N and text[at + U(2)] | _LOWER == _F:
-                    value = np.inf
-                else:
-                    return -1, 0, False
-                at += U(3)
-            else:
-                inexact = False
-                if length > _DIGITS:
-                    digits = U(0)
-                    for again in range(first_digit, at):
-                        digit = _digit(text[again])
-                        if digit < _TEN:
-                            if digits < U(10 ** (_DIGITS - 1)):
-                                digits = digits * _TEN + digit
-                            else:
-                                power += 1
-                                inexact |= digit != 0
-                if text[at] | _LOWER == _E:
-                    at += _ONE
-                    down = text[at] == _MINUS
-                    first_digit = at = at + U(down | (text[at] == _PLUS))
-                    exponent = 0
-                    while _digit(text[at]) < _TEN:
-                        exponent = exponent * 10 + S(_digit(text[at]))
-                        at += _ONE
-                    if at == first_digit or at - first_digit > U(9):
-                        return -1, 0, False
-                    power += -exponent if down else exponent
-                if digits == 0 or (power == 0 and digits <= U(2**53)):
-                    value = np.float64(S(digits))
-                elif digits <= U(2**53) and -22 <= power <= 22:
-                    value = np.float64(S(digits))
-                    value = value / _TENS[U(-power)] if power < 0 else value * _TENS[U(power)]
-                else:
-                    value = _nearest(digits, power)
-                    if inexact and value != _nearest(digits + _ONE, power):
-                        value = -1.0
+            signed, at, length, hard = _number(text, at, False)
+            if at == 0:
+                return -1, 0, False
             c = text[at]
-            in_list = c == _COMMA and multilabel and not is_pair
+            in_list = not is_pair and ((multilabel and c == _COMMA) or (weights and is_label and c == _COLON))
             if not (c == _SPACE or c == _LF or c == _TAB or c == _HASH or in_list):
                 return -1, 0, False
-            hard: Any = value < 0
-            signed = np.float64(U(np.float64(value).view(np.uint64) ^ U(negative) << U(63)).view(np.float64))
+            if in_list and weights and text[at + _ONE] <= _SPACE:
+                return -1, 0, False
 
             if is_pair:
                 if whole:
-                    hard |= length > 15 or not (least <= signed <= most and signed == np.floor(signed))
+                    hard |= length > _EXACT_DIGITS or not (
+                        least <= signed <= most and signed == np.floor(signed)
+                    )
                 elif tie:
-                    hard |= np.float64(value).view(S) & (2 * tie - 1) == tie or 0 < value < least
+                    hard |= np.float64(signed).view(S) & (2 * tie - 1) == tie or 0 < abs(signed) < least
                 slot = S(stored)
                 values[stored], indices[stored] = signed, index
                 in_order &= S(index) > previous
@@ -263,3 +287,53 @@ def scan(
             at += _ONE
         at += _ONE
     return row, left, in_order
+
+
+@kernel
+def scan_table(
+    text: NDArray, height: int, width: int, whole: bool, coords: NDArray, values: NDArray, unsettled: NDArray
+) -> tuple[int, int]:
+    """Parse Matrix Market entries: an index from 1 for each row of `coords`, then a row of `values`.
+
+    Each of `unsettled` gets the flat slot of a value and its start and stop in the text. When `whole`, that
+    includes each that is not an integer, or has more digits than a double keeps.
+
+    Return the count of entries (-1 on giving up), and that of unsettled numbers.
+    """
+    end = U(len(text))
+    if end == 0 or text[end - _ONE] != _LF:
+        return -1, 0
+    at = entry = U(0)
+    left = 0
+    while at < end:
+        at = _past_blanks(text, at)
+        if text[at] != _LF and text[at] != _PERCENT:
+            for axis in range(len(coords)):
+                index, stop = _digits(text, at)
+                if (
+                    text[stop] > _SPACE
+                    or stop - at > U(_DIGITS)
+                    or index - _ONE >= U(width if axis else height)
+                ):
+                    return -1, 0
+                coords[U(axis), entry] = index - _ONE
+                at = _past_blanks(text, stop)
+            for part in range(values.shape[1]):
+                value, stop, length, hard = _number(text, at, True)
+                if stop == 0 or (text[stop] > _SPACE and text[stop] != _PERCENT):
+                    return -1, 0
+                if hard or (
+                    whole and (length > _EXACT_DIGITS or not abs(value) < 2**53 or value != np.floor(value))
+                ):
+                    unsettled[left, 0] = S(entry) * values.shape[1] + part
+                    unsettled[left, 1], unsettled[left, 2] = at, stop
+                    left += 1
+                values[entry, U(part)] = value
+                at = _past_blanks(text, stop)
+            if text[at] != _LF and text[at] != _PERCENT:
+                return -1, 0
+            entry += _ONE
+        while text[at] != _LF:
+            at += _ONE
+        at += _ONE
+    return S(entry), left
