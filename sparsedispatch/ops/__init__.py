@@ -12,6 +12,7 @@ from .elementwise.special import *  # noqa: F403
 from .elementwise.ufuncs import *  # noqa: F403
 from .graph import *  # noqa: F403
 from .indexing import *  # noqa: F403
+from .order import *  # noqa: F403
 from .products import *  # noqa: F403
 from .reductions.rescaling import *  # noqa: F403
 from .reductions.totals import *  # noqa: F403

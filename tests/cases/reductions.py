@@ -106,7 +106,12 @@ def softmaxes(log):
     return calls(None, source=arrays(REAL), stored_only=st.sampled_from([True, True, None])).map(with_pattern)
 
 
+def logsumexp(x, **kwargs):
+    return np.logaddexp.reduce(x, **kwargs)
+
+
 CASES = {
+    "logsumexp": reductions(in_double(logsumexp), source=arrays(REAL)),
     "square_sum": reductions(square_sum, dtype=TYPES),
     "norm": reductions(in_double(norm), ord=st.sampled_from([None, 1, 2, 3, 0, 0.5, -1, np.inf, -np.inf])),
     "normalize": calls(in_double(normalize), ord=st.sampled_from([None, 1, 2, 3, np.inf])),

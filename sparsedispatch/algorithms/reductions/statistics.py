@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.elementwise import mapped
 from ...backends.segments import DType
 from ...storage import NDArray
 from .groups import Block, Groups, Ordered
@@ -112,6 +113,20 @@ def inexact_type(dtype: DType) -> DType:
 def inexact(values: NDArray) -> NDArray:
     """Return the values in a type that takes roots and exponentials, and holds the square of a float16."""
     return values.astype(np.promote_types(inexact_type(values.dtype), np.float32), copy=False)
+
+
+def logsumexp(groups: Groups, dtype: DType) -> NDArray:
+    """The largest values are counted apart, so that the others tell even if they are tiny beside them."""
+    values = inexact(groups.values)
+    if not groups.length:
+        return np.full_like(groups.total(values, values.dtype), -np.inf)
+    largest, absent = groups.fold(np.maximum, values), np.asarray(groups.absent(), np.float64)
+    shifted = np.asarray(values - groups.spread(largest))
+    is_below = shifted < 0
+    powers = mapped(np.exp, shifted) * is_below
+    rest = groups.total(powers, values.dtype) + np.where(largest > 0, absent * np.exp(-largest), 0)
+    ties = groups.total(~is_below, _COUNT) + np.where(largest == 0, absent, 0)
+    return np.where(np.isfinite(largest), np.log1p(rest / ties) + np.log(ties) + largest, largest)
 
 
 def norm(groups: Groups, dtype: DType, ord: float = 2) -> NDArray:

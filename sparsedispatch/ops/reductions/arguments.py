@@ -72,6 +72,10 @@ def like_count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> B
     return _bound(a, axis, None, keepdims)
 
 
+def like_logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Bound:
+    return _bound(x, axis, None, keepdims)
+
+
 def _real(value: Any, name: str) -> float:
     is_array = getattr(value, "shape", None) == () and value.dtype.kind in "biuf"
     if not (is_array or isinstance(value, numbers.Real)):

@@ -9,12 +9,13 @@ from ...algorithms.reductions import groups, statistics
 from ...core.operator import Operator
 from ...storage import NDArray
 from ..elementwise.functions import zeros_like
-from ..elementwise.ufuncs import isnan, sign
+from ..elementwise.ufuncs import exp, isnan, sign
 from ..where import where
 from .arguments import (
     like_any,
     like_argmax,
     like_count_nonzero,
+    like_logsumexp,
     like_max,
     like_mean,
     like_norm,
@@ -196,4 +197,23 @@ norm = reduction(
     statistics.norm,
     _norm_gradient,
     function=_norm,
+)
+
+
+@np.errstate(all="ignore")
+def _logsumexp(x: NDArray, axis: Axis, keepdims: bool) -> NDArray:
+    if x.dtype.kind == "c":
+        raise TypeError(f"values must be real, not {x.dtype}")
+    axes, dtype = reduced(axis, x.ndim), statistics.inexact_type(x.dtype)
+    found = np.asarray(statistics.logsumexp(groups.Block(x, axes, x.shape), dtype), dtype)
+    return found.reshape(result_shape(x.shape, axes, keepdims))
+
+
+logsumexp = reduction(
+    "logsumexp",
+    "`log(sum(exp(x)))` over `axis`, without overflow. Each absent zero adds 1 to the sum.",
+    like_logsumexp,
+    statistics.logsumexp,
+    lambda frame, grad, out: frame.pack(exp(frame.values - frame.read(out)) * frame.read(grad)),
+    function=_logsumexp,
 )
