@@ -97,7 +97,8 @@ def weighted_quantiles(
         block, shares = (windows(values, length)[rows.indptr[ids]] for values in (rows.data, own))
         rest = np.maximum(totals[ids] - shares.sum(1, np.float64), 0)
         rest[weighty[ids] == np.count_nonzero(shares, 1)] = 0  # whatever rounding has left
-        block, shares = np.pad(block, ((0, 0), (0, 1))), np.column_stack((shares, rest))
+        if length < x.shape[1]:
+            block, shares = np.pad(block, ((0, 0), (0, 1))), np.column_stack((shares, rest))
         pieces.append(quantile(block, weights=shares, axis=-1))
         places.append(ids)
     return np.concatenate(pieces, -1).take(np.concatenate(places).argsort(), -1)

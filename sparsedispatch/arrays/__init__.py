@@ -2,6 +2,6 @@
 
 from .array import Array
 from .creation import array, asarray, csr, eye, random, row_sparse, zeros
-from .numpy import linalg, shapes  # noqa: F401 - Importing them registers their compositions.
+from .numpy import counts, elementwise, linalg, moments, quantiles, shapes  # noqa: F401 - They register compositions.
 
 __all__ = ["Array", "array", "asarray", "csr", "eye", "random", "row_sparse", "zeros"]

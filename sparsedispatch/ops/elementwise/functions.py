@@ -8,7 +8,7 @@ import numpy as np
 
 from ...algorithms import build
 from ...core.call import Call
-from ...core.decision import Decision, Layout, Mode
+from ...core.decision import Layout
 from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
 from ...storage import Csr, Spec, Storage, check_dtype
 from ..storage import pass_through
@@ -139,22 +139,17 @@ def _zeros(call: Call, x: Storage, **params: Any) -> Storage:
     return zeros.T if out.transposed and isinstance(zeros, Csr) else zeros
 
 
-_like = functools.partial(Operator, bind=_like_arguments, describe=_describe_like, grads=(None,))
 zeros_like = declare(
-    _like(
+    Operator(
         name="zeros_like",
         summary="Zeros in the shape and storage type of `a`. A sparse result stores nothing.",
+        bind=_like_arguments,
         dense=np.zeros_like,
+        describe=_describe_like,
         rule=lambda x, dtype, stype: sparse_outcome(x.stype, stype, x.shape, "zeros store nothing"),
         kernel=_zeros,
         nnz_bound=lambda out, x, **params: 0,
+        grads=(None,),
     )
 )
-ones_like = declare(
-    _like(
-        name="ones_like",
-        summary="Ones in the shape of `a`.",
-        dense=np.ones_like,
-        rule=lambda x, dtype: Decision(Mode.Fallback, "dense", "absent entries become 1"),
-    )
-)
+ones_like = _function("ones_like", "Ones in the shape of `a`.", np.ones_like, bind=_like_arguments)
