@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
-from sparsedispatch.backends import sort
+from sparsedispatch.backends import order
 
 from .support.checks import assert_equals
 from .support.tracing import traced
@@ -147,8 +147,8 @@ def test_more_axes(rng, axis):
 
 @pytest.mark.parametrize("kind", ["float64", "int8", "bool", "special", "complex", "float16"])
 def test_sorting_in_batches(rng, path, monkeypatch, kind):
-    monkeypatch.setattr(sort, "_FEW_ENTRIES", 0)
-    monkeypatch.setattr(sort, "_BATCH", 16)
+    monkeypatch.setattr(order, "_FEW_ENTRIES", 0)
+    monkeypatch.setattr(order, "_BATCH", 16)
     for axis in (0, 1, None):
         assert_like_numpy(f"np.sort(x, {axis})", sample(rng, kind, (40, 9)), STORAGES["csr"])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..backends.columns import renumber_columns
-from ..backends.order import rows_by_length, sort_rows, windows
+from ..backends.order import rows_by_length, sort_values, windows
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Sparse, Storage, coo
 from . import convert, gather, merge
 from .guard import Guard
@@ -31,7 +31,7 @@ def sort_row_sparse(x: Rows, axis: int) -> Rows:
     if axis:
         return x.with_data(np.sort(x.data, axis))
     if x.ndim == 1:
-        row = sort_rows(x.as_row())
+        row = sort_values(x.as_row())
         return Rows.of(row.data, row.indices, x.shape)
     count, height = len(x.indices), x.shape[0]
     block = np.zeros((min(2 * count, height), *x.shape[1:]), x.dtype)

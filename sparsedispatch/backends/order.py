@@ -42,7 +42,7 @@ def _sort_batch(x: Csr, out: Csr, rows: NDArray, length: int) -> None:
 
 
 @np.errstate(invalid="ignore")
-def sort_rows(x: Csr) -> Csr:
+def sort_values(x: Csr) -> Csr:
     """Return `x` with each row sorted: what is at most zero at its left end, and the rest at its right."""
     if x.nnz > _FEW_ENTRIES:
         out = Csr(np.empty_like(x.data), np.empty_like(x.indices), x.indptr, x.shape)

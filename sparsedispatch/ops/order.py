@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..algorithms import convert, order
 from ..algorithms.guard import EXPLICIT, Guard
-from ..backends.order import sort_rows
+from ..backends.order import sort_values
 from ..backends.top import keep_top_rows
 from ..core.decision import Decision, Layout, Mode
 from ..core.operator import Bound, Operator, also_dense, declare
@@ -52,7 +52,7 @@ def _sort(guard: Guard, x: Sparse, axis: int | None, **options: Any) -> Storage:
     axis = (axis or 0) % x.ndim
     if isinstance(x, Rows):
         return order.sort_row_sparse(x, axis)
-    return order.along(sort_rows, x, axis, _is_by_columns(x.spec, axis), guard)
+    return order.along(sort_values, x, axis, _is_by_columns(x.spec, axis), guard)
 
 
 def _sorted_bound(out: Spec, x: Spec, axis: int | None, **options: Any) -> int:

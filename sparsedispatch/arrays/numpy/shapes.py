@@ -111,3 +111,10 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Array:
 @composes(np.argwhere)
 def argwhere(a: Array) -> Any:
     return stack(ops.nonzero(a), 1) if a.ndim else NotImplemented
+
+
+@composes(np.array_equal)
+def array_equal(a1: Any, a2: Any) -> Any:
+    if not all(isinstance(x, Array) and x.stype != "dense" for x in (a1, a2)):
+        return NotImplemented
+    return a1.shape == a2.shape and not ops.any(ops.not_equal(a1, a2))
