@@ -28,7 +28,7 @@ from ..storage import (
     checks,
     coo,
 )
-from .convert import reserve_dense, reserve_indptr, reserve_rows
+from .convert import non_zeros, reserve_dense, reserve_indptr, reserve_rows
 from .guard import EXPLICIT, Guard
 
 S = TypeVar("S", bound=Storage)
@@ -199,3 +199,19 @@ def from_scipy(matrix: Any, as_rows: bool = False) -> Sparse:
     if matrix.ndim == 2 and not as_rows:
         return csr_from_coordinates(entries.data, entries.row, entries.col, matrix.shape)
     return rows_from_coordinates(entries.data, entries.coords, matrix.shape)
+
+
+def from_pandas(columns: Sequence[Any], shape: Shape) -> Sparse:
+    """Return what `foreign.sparse_columns` store, a dense one its non-zeros: a csr, or a 1-D row_sparse."""
+    rows, values = [], []
+    for column in columns:
+        if hasattr(column, "sp_index"):
+            ids, stored = column.sp_index.to_int_index().indices, as_values(column.sp_values)
+        else:
+            (ids,), stored, _ = non_zeros(Dense(as_values(column)))
+        rows.append(ids)
+        values.append(stored)
+    data, ids = np.concatenate(values), np.concatenate(rows)
+    if len(shape) == 1:
+        return rows_from_buffers(data, ids, shape).owned()
+    return csr_from_coordinates(data, ids, np.arange(len(rows)).repeat(list(map(len, rows))), shape)

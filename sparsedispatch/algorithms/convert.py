@@ -9,10 +9,12 @@ import numpy as np
 from ..backends import pool
 from ..backends.columns import renumber_columns
 from ..backends.gather import gather_rows, write_entries
-from ..backends.sort import transposed
+from ..backends.join import end_to_end
+from ..backends.select import select_entries
+from ..backends.sort import expand_indptr, transposed
 from ..backends.views import tiles
-from ..storage import Coo, Csc, Csr, Dense, NDArray, Rows, Shape, Storage, coo, index_dtype
-from .guard import Guard
+from ..storage import Coo, Csc, Csr, Dense, NDArray, Rows, Shape, Storage, index_dtype
+from .guard import Guard, Padding
 
 Matrix = TypeVar("Matrix", bound=Csr | Csc)
 
@@ -27,7 +29,10 @@ def reserve_indptr(rows: int, guard: Guard) -> None:
 
 def reserve_rows(count: int, shape: Shape, itemsize: int, guard: Guard) -> None:
     """Announce `count` stored rows of a row_sparse of this shape."""
-    guard.reserve(count * math.prod(shape[1:]) * itemsize, f"{count} dense rows")
+    size = count * math.prod(shape[1:])
+    guard.reserve(size * itemsize, f"{count} dense rows")
+    if isinstance(guard, Padding):
+        guard.report(size, itemsize)
 
 
 def reserve_dense(shape: Shape, itemsize: int, guard: Guard) -> None:
@@ -78,12 +83,15 @@ def non_zeros(x: Storage) -> Coo:
         first, *rest = where = _non_zero(x.data).nonzero()
         rows = x.indices[first].astype(np.intp, copy=False) if isinstance(x, Rows) else first
         return Coo([rows, *rest], x.data[where], x.shape)
-    entries, kept = x.to_coo(), _non_zero(x.data).nonzero()[0]
-    if x.transposed:
-        entries = entries.subset(kept[coo.runs(entries.coords[0][kept])[0]])
-    elif len(kept) < x.nnz:
-        entries = entries.subset(kept)
-    return Coo([axis.astype(np.intp) for axis in entries.coords], entries.data, x.shape)
+    matrix = cast(Csr | Csc, x)
+    if isinstance(matrix, Csc):
+        rows, matrix = drop_empty_rows(matrix) if x.shape[0] > x.nnz else (None, matrix)
+        (slots, columns), values, _ = non_zeros(transposed(matrix.T))
+        return Coo([slots if rows is None else rows.astype(np.intp).take(slots), columns], values, x.shape)
+    if not (kept := _non_zero(x.data)).all():
+        matrix = select_entries(matrix, kept)
+    intp = np.dtype(np.intp)
+    return Coo([expand_indptr(matrix.indptr, intp), end_to_end([matrix.indices], intp)], matrix.data, x.shape)
 
 
 def _find(tile: NDArray, mask: NDArray) -> tuple[NDArray, NDArray]:

@@ -18,8 +18,10 @@ def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
     return np.maximum(slots, 0, dtype=np.intp), slots >= 0
 
 
-def element(x: Csr, row: int, column: int) -> NDArray:
+def element(x: Csr | Csc, row: int, column: int) -> NDArray:
     """Return one element, as a 0-d array."""
+    if isinstance(x, Csc):
+        return element(x.T, column, row)
     start, stop = x.indptr[row : row + 2].tolist()
     slot = bisect.bisect_left(x.indices.data, column, start, stop)
     if slot < stop and x.indices.item(slot) == column:

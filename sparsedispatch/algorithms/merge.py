@@ -6,7 +6,8 @@ from typing import Any
 from ..backends.elementwise import mapped
 from ..backends.merge import Pattern as Pattern
 from ..backends.merge import aligned, merged
-from ..storage import Csr, NDArray, Rows, coo, index_dtype
+from ..backends.select import select_entries
+from ..storage import Csr, NDArray, Rows
 
 
 def align(a: Pattern, b: Pattern, *, union: bool) -> tuple[Pattern, Pattern]:
@@ -32,8 +33,7 @@ def combine(function: Callable[..., Any], a: Pattern, b: Pattern, *, union: bool
 
 def select(x: Pattern, keep: NDArray) -> Pattern:
     """Return the stored entries (csr) or rows (row_sparse) of `x` where `keep` is true."""
+    if isinstance(x, Csr):
+        return select_entries(x, keep)
     slots = keep.nonzero()[0]
-    data, ids = x.data.take(slots, axis=0), x.indices.take(slots)
-    if isinstance(x, Rows):
-        return Rows(data, ids, x.shape)
-    return Csr.of(data, ids, coo.offsets(keep, index_dtype(len(keep)))[x.indptr], x.shape)
+    return Rows(x.data.take(slots, axis=0), x.indices.take(slots), x.shape)

@@ -3,12 +3,10 @@
 import functools
 from typing import TypeVar, cast
 
-import numpy as np
-
 from ..backends.gather import gather_rows
-from ..backends.select import Reserve, select_columns, select_rows
-from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage, coo
-from . import merge
+from ..backends.select import Reserve, select_columns, select_entries, select_rows
+from ..backends.sort import sort_rows
+from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage, coo, index_dtype
 from .guard import EXPLICIT, Guard
 from .ids import listed, within
 
@@ -22,17 +20,17 @@ def _reserve(x: Csr, guard: Guard, count: int) -> None:
 
 def _every_nth_column(x: Csr, span: range) -> Csr:
     """Return ``x[:, span]`` without listing the columns, of which there may be too many."""
-    x = merge.select(x, within(x.indices, span))
-    x = Csr.of(x.data, (x.indices - span.start) // span.step, x.indptr, (x.shape[0], len(span)))
-    if span.step > 0:
-        return x
-    mirror = np.add(x.indptr[:-1], x.indptr[1:] - 1, dtype=np.intp).repeat(np.diff(x.indptr))
-    mirror -= np.arange(x.nnz)
-    return Csr(x.data[mirror], x.indices[mirror], x.indptr, x.shape)
+    x = select_entries(x, within(x.indices, span))
+    return Csr.of(x.data, (x.indices - span.start) // span.step, x.indptr, (x.shape[0], len(span)))
 
 
-def submatrix(x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Guard) -> Csr:
-    """Return ``x[rows][:, columns]``. All of `x`, by two ranges, is a view."""
+def submatrix(
+    x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Guard, sort: bool = True
+) -> Csr:
+    """Return ``x[rows][:, columns]``. All of `x`, by two ranges, is a view.
+
+    Without `sort`, columns that are selected out of order stay so within each row.
+    """
     if not (len(rows) and len(columns) and len(x.data)):
         return Csr.empty((len(rows), len(columns)), x.dtype)
     reserve: Reserve = functools.partial(_reserve, x, guard)
@@ -43,9 +41,12 @@ def submatrix(x: Csr, rows: range | NDArray, columns: range | NDArray, guard: Gu
         x = x.with_data(x.data) if len(rows) == x.shape[0] else slice_rows(x, rows.start, rows.stop)
     if span is columns:
         return x
-    if isinstance(columns, range):
-        return _every_nth_column(x, columns)
-    return select_columns(x, listed(columns), reserve)
+    if isinstance(columns, range) and len(columns) > x.nnz:
+        x, is_sorted = _every_nth_column(x, columns), columns.step > 0
+    else:
+        columns = listed(columns)
+        x, is_sorted = select_columns(x, columns, reserve), bool((columns[1:] >= columns[:-1]).all())
+    return sort_rows(x, True) if sort and not is_sorted else x
 
 
 def take_rows(x: S, ids: NDArray, guard: Guard = EXPLICIT) -> S:
@@ -70,6 +71,12 @@ def take_columns(x: S, ids: NDArray, guard: Guard = EXPLICIT) -> S:
     if isinstance(x, Rows):
         return cast(S, Rows(x.data.take(ids, axis=1), x.indices, (x.shape[0], len(ids))))
     return cast(S, Dense(x.data[:, ids]))
+
+
+def row(x: Csr, at: int) -> Rows:
+    """Return ``x[at]``, as a copy."""
+    kept = slice(x.indptr.item(at), x.indptr.item(at + 1))
+    return Rows(x.data[kept].copy(), x.indices[kept].astype(index_dtype(x.shape[1])), x.shape[1:])
 
 
 def slice_rows(x: Csr, start: int, stop: int) -> Csr:

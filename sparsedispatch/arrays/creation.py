@@ -21,6 +21,7 @@ from ..core.naming import named
 from ..storage import (
     Coo,
     Csr,
+    Dense,
     NDArray,
     Rows,
     Shape,
@@ -37,14 +38,28 @@ from ..storage import (
 from .array import Array
 
 
-def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
+def _take_in(obj: Any, stype: str | None, lazy: bool) -> Storage:
+    """Return the storage of outside data. With `lazy`, a csc stays one."""
+    if foreign.is_scipy(obj) and (lazy or stype == "row_sparse"):
+        return build.from_scipy(obj, as_rows=stype == "row_sparse")
+    if (
+        stype != "dense"
+        and (columns := foreign.sparse_columns(obj))
+        and not foreign.fills_with_zeros(columns)
+    ):
+        stored = adopt(build.from_pandas(columns, obj.shape))
+        reason = "the pandas object's fill_value is not zero"
+        return Dense(boundary.on_dense_copies("asarray", reason, [stored], lambda _: as_values(obj).copy()))
+    return to_storage(obj)
+
+
+def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None, lazy: bool = False) -> Array:
     if isinstance(obj, Array):
         result = obj if dtype is None or check_dtype(dtype) == obj.dtype else ops.astype(obj, dtype)
         return result if stype in (None, obj.stype) else ops.cast_storage(result, stype)
     if dtype is not None and isinstance(obj, list | tuple | numbers.Number):
         obj = as_values(obj, dtype)  # directly, as large integers do not survive a detour by float
-    as_rows = stype == "row_sparse" and foreign.is_scipy(obj)
-    storage = build.from_scipy(obj, as_rows=True) if as_rows else to_storage(obj)
+    storage = _take_in(obj, stype, lazy)
     if dtype is not None and check_dtype(dtype) != storage.dtype:
         values = allocate(storage.data.shape, check_dtype(dtype))
         np.copyto(values, storage.data, casting="unsafe")
@@ -58,8 +73,11 @@ def _convert(obj: Any, dtype: npt.DTypeLike | None, stype: str | None) -> Array:
 
 @named("asarray")
 def asarray(obj: Any, dtype: npt.DTypeLike | None = None, stype: str | None = None) -> Array:
-    """Return `obj` as an Array, borrowing its values where they need no change. Indices are copied."""
-    return _convert(obj, dtype, stype)
+    """Return `obj` as an Array, borrowing its values where they need no change. Indices are copied.
+
+    A SciPy csc becomes a lazy transpose, unless `stype` asks for it to be built.
+    """
+    return _convert(obj, dtype, stype, lazy=True)
 
 
 @named("array")

@@ -115,6 +115,27 @@ def _bisect_rows(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
     return slots
 
 
+@primitive(lambda x, offset, length: Work(4 * length, (bits_dtype(x.data),)), same_bits=True)
+def read_diagonal(x: Csr, offset: int, length: int) -> NDArray:
+    """Return the `length` elements ``x[i, i + offset]``."""
+    first_row = max(-offset, 0)
+    if x.nnz + x.shape[0] > _LISTED_ALWAYS:
+        rows = np.arange(first_row, first_row + length)
+        return take_or_zero(x.data, find_slots(x, rows, rows + offset))
+    rows, out = x.row_ids(), np.zeros(length, x.dtype)
+    slots = (x.indices - rows == offset).nonzero()[0]
+    out[rows.take(slots) - first_row] = x.data.take(slots)
+    return out
+
+
+@read_diagonal.numba
+def _bisect_diagonal(x: Csr, offset: int, length: int) -> NDArray:
+    out = np.zeros(length, x.data.dtype)
+    source = x.indptr, x.indices, as_bits(x.data), offset
+    pool.over_range(numba.entries.read_diagonal, length, 8 * length, *source, as_bits(out))
+    return out
+
+
 def _entry_work(pattern: Csr, dense: NDArray) -> Work | None:
     return Work(pattern.nnz, (bits_dtype(dense),)) if pattern.nnz else None
 

@@ -1,4 +1,4 @@
-"""Copying rows or columns out of a csr that is not empty.
+"""Copying rows, columns or single entries out of a csr.
 
 Ids may repeat, so a result may outgrow its source: `reserve` is told its entries before they are allocated.
 """
@@ -10,15 +10,13 @@ import numpy as np
 
 from ..storage import Csr, NDArray, coo, index_dtype
 from . import numba, pool
-from .gather import gather_rows
 from .primitive import primitive
 from .tiers import Work
-from .views import as_bytes
+from .views import as_bits, as_bytes, bits_dtype
 
 Reserve: TypeAlias = Callable[[int], None]
 
-_SHORT_ROW = 64  # up to this length, comparing all pairs is the quicker sort
-_TABLE_PER_ENTRY = 4  # columns; a table of more would cost more to fill than a search for each entry
+_TABLE_PER_ENTRY = 32  # columns; a table of more would cost more to fill than a search for each entry
 
 
 def _row_work(x: Csr, rows: NDArray, columns: range, reserve: Reserve) -> Work:
@@ -62,12 +60,12 @@ def _copy_rows(x: Csr, rows: NDArray, columns: range, reserve: Reserve) -> Csr:
 
 
 def _column_work(x: Csr, columns: NDArray, reserve: Reserve) -> Work | None:
-    return Work(x.nnz) if x.shape[1] <= _TABLE_PER_ENTRY * x.nnz else None
+    return Work(x.nnz, (bits_dtype(x.data),)) if x.shape[1] <= _TABLE_PER_ENTRY * x.nnz else None
 
 
 @primitive(_column_work, same_bits=True)
 def select_columns(x: Csr, columns: NDArray, reserve: Reserve) -> Csr:
-    """Return ``x[:, columns]`` for intp ids that are in range."""
+    """Return ``x[:, columns]`` for intp ids that are in range. Its rows are sorted only if the ids are."""
     order, is_first = coo.runs(columns)
     firsts = is_first.nonzero()[0]
     run, found = coo.search(columns[order[firsts]], x.indices)
@@ -75,30 +73,49 @@ def select_columns(x: Csr, columns: NDArray, reserve: Reserve) -> Csr:
     ends = coo.offsets(copies)
     reserve(int(ends[-1]))
     places = order[coo.ranges(firsts[run], copies)]
-    result = Csr.of(x.data.repeat(copies), places, ends[x.indptr], (x.shape[0], len(columns)))
-    if (columns[1:] >= columns[:-1]).all():
-        return result
-    order = coo.runs(*result.to_coo().coords)[0]
-    return Csr(result.data[order], result.indices[order], result.indptr, result.shape)
+    return Csr.of(x.data.repeat(copies), places, ends[x.indptr], (x.shape[0], len(columns)))
+
+
+def _of_lengths(x: Csr, lengths: NDArray, width: int, reserve: Reserve) -> Csr:
+    """Return a csr with rows of these lengths, whose entries are yet to be written."""
+    reserve(count := int(lengths.sum()))
+    shape = len(lengths), width
+    return Csr.unwritten(x.dtype, coo.offsets(lengths, index_dtype(*shape, count)), shape)
 
 
 @select_columns.numba
 def _by_table(x: Csr, columns: NDArray, reserve: Reserve) -> Csr:
-    shape = (x.shape[0], len(columns))
-    firsts = coo.offsets(np.bincount(columns, minlength=x.shape[1]), index_dtype(len(columns)))
-    parts = pool.split_rows(x.indptr, pool.part_count(x.nnz))
-    source, lengths = (x.indptr, x.indices, firsts), np.empty(shape[0], np.int64)
-    pool.run(numba.indexing.count_columns, [(*source, lengths, *part) for part in parts])
-    indptr = coo.offsets(lengths)
-    reserve(count := int(indptr[-1]))
-    indices, slots = np.empty(count, index_dtype(*shape, count)), np.empty(count, np.intp)
-    by_column = np.zeros(len(columns) + 1, indices.dtype)  # The kernel reads one past the end.
-    by_column[:-1] = coo.runs(columns)[0]
-    longest = 0 if (columns[1:] >= columns[:-1]).all() else _SHORT_ROW
-    target = (by_column, indptr, longest, indices, slots)
-    pool.run(numba.indexing.place_columns, [(*source, *target, *part) for part in parts])
-    if longest and len(long := (lengths > longest).nonzero()[0]):
-        places = coo.ranges(indptr[long], lengths[long])
-        order = places[coo.runs(long.repeat(lengths[long]), indices[places])[0]]
-        indices[places], slots[places] = indices[order], slots[order]
-    return Csr.of(gather_rows(x.data, slots), indices, indptr, shape)
+    kernels, index, stored = numba.indexing, index_dtype(len(columns)), x.nnz
+    heads, (nexts, copies) = np.zeros(x.shape[1], index), np.zeros((2, len(columns) + 1), index)
+    has_repeats = kernels.link_columns(columns, heads, nexts, copies)
+    if not has_repeats and len(columns) == x.shape[1] and x.indptr.dtype == index_dtype(*x.shape, stored):
+        out = Csr.unwritten(x.dtype, x.indptr, x.shape)  # A permutation keeps the length of each row.
+    else:
+        lengths = np.empty(x.shape[0], np.int64)
+        pool.over_rows(kernels.count_columns, x.indptr, stored, x.indptr, x.indices, heads, copies, lengths)
+        out = _of_lengths(x, lengths, len(columns), reserve)
+    source, target = (x.indptr, x.indices, as_bits(x.data)), (out.indptr, out.indices, as_bits(out.data))
+    pool.over_rows(kernels.place_columns, x.indptr, stored, *source, heads, nexts, *target)
+    return out
+
+
+@primitive(lambda x, keep: Work(x.nnz, (bits_dtype(x.data),)), same_bits=True)
+def select_entries(x: Csr, keep: NDArray) -> Csr:
+    """Return the stored entries for which `keep` is true."""
+    slots = keep.nonzero()[0]
+    indptr = coo.offsets(keep, index_dtype(len(keep)))[x.indptr]
+    return Csr.of(x.data.take(slots), x.indices.take(slots), indptr, x.shape)
+
+
+@select_entries.numba
+def _by_flags(x: Csr, keep: NDArray) -> Csr:
+    kernels, lengths, keep = (
+        numba.indexing,
+        np.empty(x.shape[0], np.int64),
+        np.require(keep, bool, ("C", "W")),
+    )
+    pool.over_rows(kernels.count_flags, x.indptr, x.nnz // 2, x.indptr, keep, lengths)
+    out = _of_lengths(x, lengths, x.shape[1], lambda count: None)
+    source, target = (x.indptr, x.indices, as_bits(x.data)), (out.indptr, out.indices, as_bits(out.data))
+    pool.over_rows(kernels.copy_flagged, x.indptr, x.nnz, *source, keep, *target)
+    return out

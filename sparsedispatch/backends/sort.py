@@ -25,11 +25,6 @@ def _moving_work(x: Csr | Coo) -> Work | None:
     return Work(len(x.data), (bits_dtype(x.data),)) if len(x.data) else None
 
 
-def empty_entries(count: int, dtype: np.dtype[np.generic], indptr: NDArray, shape: Shape) -> Csr:
-    """Return a csr whose `count` entries are yet to be written."""
-    return Csr(allocate((count,), dtype), allocate((count,), indptr.dtype), indptr, shape)
-
-
 @primitive(lambda indptr, dtype: Work(int(indptr[-1])), same_bits=True)
 def expand_indptr(indptr: NDArray, dtype: np.dtype[np.generic]) -> NDArray:
     """Return the row of each entry."""
@@ -94,7 +89,7 @@ def _counting_sort(
 ) -> Csr:
     """Group entries by row. Their columns are either listed, or given by the offsets of a CSC."""
     kernels, count, index = numba.sort, len(rows), rows.dtype
-    out = empty_entries(count, data.dtype, np.zeros(shape[0] + 1, index), shape)
+    out = Csr.unwritten(data.dtype, np.zeros(shape[0] + 1, index), shape, count)
     if shift := _bucket_bits(rows, shape[0]):
         cursors = np.zeros((pool.part_count(count), ((shape[0] - 1) >> shift) + 1), index)
         low_bits = allocate((count,), np.dtype(np.uint16))
@@ -143,7 +138,7 @@ def sort_rows(x: Csr, in_place: bool) -> Csr:
 
 @sort_rows.numba
 def _rank_columns(x: Csr, in_place: bool) -> Csr:
-    out = x if in_place else empty_entries(x.nnz, x.dtype, x.indptr, x.shape)
+    out = x if in_place else Csr.unwritten(x.dtype, x.indptr, x.shape)
     source, target = (x.indices, as_bits(x.data)), (out.indices, as_bits(out.data))
     pool.over_rows(numba.sort.sort_rows, x.indptr, 2 * x.nnz, x.indptr, *source, *target)
     return out
@@ -176,7 +171,7 @@ def _add_neighbours(x: Csr) -> Csr:
     *dropped, total = itertools.accumulate(repeats, initial=0)
     if not total:
         return x
-    out = empty_entries(x.nnz - total, x.dtype, np.zeros_like(x.indptr), x.shape)
+    out = Csr.unwritten(x.dtype, np.zeros_like(x.indptr), x.shape, x.nnz - total)
     buffers = x.indptr, x.indices, x.data, out.indptr, out.indices, out.data
     pool.run(kernels.add_repeats, [(*buffers, n, *part) for n, part in zip(dropped, parts, strict=True)])
     return Csr.of(out.data, out.indices, out.indptr, x.shape)

@@ -34,7 +34,7 @@ class FillIn(NamedTuple):
 
     reason: str
     way_out: str
-    bound: Callable[..., int] | None = None  # for plans: ``bound(*descriptions, **params)``, in bytes
+    bound: Callable[..., int] | None = None  # for plans: ``bound(out, *descriptions, **params)``, in bytes
 
 
 @attrs.frozen

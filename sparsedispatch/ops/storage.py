@@ -13,6 +13,7 @@ from ..core.operator import Bound, Operator, also_dense, declare
 from ..core.rules import dense_result, same_storage
 from ..core.sharing import MAY_VIEW, Sharing, view_if_alike
 from ..storage import (
+    Csc,
     Dense,
     Rows,
     Spec,
@@ -164,8 +165,9 @@ stop_gradient = declare(
 def _eliminate_zeros(call: Call, x: Storage) -> Storage:
     if isinstance(x, Rows):
         return merge.select(x, np.asarray(x.data.any(axis=tuple(range(1, x.ndim)))))
-    built = convert.to_csr(x, call)
-    return merge.select(built, built.data != 0)
+    if isinstance(x, Csc):
+        return merge.select(x.T, x.data != 0).T
+    return merge.select(convert.to_csr(x, call), x.data != 0)
 
 
 eliminate_zeros = declare(
@@ -173,7 +175,7 @@ eliminate_zeros = declare(
         name="eliminate_zeros",
         summary="`x` without its stored zeros (csr) or its stored rows of zeros (row_sparse).",
         dense=np.asarray,
-        describe=lambda x: Layout(x.shape, x.dtype),
+        describe=unchanged,
         rule=same_storage(),
         kernel=_eliminate_zeros,
         pattern_suffices=inherited,

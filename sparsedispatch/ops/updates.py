@@ -114,7 +114,7 @@ class Update:
             fill_in=FillIn(
                 "a dense gradient, or a nan in a row, brings positions that the weight does not store",
                 "Use attach_grad(stored_only=True) to keep the weight's pattern, or store the weight dense.",
-                self._filled,
+                lambda out, *operands, **params: self._filled(*operands, **params),
             ),
             example=lambda weight, grad: (
                 (weight, *(self.state_spec(weight) for _ in self.state), grad, *self.scalars(0.1, 1)),

@@ -154,8 +154,9 @@ class _Planner(Interpreter):
                 scratch += state.nbytes
 
         call.densified_bytes = resolved.densified_bytes
-        if resolved.op.fill_in and resolved.op.fill_in.bound and not is_fallback:
-            call.densified_bytes = resolved.op.fill_in.bound(*inputs, **resolved.params)
+        is_asked_for = resolved.requested is not None and not call.into
+        if resolved.op.fill_in and resolved.op.fill_in.bound and not (is_fallback or is_asked_for):
+            call.densified_bytes = resolved.op.fill_in.bound(out, *inputs, **resolved.params)
         site = self._note(call, out, _is_past_limit(call, outcome), scratch)
         if resolved.upper_bound:
             self.last_bound = f"{resolved.op.name} at {site} was planned as {out}, which is an upper bound"

@@ -9,6 +9,10 @@ from .formats import allocate
 from .spec import NDArray, Shape, check_dtype, check_shape, check_stype, index_dtype
 
 
+class Private(np.ndarray[Any, np.dtype[Any]]):
+    """Marks indices that nobody else can write to, which therefore need no copy."""
+
+
 def as_values(values: Any, dtype: npt.DTypeLike | None = None) -> NDArray:
     """Return an aligned array of a supported dtype, without a copy where `values` is one."""
     if type(values) is not np.ndarray and getattr(values, "_mask", None) is not None:
@@ -51,13 +55,14 @@ def check_indices(name: str, values: Any, bound: int | None) -> NDArray:
     elif found.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers, not {found.dtype}")
     bound = 2**63 - 1 if bound is None else bound
-    index = index_dtype(bound) if found.dtype != np.int32 else found.dtype
+    index = found.dtype if found.dtype == np.int32 else index_dtype(bound)
     if found.dtype != index:  # A cast could wrap an index into range.
         _check_range(name, found, bound)
-    copy = allocate(found.shape, index)
-    copy[...] = found
-    _check_range(name, copy, bound)
-    return copy
+    if not (type(values) is Private and found.dtype == index and found.flags.carray):
+        found, given = allocate(found.shape, index), found
+        found[...] = given
+    _check_range(name, found, bound)
+    return found
 
 
 def extent(indices: NDArray) -> int:

@@ -1,5 +1,6 @@
 """The forms in which storage meets outside code: `RowSparse`, and SciPy's sparse types."""
 
+import numbers
 import sys
 from typing import Any
 
@@ -66,3 +67,21 @@ def to_scipy(matrix: Csr) -> Any:
 def to_row_sparse(rows: Rows) -> RowSparse:
     """Return a `RowSparse` over a read-only view."""
     return RowSparse(read_only(rows.data), rows.indices, rows.shape)
+
+
+def sparse_columns(value: Any) -> list[Any]:
+    """Return the columns of a pandas object in which any is sparse, as pandas arrays. Otherwise, none."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None:
+        return []
+    if isinstance(value, pandas.DataFrame):
+        is_sparse = any(isinstance(dtype, pandas.SparseDtype) for dtype in value.dtypes)
+        return [column.array for _, column in value.items()] if is_sparse else []
+    is_sparse = isinstance(getattr(value, "dtype", None), pandas.SparseDtype)
+    return [getattr(value, "array", value)] if is_sparse else []
+
+
+def fills_with_zeros(columns: list[Any]) -> bool:
+    """Tell whether the absent entries of pandas arrays are all zeros. Their default for floats is nan."""
+    fills = (column.fill_value for column in columns if hasattr(column, "sp_index"))
+    return all(isinstance(fill, numbers.Number | np.bool_) and fill == 0 for fill in fills)

@@ -23,6 +23,12 @@ def read_only(values: NDArray) -> NDArray:
     return view
 
 
+# Once it has freed a block this large, glibc keeps up to twice as much freed memory for reuse. Results of
+# some megabytes would otherwise spend most of their time faulting in fresh pages. Larger ones get huge
+# pages, which are cheap. The block is never touched, so it takes no memory.
+np.empty(31 << 20, np.uint8)
+
+
 def allocate(shape: Shape, dtype: np.dtype[Any], *, zeroed: bool = False) -> NDArray:
     """Return an array that starts on a cache line, so that its rows straddle as few as they can.
 
@@ -152,13 +158,19 @@ class Storage:
         return self.memory.borrowed
 
     def borrow(self) -> Self:
-        """Mark the values as someone else's."""
+        """Mark the values as someone else's. They get a view, as the owner may reshape its own object."""
+        self.data = self.data.view()
         self.memory.borrowed = True
         return self
 
     def owned(self) -> Self:
         """Return this storage, or a copy if its values are borrowed."""
         return self.copy() if self.memory.borrowed else self
+
+    def frozen(self) -> Self:
+        """Take over values that nobody can write to. Neither can we, so the first write copies them."""
+        self.memory = Memory(self.data.view())
+        return self
 
     def same_memory(self, other: "Storage") -> bool:
         """Tell whether both view one allocation."""
@@ -346,6 +358,14 @@ class Csr(Storage):
     def empty(cls, shape: Shape, dtype: np.dtype[Any]) -> "Csr":
         index = index_dtype(*shape)
         return cls(np.empty(0, dtype), np.empty(0, index), np.zeros(shape[0] + 1, index), shape)
+
+    @classmethod
+    def unwritten(
+        cls, dtype: np.dtype[Any], indptr: NDArray, shape: Shape, count: int | None = None
+    ) -> "Csr":
+        """Return room for `count` entries, or for those that `indptr` counts, which a kernel is to write."""
+        room = (int(indptr[-1]) if count is None else count,)
+        return cls(allocate(room, dtype), allocate(room, indptr.dtype), indptr, shape)
 
     @property
     def T(self) -> "Csc":

@@ -25,6 +25,12 @@ def in_span(x: Rows, span: range) -> tuple[slice | NDArray, NDArray]:
 
 def in_block(x: Rows, selection: Selection) -> tuple[Selection, NDArray]:
     """Return the part of a selection by row ids that meets stored rows, over ``x.data``, and its places."""
+    if grid := selection.grid:  # Its places are along the axis of the row ids.
+        slots, found = coo.search(x.indices, selection.axes[0].reshape(-1))
+        places, axis = found.nonzero()[0], grid[0]
+        block = (*selection.block[:axis], len(places), *selection.block[axis + 1 :])
+        first = selection.with_first(slots.reshape(selection.axes[0].shape).take(places, axis))
+        return Selection(first.axes, selection.dims, selection.at, block), places
     slots, found = coo.search(x.indices, selection.flat(0))
     places = found.nonzero()[0]
     if len(selection.indexed) == 1:
@@ -46,7 +52,7 @@ def grown(x: Rows, wanted: NDArray, guard: Guard) -> Rows:
 
 def covered(x: Csr, selection: Selection) -> NDArray:
     """Tell which stored entries a selection, which is not empty, holds."""
-    if len(selection.indexed) == 2:
+    if len(selection.indexed) == 2 and not selection.grid:
         slots, found = gather.locate(x, selection.flat(0), selection.flat(1))
         inside = np.zeros(x.nnz, bool)
         inside[slots[found]] = True
@@ -62,27 +68,34 @@ def covered(x: Csr, selection: Selection) -> NDArray:
     return inside
 
 
+def _absent_rows(x: Rows, rows: range | NDArray) -> int:
+    """Count the rows that are selected and not stored."""
+    if isinstance(rows, range):
+        return len(rows) - len(in_span(x, rows)[1])
+    named = unbroadcast(rows).reshape(-1)
+    return len(coo.distinct(named[~coo.search(x.indices, named)[1]]))
+
+
 def keeps_pattern(x: Storage, selection: Selection, value: Storage) -> bool:
     """Tell, at the cost of the selection alone, that a write may well find its entries stored."""
     if selection.is_empty:
         return not x.transposed
     if isinstance(x, Rows):
-        if isinstance(span := selection.axes[0], range):
-            return len(in_span(x, span)[1]) == len(span)
-        return bool(coo.search(x.indices, selection.flat(0))[1].all())
+        return not _absent_rows(x, selection.axes[0])
     if not (isinstance(x, Csr) and isinstance(value, Dense)) or math.prod(selection.shape) > x.nnz:
         return False
-    everywhere = as_points(selection, Dense(np.ones((), bool)), np.empty(0, np.intp), EXPLICIT)[0]
+    everywhere = as_points(selection, Dense(np.ones((), bool)), False, EXPLICIT)[0]
     return bool(gather.locate(x, *everywhere.axes)[1].all() and unbroadcast(value.data).all())
 
 
 def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> int:
-    """Return the bytes that a sparse `x` grows by when a slice spreads `value` over more than it holds."""
+    """Return the bytes that a sparse `x` grows by when slices or a grid spread `value` over more places."""
     if isinstance(x, Dense) or selection.is_empty:
         return 0
     ndim = len(selection.shape)
     own = ((1,) * ndim + value.shape)[value.ndim :]
-    sliced = [selection.result_axis(axis) for axis in range(2 if x.stype == "csr" else 1)]
+    along = selection.landing if selection.grid else selection.result_axis
+    sliced = [along(axis) for axis in range(2 if x.stype == "csr" else 1)]
     sliced = [axis for axis in sliced if axis is not None and selection.shape[axis] > 1]
     if isinstance(value, Dense):
         own = lifted(value.data, ndim).shape
@@ -91,8 +104,7 @@ def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> i
         return 0
     held = int(np.count_nonzero(unbroadcast(value.data))) if isinstance(value, Dense) else value.nnz
     if isinstance(x, Rows):
-        span, width = selection.axes[0], math.prod(x.shape[1:])
-        grown = (len(span) - len(in_span(x, span)[1])) * width if held else 0
+        grown = _absent_rows(x, selection.axes[0]) * math.prod(x.shape[1:]) if held else 0
         return grown * x.dtype.itemsize if is_spread or grown > math.prod(own) else 0
     built = convert.to_csr(x, guard)
     grown = held * math.prod(selection.shape) // math.prod(own) - int(covered(built, selection).sum())

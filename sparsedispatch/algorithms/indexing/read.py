@@ -27,32 +27,34 @@ def _read_points(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -
 def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> Storage:
     shape, at, block = selection.shape, selection.at, selection.block
     if not (shape or selection.indexed):
-        row, column = selection.axes[0].start, selection.axes[1].start
-        return Dense(
-            gather.element(x, row, column) if isinstance(x, Csr) else gather.element(x.T, column, row)
-        )
-    if len(selection.indexed) == 2 or not shape:
+        return Dense(gather.element(x, selection.axes[0].start, selection.axes[1].start))
+    is_grid = bool(selection.grid)
+    if (len(selection.indexed) == 2 and not is_grid) or not shape:
         return _read_points(x, selection, stype, guard)
     first, second = (
-        item if type(item) is range else selection.flat(k) for k, item in enumerate(selection.axes)
+        item if type(item) is range else item.reshape(-1) if is_grid else selection.flat(axis)
+        for axis, item in enumerate(selection.axes)
     )
+    lands = selection.landing(0), selection.landing(1)
+    is_matrix = lands == (0, 1) and len(shape) == 2
+    if isinstance(x, Csc) and is_matrix and not selection.keeps_rows(x.shape[0]):
+        return convert.transpose(take.submatrix(x.T, second, first, guard, sort=False), guard)
     core: Csr | Csc
     if isinstance(x, Csr):
         core = take.submatrix(x, first, second, guard)
     else:
         core = take.submatrix(x.T, second, first, guard).T
-    lands = [at if axis in selection.indexed and block else selection.result_axis(axis) for axis in (0, 1)]
-    if lands == [0, 1] and len(shape) == 2:
+    if is_matrix:
         return core
-    if isinstance(core, Csr) and lands == [None, 0] and len(shape) == 1:
-        return Rows.of(core.data, core.indices, shape)
+    if len(shape) == 1 and lands == ((0, None) if x.transposed else (None, 0)):
+        return Rows.of(core.data, core.buffers()["indices"], shape)
     own, values, _ = core.to_coo()
     coordinates = [np.zeros(len(values), np.intp)] * len(shape)
     for axis, landed in enumerate(lands):
-        if axis in selection.indexed:
-            coordinates[at : at + len(block)] = ids.unravel_places(own[axis], block)
-        elif landed is not None:
+        if landed is not None:
             coordinates[landed] = own[axis]
+        elif axis in selection.indexed:
+            coordinates[at : at + len(block)] = ids.unravel_places(own[axis], block)
     return build.from_coo(Coo(coordinates, values, shape), stype, guard, canonical=len(shape) == 1)
 
 
@@ -65,6 +67,8 @@ def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Stora
     else:
         data, (part, places) = x.data, pattern.in_block(x, selection)
         axis, count = selection.at if selection.block else None, len(selection.block)
+        if selection.grid:
+            axis, count = selection.landing(0), 1
     if not len(places):
         return build.zeros(shape, x.dtype, stype, guard)
     guard.reserve(math.prod(part.shape) * x.dtype.itemsize, "the selected rows")
@@ -76,6 +80,9 @@ def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Stora
         return Dense(values) if stype == "dense" else Rows.of(values, np.arange(shape[0]), shape)
     if axis == 0 and count == 1 and stype == "row_sparse":
         return Rows.of(values, places, shape)
+    if stype == "csr":
+        (rows, slots), values, _ = Dense(values).to_coo()
+        return build.csr_from_coo(Coo((rows, places[slots]), values, shape), guard, canonical=True)
     arrays = ids.unravel_places(places, shape[axis : axis + count])
     where, zeros = (
         Selection.along(shape, axis, arrays, places.shape),
@@ -90,6 +97,8 @@ def read(x: Storage, selection: Selection, stype: str, guard: Guard) -> Storage:
     if isinstance(x, Dense):
         return Dense(dense.selected(x.data, selection))
     if selection.is_empty:
+        if x.transposed and selection.keeps_rows(x.shape[0]):
+            return Csr.empty(selection.shape[::-1], x.dtype).T
         return build.zeros(selection.shape, x.dtype, stype, guard)
     if stype == "dense":
         convert.reserve_dense(selection.shape, x.dtype.itemsize, guard)

@@ -12,6 +12,23 @@ from .. import ids
 _ALL = slice(None)
 
 
+def grid_axes(shapes: Sequence[Shape]) -> Sequence[int]:
+    """Return the axis along which each index array runs, if several cross as those of `np.ix_` do."""
+    count = len(shapes)
+    if count > 1 and max(map(len, shapes)) == count:
+        for order in (range(count), range(count)[::-1]):
+            lifted = ((1,) * (count - len(shape)) + shape for shape in shapes)
+            if all(set(shape[:k] + shape[k + 1 :]) == {1} for shape, k in zip(lifted, order, strict=True)):
+                return order
+    return ()
+
+
+def _earlier(*coords: NDArray) -> NDArray:
+    """Return the sorted places whose coordinates come again later."""
+    order, is_first = coo.runs(*coords)
+    return np.sort(order[:-1][~is_first[1:]])
+
+
 class Selection:
     """A map from the positions of a result to those of its source.
 
@@ -49,6 +66,13 @@ class Selection:
     @property
     def is_empty(self) -> bool:
         return 0 in self.shape
+
+    @property
+    def grid(self) -> Sequence[int]:
+        """The `grid_axes` of the arrays. A grid costs its sides, so its places are never listed."""
+        if not 1 < len(self.indexed) == len(self.block):
+            return ()
+        return grid_axes([self.axes[axis].shape for axis in self.indexed])
 
     def with_arrays(self, arrays: Sequence[NDArray], block: Shape) -> "Selection":
         """Return this selection with other arrays."""
@@ -91,6 +115,20 @@ class Selection:
         place = self.dims.index(axis)
         return place if place < self.at else place + len(self.block)
 
+    def landing(self, axis: int) -> int | None:
+        """Like `result_axis`, also for an array that has an axis of the block to itself."""
+        if axis not in self.indexed:
+            return self.result_axis(axis)
+        if len(self.indexed) == len(self.block) == 1:
+            return self.at
+        grid = self.grid
+        return self.at + grid[self.indexed.index(axis)] if grid else None
+
+    def keeps_rows(self, height: int) -> bool:
+        """Tell whether this is ``x[:, columns]`` of a matrix, for a range or 1-D ids."""
+        has_rows = len(self.shape) == 2 and 0 not in self.indexed and self.axes[0] == range(height)
+        return has_rows and (self.landing(0), self.landing(1)) == (0, 1)
+
     def takes_rows(self, shape: Shape) -> bool:
         """Tell whether this is ``x[ids]``: whole rows by an array."""
         return (
@@ -100,13 +138,32 @@ class Selection:
             and all(self.axes[axis] == range(shape[axis]) for axis in range(1, len(shape)))
         )
 
-    def overwritten(self) -> NDArray:
-        """Return the places in the block whose ids come again later."""
-        count = math.prod(self.block)
-        if count < 2 or not self.indexed:
-            return np.empty(0, np.intp)
-        order, is_first = coo.runs(*map(self.flat, self.indexed))
-        return np.sort(order[:-1][~is_first[1:]])
+    def _repeats(self) -> list[tuple[slice, NDArray]]:
+        """Return some axes of the block with the places in them whose ids come again, for all such places."""
+        if math.prod(self.block) < 2 or not self.indexed:
+            return []
+        if grid := self.grid:
+            sides = (self.axes[axis].reshape(-1) for axis in self.indexed)
+            found = [(slice(k, k + 1), _earlier(side)) for k, side in zip(grid, sides, strict=True)]
+        else:
+            found = [(slice(0, None), _earlier(*map(self.flat, self.indexed)))]
+        return [(axes, places) for axes, places in found if len(places)]
+
+    def is_last(self, places: NDArray | None = None) -> NDArray:
+        """Tell which row-major places of the block, by default all, have ids that do not come again later."""
+        kept = np.ones(math.prod(self.block) if places is None else len(places), bool)
+        for axes, earlier in self._repeats():
+            where = coo.unravel(np.arange(len(kept)) if places is None else places, self.block)
+            kept &= ~coo.search(earlier, coo.ravel(where[axes], self.block[axes]))[1]
+        return kept
+
+    def overwritten(self) -> list["Selection"]:
+        """Select from the result, in parts, all whose ids come again later."""
+        parts = []
+        for axes, places in self._repeats():
+            arrays = coo.unravel(places, self.block[axes])
+            parts.append(Selection.along(self.shape, self.at + axes.start, arrays, places.shape))
+        return parts
 
     def view(self, data: NDArray) -> tuple[NDArray, tuple[Any, ...]]:
         """Return a view of dense values, and the key under which NumPy finds the selection in it."""

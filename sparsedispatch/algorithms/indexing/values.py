@@ -39,16 +39,14 @@ def is_uniform(value: Storage, selection: Selection) -> bool:
     return math.prod(shape[selection.at : selection.at + len(selection.block)]) == 1
 
 
-def as_points(
-    selection: Selection, value: Storage, skipped: NDArray, guard: Guard
-) -> tuple[Selection, NDArray]:
-    """Return the source position and the value of each entry, but for `skipped` places of the block."""
+def as_points(selection: Selection, value: Storage, last: bool, guard: Guard) -> tuple[Selection, NDArray]:
+    """Return the source position and the value of each entry, and with `last` only of a repeat's last."""
     entries = convert.non_zeros(value) if isinstance(value, Dense) else value.to_coo()
     where, values, _ = broadcast.broadcast_coo(entries, selection.shape, guard)
     at, block = selection.at, selection.block
     places = coo.ravel(where[at : at + len(block)], block) if block else np.zeros(len(values), np.intp)
-    if len(skipped):
-        kept = ~coo.search(skipped, places)[1]
+    if last:
+        kept = selection.is_last(places)
         where, values, places = [axis[kept] for axis in where], values[kept], places[kept]
     coordinates = list(selection.subset(places).axes)
     for axis, span in enumerate(selection.axes):
@@ -62,15 +60,13 @@ def as_points(
     return Selection.points(coordinates), values
 
 
-def as_dense(
-    selection: Selection, value: Storage, skipped: NDArray, guard: Guard
-) -> tuple[Selection, NDArray]:
+def as_dense(selection: Selection, value: Storage, last: bool, guard: Guard) -> tuple[Selection, NDArray]:
     """Return the part of the selection that `value` stores anything for, and dense values for it."""
     if isinstance(value, Dense):
         values = lifted(value.data, len(selection.shape))
-        if not len(skipped):
+        if not last or (kept := selection.is_last()).all():
             return selection, values
-        places = np.delete(np.arange(math.prod(selection.block)), skipped)
+        places = kept.nonzero()[0]
         at, stop = selection.at, selection.at + len(selection.block)
         values = np.broadcast_to(values, (*values.shape[:at], *selection.block, *values.shape[stop:]))
         where = Selection.along(values.shape, at, ids.unravel_places(places, selection.block), places.shape)
@@ -82,8 +78,8 @@ def as_dense(
     ):
         places, values = value.indices.astype(np.intp), value.data
         if selection.at == 0 and len(selection.block) == 1:
-            if len(skipped):
-                kept = ~coo.search(skipped, places)[1]
+            if last:
+                kept = selection.is_last(places)
                 places, values = places[kept], values[kept]
             return selection.subset(places), values
         if not selection.indexed and selection.result_axis(0) == 0:
@@ -91,4 +87,4 @@ def as_dense(
             return Selection(
                 [span.start + span.step * places, *rest], selection.dims[1:], 0, places.shape
             ), values
-    return as_points(selection, value, skipped, guard)
+    return as_points(selection, value, last, guard)

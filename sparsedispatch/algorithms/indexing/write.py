@@ -4,8 +4,6 @@ Sparse storage first grows its pattern, and is then written as dense values are.
 write comes before the first change.
 """
 
-import math
-
 import numpy as np
 
 from ...backends.views import unbroadcast
@@ -66,12 +64,11 @@ def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, g
     if own != shape or value.shape != shape or value.dtype != x.dtype:
         return None
     named = ids.listed(span) if isinstance(span, range) else selection.flat(0)
-    lost = selection.overwritten()
-    if add and len(lost):
+    kept = selection.is_last().nonzero()[0] if selection.indexed else named
+    if add and len(kept) < len(named):
         return None
     new = convert.to_csr(value, guard)
-    if len(lost):
-        kept = np.delete(np.arange(len(named)), lost)
+    if len(kept) < len(named):
         new, named = take.take_rows(new, kept, guard), named[kept]
     if add:
         old, new = merge.align(take.take_rows(x, named, guard), new, union=True)
@@ -133,11 +130,11 @@ def write(
             return result
         if x.nnz >= _MANY_ENTRIES and selection.count(0) < _FEW_ROWS * x.shape[0]:
             return _write_few_rows(x, selection, value, add, guard)
-    skipped = np.empty(0, np.intp) if add or is_uniform(value, selection) else selection.overwritten()
+    last = not (add or is_uniform(value, selection))
     if isinstance(x, Csr):
         distinct = Dense(lifted(value.data, len(selection.shape))) if isinstance(value, Dense) else value
-        part, values = as_points(selection, distinct, skipped, guard)
-        if in_place and len(values) == math.prod(selection.shape) - len(skipped):
+        part, values = as_points(selection, distinct, last, guard)
+        if in_place and (add or (isinstance(distinct, Dense) and distinct.data.all())):  # Nothing is cleared.
             slots, found = gather.locate(x, *part.axes)
             if found.all():
                 return _write_values(x, x, None, Selection.points([slots]), values, add, in_place)
@@ -146,7 +143,7 @@ def write(
     # Zeros need no rows of their own, however many they are written to.
     if isinstance(x, Rows) and isinstance(value, Dense) and not add and not unbroadcast(value.data).any():
         value = Rows.empty(value.shape or (1,), x.dtype)
-    part, values = as_dense(selection, value, skipped, guard)
+    part, values = as_dense(selection, value, last, guard)
     cleared = selection if isinstance(value, Sparse) and not add else None
     target = pattern.grown(x, _touched(x, part, guard), guard) if isinstance(x, Rows) else x
     return _write_values(x, target, cleared, part, values, add, in_place)

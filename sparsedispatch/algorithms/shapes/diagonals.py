@@ -2,29 +2,25 @@
 
 import numpy as np
 
+from ...backends.gather import read_diagonal
+from ...backends.select import select_entries
+from ...backends.sort import expand_indptr
 from ...storage import Coo, Csc, Csr, NDArray, Rows, Shape, Sparse, Storage
-from .. import build, convert, gather, merge
+from .. import build, convert
 from ..guard import Guard
-
-_SCANNED = 1 << 12  # Up to this many entries and rows, reading them all is quicker than a search.
 
 
 def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> NDArray:
     """Return ``np.diagonal``, whose shape is `shape`, for two different axes that are not negative."""
-    out = np.zeros(shape, x.dtype)
-    if not out.size:
-        return out
     if axis1 > axis2:
         offset, axis1, axis2 = -offset, axis2, axis1
-    first_row, first_column = max(-offset, 0), max(offset, 0)
-    if isinstance(x, Csr) and x.nnz + x.shape[0] <= _SCANNED:
-        rows = x.row_ids()
-        slots = (x.indices - rows == offset).nonzero()[0]
-        out[rows.take(slots) - first_row] = x.data.take(slots)
+    if isinstance(x, Csr):
+        return read_diagonal(x, offset, shape[0])
+    if isinstance(x, Csc):
+        return read_diagonal(x.T, -offset, shape[0])
+    out, first_row, first_column = np.zeros(shape, x.dtype), max(-offset, 0), max(offset, 0)
+    if not out.size:
         return out
-    if not isinstance(x, Rows):
-        steps = np.arange(shape[-1])
-        return gather.lookup(x, steps + first_row, steps + first_column)
     if axis1:
         out[x.indices] = x.data.diagonal(offset, axis1, axis2)
         return out
@@ -63,5 +59,6 @@ def triangle(x: Sparse, k: int, lower: bool, guard: Guard) -> Csr | Rows:
 
 
 def _entries_within(x: Csr, k: int, lower: bool) -> Csr:
-    offsets = x.indices - x.row_ids()
-    return merge.select(x, offsets <= k if lower else offsets >= k)
+    offsets = expand_indptr(x.indptr, x.indptr.dtype)
+    np.subtract(x.indices, offsets, out=offsets)
+    return select_entries(x, offsets <= k if lower else offsets >= k)

@@ -4,30 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...backends import pool
-from ...backends.join import interleave_rows
-from ...storage import Csr, NDArray, Rows, Shape, coo, index_dtype
+from ...backends.join import end_to_end, interleave_rows
+from ...storage import Csr, Rows, Shape, coo, index_dtype
 from .. import convert
 from ..guard import Guard
-
-
-def _copy_part(pieces: Sequence[NDArray], out: NDArray, start: int, stop: int) -> None:
-    """Write ``out[start:stop]`` of the pieces laid end to end."""
-    first = 0
-    for piece in pieces:
-        low, high = max(start, first), min(stop, first + len(piece))
-        if low < high:
-            out[low:high] = piece[low - first : high - first]
-        first += len(piece)
-
-
-def _end_to_end(pieces: Sequence[NDArray], dtype: np.dtype[np.generic]) -> NDArray:
-    size = sum(piece.size for piece in pieces)
-    if size < 8 * pool.GRAIN:
-        return np.concatenate(pieces, dtype=dtype)
-    out = np.empty((sum(map(len, pieces)), *pieces[0].shape[1:]), dtype)
-    pool.over_range(_copy_part, len(out), size // 4, pieces, out)
-    return out
 
 
 def _csr_below(parts: Sequence[Csr], shape: Shape, index: np.dtype[np.generic]) -> Csr:
@@ -36,15 +16,15 @@ def _csr_below(parts: Sequence[Csr], shape: Shape, index: np.dtype[np.generic]) 
     for part in parts:
         np.add(part.indptr[1:], stored, out=indptr[row + 1 : row + 1 + part.shape[0]], dtype=index)
         row, stored = row + part.shape[0], stored + part.nnz
-    data = _end_to_end([part.data for part in parts], parts[0].dtype)
-    return Csr(data, _end_to_end([part.indices for part in parts], index), indptr, shape)
+    data = end_to_end([part.data for part in parts], parts[0].dtype)
+    return Csr(data, end_to_end([part.indices for part in parts], index), indptr, shape)
 
 
 def _csr_beside(parts: Sequence[Csr], shape: Shape, index: np.dtype[np.generic]) -> Csr:
     indptr = np.zeros(shape[0] + 1, index)
     for part in parts:
         indptr += part.indptr
-    out = Csr(np.empty(indptr[-1], parts[0].dtype), np.empty(indptr[-1], index), indptr, shape)
+    out = Csr.unwritten(parts[0].dtype, indptr, shape)
     interleave_rows(parts, out)
     return out
 
@@ -64,7 +44,7 @@ def join_rows(parts: Sequence[Rows], axis: int, shape: Shape, guard: Guard) -> R
         for part in parts:
             moved.append(np.add(part.indices, start, dtype=index))
             start += part.shape[0]
-        return Rows(_end_to_end([part.data for part in parts], dtype), np.concatenate(moved), shape)
+        return Rows(end_to_end([part.data for part in parts], dtype), np.concatenate(moved), shape)
     ids = coo.distinct(np.concatenate([part.indices for part in parts])).astype(index)
     convert.reserve_rows(len(ids), shape, dtype.itemsize, guard)
     block = np.zeros((len(ids), *shape[1:]), dtype)

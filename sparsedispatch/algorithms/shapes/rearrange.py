@@ -19,6 +19,8 @@ def reshape(x: Sparse, shape: Shape, order: str, stype: str, guard: Guard) -> St
         return build.zeros(shape, x.dtype, stype, guard)
     if isinstance(x, Rows) and order == "C" and stype == "row_sparse":
         return _reshape_rows(x, shape, guard)
+    if isinstance(x, Rows) and shape == (1, *x.shape) and stype == "csr":
+        return x.with_data(x.data).as_row()
     coords, values, _ = x.to_coo()
     step = -1 if order == "F" else 1
     coords = coo.unravel(coo.ravel(coords[::step], x.shape[::step]), shape[::step])[::step]

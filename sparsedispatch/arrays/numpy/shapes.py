@@ -97,6 +97,8 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same
     if len({x.shape for x in parts}) != 1:
         raise ValueError("stack: all input arrays must have the same shape")
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
+    if parts[0].ndim == 1 and not axis:
+        return ops.vstack(parts, dtype=dtype, casting=casting)
     # A row_sparse result would hold whole operands, or whole rows of a csr, as dense blocks.
     if any(x.stype == "csr" or (x.stype == "row_sparse" and not axis) for x in parts):
         return NotImplemented

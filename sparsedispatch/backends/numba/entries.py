@@ -89,3 +89,16 @@ def take_or_zero(block: NDArray, slots: NDArray, out: NDArray, start: int, stop:
             slot = slots[u(k)]
             for column in range(out.shape[1]):
                 out[u(k), column] = block[u(slot), column] if slot >= 0 else word(0)
+
+
+@kernel
+def read_diagonal(
+    indptr: NDArray, indices: NDArray, data: NDArray, offset: int, out: NDArray, start: int, stop: int
+) -> None:
+    """Write the stored elements of a diagonal over the zeros of `out`."""
+    for step in range(start, stop):
+        row = step + max(-offset, 0)
+        low, high = i64(indptr[u(row)]), i64(indptr[u(row + 1)])
+        slot = last_at_most(indices, low, high - low, row + offset)
+        if low < high and indices[u(slot)] == row + offset:
+            out[u(step)] = data[u(slot)]

@@ -7,7 +7,7 @@ which spares Numba's test for negative ones.
 import numpy as np
 
 from ...storage import NDArray
-from .entries import u
+from .entries import i64, u
 from .intrinsics import at, load, prefetch, put, store, uncounted
 from .jit import helper, kernel
 
@@ -114,42 +114,83 @@ def gather_rows(data: NDArray, rows: NDArray, width: int, out: NDArray, start: i
 
 
 @kernel
+def link_columns(columns: NDArray, heads: NDArray, nexts: NDArray, copies: NDArray) -> bool:
+    """List the places at which each column is selected, and tell whether any is selected twice.
+
+    Places count from one. ``heads[column]`` is zero or its first place, negated if more follow in `nexts`.
+    `copies` has the length of the list from each place on.
+    """
+    has_repeats = False
+    for place in range(len(columns), 0, -1):
+        column = at(columns, place - 1)
+        later = abs(at(heads, column))
+        put(nexts, place, later)
+        put(copies, place, at(copies, later) + 1)
+        put(heads, column, -place if later else place)
+        has_repeats |= later != 0
+    return has_repeats
+
+
+@kernel
 def count_columns(
-    indptr: NDArray, indices: NDArray, firsts: NDArray, lengths: NDArray, start: int, stop: int
+    indptr: NDArray,
+    indices: NDArray,
+    heads: NDArray,
+    copies: NDArray,
+    lengths: NDArray,
+    start: int,
+    stop: int,
 ) -> None:
-    """Write the length of each result row. Column ``c`` comes ``firsts[c + 1] - firsts[c]`` times."""
+    """Write the length of each row of a selection of columns."""
     for row in range(start, stop):
         length = 0
-        for slot in range(indptr[u(row)], indptr[u(row + 1)]):
-            length += firsts[u(indices[u(slot)] + 1)] - firsts[u(indices[u(slot)])]
-        lengths[u(row)] = length
+        for slot in range(at(indptr, row), at(indptr, row + 1)):
+            length += at(copies, abs(at(heads, at(indices, slot))))
+        put(lengths, row, length)
 
 
 @kernel
 def place_columns(
-    indptr: NDArray, indices: NDArray, firsts: NDArray, order: NDArray, offsets: NDArray, longest: int,
-    columns: NDArray, slots: NDArray, start: int, stop: int,
+    indptr: NDArray, indices: NDArray, data: NDArray, heads: NDArray, nexts: NDArray,
+    offsets: NDArray, out_indices: NDArray, out: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Write the column and the source slot of each entry. Rows of up to `longest` entries come out sorted."""
-    found, origins = np.empty(longest, columns.dtype), np.empty(longest, slots.dtype)
+    """Copy each entry to the places of its column, without sorting the rows."""
     for row in range(start, stop):
-        begin, end = offsets[u(row)], offsets[u(row + 1)]
-        place, slot = begin, indptr[u(row)] + 0
-        while place < end:  # An entry that is not selected is written too, and then overwritten.
-            first, last = firsts[u(indices[u(slot)])], firsts[u(indices[u(slot)] + 1)]
-            columns[u(place)], slots[u(place)] = order[u(first)], slot
-            if last - first > 1:
-                for k in range(1, last - first):
-                    columns[u(place + k)], slots[u(place + k)] = order[u(first + k)], slot
-            place, slot = place + (last - first), slot + 1
-        if 1 < end - begin <= longest:  # Counting the smaller columns has no branches to mispredict.
-            for k in range(end - begin):
-                found[u(k)], origins[u(k)] = columns[u(begin + k)], slots[u(begin + k)]
-            for k in range(end - begin):
-                place = begin
-                for other in range(end - begin):
-                    place += found[u(other)] < found[u(k)]
-                columns[u(place)], slots[u(place)] = found[u(k)], origins[u(k)]
+        slot, to, end = i64(at(indptr, row)), i64(at(offsets, row)), at(offsets, row + 1)
+        while to < end:  # An entry that is not selected is written too, and then overwritten.
+            place, value = i64(at(heads, at(indices, slot))), at(data, slot)
+            if place < 0:
+                place = -place
+                while at(nexts, place):
+                    put(out_indices, to, place - 1)
+                    put(out, to, value)
+                    place, to = i64(at(nexts, place)), to + 1
+            put(out_indices, to, place - 1)
+            put(out, to, value)
+            slot, to = slot + 1, to + (place != 0)
+
+
+@kernel
+def count_flags(indptr: NDArray, flags: NDArray, lengths: NDArray, start: int, stop: int) -> None:
+    """Write how many entries of each row are flagged."""
+    for row in range(start, stop):
+        length = 0
+        for slot in range(at(indptr, row), at(indptr, row + 1)):
+            length += at(flags, slot)
+        put(lengths, row, length)
+
+
+@kernel
+def copy_flagged(
+    indptr: NDArray, indices: NDArray, data: NDArray, flags: NDArray,
+    offsets: NDArray, out_indices: NDArray, out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Copy the flagged entries of some rows. The others are written too, and then overwritten."""
+    slot, to, end = i64(at(indptr, start)), i64(at(offsets, start)), at(offsets, stop)
+    while to < end:
+        put(out_indices, to, at(indices, slot))
+        put(out, to, at(data, slot))
+        slot, to = slot + 1, to + at(flags, slot)
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 from ...algorithms import build, convert, ids
 from ...algorithms.guard import EXPLICIT, Guard
 from ...algorithms.indexing import read, write
-from ...algorithms.indexing.selection import Selection
+from ...algorithms.indexing.selection import Selection, grid_axes
 from ...algorithms.indexing.values import check_broadcasts
 from ...algorithms.take import take_rows
 from ...core.decision import ALL_DENSE, Choice, Decision, Layout, Mode
@@ -19,6 +19,7 @@ from ...core.operator import Bound, MultiOperator, Operator, PerOperand, also_de
 from ...core.rules import all_dense
 from ...core.sharing import MAY_VIEW, Sharing
 from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype, coo
+from ..shapes import padding
 from ..storage import inherited
 from .keys import ARRAY, Along, Key, Pick, Subscript, Take, check_ids, is_mask
 from .sparse_ids import decide, has_sparse_ids, read_by_sparse_ids, write_by_sparse_ids
@@ -31,16 +32,30 @@ def depends_on_data(key: Key, indices: tuple[Spec, ...]) -> bool:
 
 
 def _describe(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Layout:
-    return Layout(key.frame(x.shape, *indices).shape, x.dtype, upper_bound=depends_on_data(key, indices))
+    frame = key.frame(x.shape, *indices)
+    is_lazy = x.transposed and frame.keeps_rows(x.shape[0]) and not (last or has_sparse_ids(key, indices))
+    return Layout(frame.shape, x.dtype, is_lazy, upper_bound=depends_on_data(key, indices))
 
 
 def _rule(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Decision:
     frame = key.frame(x.shape, *indices)
     pairs = isinstance(key, Subscript) and len(frame.indexed) > 1 and frame.indexed[0] == 0
+    if pairs and all(index.stype == "dense" and not is_mask(index) for index in indices):
+        pairs = not grid_axes([index.shape for index in indices])
     if x.stype == "dense" or not frame.shape or pairs or isinstance(key, Pick | Along):
         return decide(key, indices, "dense", "the named elements are looked up")
-    stype = "csr" if x.stype == "csr" and len(frame.shape) == 2 else "row_sparse"
-    return decide(key, indices, stype, "the stored entries in the selection are kept")
+    is_csr = len(frame.shape) == 2 and (x.stype == "csr" or frame.landing(0) == 1)
+    return decide(
+        key, indices, "csr" if is_csr else "row_sparse", "the stored entries in the selection are kept"
+    )
+
+
+def _held(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> int | None:
+    """Count what may be moved into padded rows. The rows of a row_sparse are whole already, if they lead."""
+    frame = key.frame(x.shape, *indices)
+    if x.stype != "csr" and not (frame.at if 0 in frame.indexed else frame.result_axis(0)):
+        return None
+    return padding.all_stored(out, x, *indices)
 
 
 def _stored(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> int:
@@ -72,7 +87,7 @@ def _gradient_storage(grad: Any, x: Any, frame: Selection, key: Key) -> str:
     if isinstance(key, Pick | Along) and key.axis is not None:
         every_row = key.axis % x.ndim != 0
     else:
-        every_row = not frame.indexed and len(frame.axes[0]) == x.shape[0]
+        every_row = 0 not in frame.indexed and len(frame.axes[0]) == x.shape[0]
         # As in ``csr @ w[:, None]``, where the head has only some of the rows.
         every_row = every_row and not (grad.stype == "row_sparse" and frame.result_axis(0) == 0)
     return "dense" if every_row and x.stype == "dense" else "row_sparse"
@@ -92,12 +107,14 @@ def _keeps_entries(flags: Sequence[bool | None], out: Any, x: Any, *indices: Any
     return _rule(x.spec, *(index.spec for index in indices), key=key).stype != "dense"
 
 
-def _read(guard: Guard, x: Storage, *indices: Storage, key: Key, stype: str, last: bool = False) -> Storage:
+def read_by_key(
+    guard: Guard, x: Storage, *indices: Storage, key: Key, stype: str, last: bool = False
+) -> Storage:
     """Return the part of `x` that a key selects. With `last`, it is zero where an id comes again later."""
     selection = key.select(x.shape, *indices)
     result = read.read(x, selection, stype, guard)
-    if last and len(lost := selection.overwritten()):
-        return write.cleared(result, selection.in_result(lost), guard)
+    for lost in selection.overwritten() if last else ():
+        result = write.cleared(result, lost, guard)
     return result
 
 
@@ -117,15 +134,16 @@ def _choose_kernel(
     out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False
 ) -> Callable[..., Storage]:
     stype = _rule(x, *indices, key=key).stype  # A storage type that was asked for is a cast of this one.
-    if has_sparse_ids(key, indices):
-        return functools.partial(read_by_sparse_ids, stype=stype, last=last)
     if x.stype == "csr" and not (x.transposed or last) and _names_rows(key, indices):
         return _csr_rows
-    return functools.partial(_read, stype=stype)
+    reader: Callable[..., Storage] = read_by_sparse_ids if has_sparse_ids(key, indices) else read_by_key
+    if out.stype != "row_sparse" or out.ndim < 2 or _held(out, x, *indices, key=key) is None:
+        return functools.partial(reader, stype=stype)
+    return lambda call, *operands, **params: reader(padding.guard_of(call), *operands, stype=stype, **params)
 
 
 def _read_dense(*arrays: NDArray, **params: Any) -> NDArray:
-    return _read(EXPLICIT, *map(Dense, arrays), stype="dense", **params).data
+    return read_by_key(EXPLICIT, *map(Dense, arrays), stype="dense", **params).data
 
 
 def _choose_dense(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> Callable[..., NDArray]:
@@ -145,6 +163,7 @@ def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callab
             rule=_rule,
             kernel=Choice(_choose_kernel),
             nnz_bound=_stored,
+            fill_in=padding.may_pad(_held),
             shares=_sharing,
             grads=PerOperand(_gradient),
             pattern_suffices=_keeps_entries,
@@ -285,6 +304,10 @@ def _retain(guard: Guard, x: Storage, rows: Storage) -> Storage:
     return read.retain(x, coo.distinct(ids.in_bounds(named, x.shape[0], 0)), guard)
 
 
+def _held_by_csr(out: Spec, x: Any, rows: Any) -> int | None:
+    return padding.all_stored(out, x) if x.stype == "csr" else None
+
+
 retain: Operator = declare(
     Operator(
         name="retain",
@@ -295,7 +318,8 @@ retain: Operator = declare(
         rule=also_dense(
             lambda x, rows: Decision(Mode.FComputeEx, "row_sparse", "only the named rows are stored")
         ),
-        kernel=_retain,
+        kernel=lambda call, x, rows: _retain(padding.guard_of(call, _held_by_csr), x, rows),
+        fill_in=padding.may_pad(_held_by_csr),
         nnz_bound=lambda out, x, rows: (
             min(rows.stored + 1, rows.size, x.stored_rows) * math.prod(x.shape[1:])
         ),

@@ -1,21 +1,24 @@
-"""``x[i]``, ``x[i, j]`` and ``x[i:j]`` of a dense array, under one decision wherever they point.
+"""``x[i]``, ``x[i, j]`` and ``x[i:j]``, under one decision wherever they point.
 
 A loop over an array therefore resolves one call. The bounds are checked here, as a plan never sees the index.
 """
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 
-from ...algorithms import finite
-from ...core.decision import Layout
+from ...algorithms import finite, gather, take
+from ...core.decision import Choice, Layout
 from ...core.dispatch import apply
 from ...core.handle import PYTHON_SCALARS
 from ...core.operator import Operator, PerOperand
 from ...core.rules import dense_result
 from ...core.sharing import MAY_VIEW
-from ...storage import NDArray, Shape, Spec, Storage
-from .getters import getitem
+from ...storage import Dense, NDArray, Shape, Spec, Storage
+from .getters import getitem, read_by_key
+from .keys import Key, Subscript
 from .setters import setitem
 from .subscripts import split
 
@@ -38,6 +41,32 @@ _get = Operator(
     rule=dense_result(),
     shares=MAY_VIEW,
     dense=lambda x, index, axes=1, length=None: x[index],
+    grads=_gradients_of(getitem),
+)
+
+
+# What a sparse call is decided by: a key of its own form, that points at the start of each axis.
+_ROW, _ELEMENT, _COLUMN = (split(key).key for key in (0, (0, 0), (slice(None), 0)))
+_ALL = slice(None)
+
+
+def _choose_kernel(out: Spec, x: Spec, key: Key) -> Callable[..., Storage]:
+    if x.stype == "csr" and key == _ELEMENT:
+        return lambda call, x, key, index: Dense(gather.element(x, *index))
+    if x.stype == "csr" and not x.transposed and key == _ROW:
+        return lambda call, x, key, index: take.row(x, index)
+    if x.transposed and key == _COLUMN:
+        return lambda call, x, key, index: take.row(x.T, index[1])
+    if x.stype == "csr" and not x.transposed and out.ndim == 2:
+        return lambda call, x, key, index: take.slice_rows(x, index.start, index.stop)
+    return lambda call, x, key, index: read_by_key(call, x, key=split(index).key, stype=out.stype)
+
+
+_get_sparse = attrs.evolve(
+    getitem,
+    opaque=("index",),
+    dense=lambda x, key, index: x[index],
+    kernel=Choice(_choose_kernel),
     grads=_gradients_of(getitem),
 )
 
@@ -76,8 +105,27 @@ def _is_place(key: Any, shape: Shape) -> bool:
     return True
 
 
+def _sparse_params(key: Any, shape: Shape) -> dict[str, Any] | None:
+    """Return the parameters of `_get_sparse`, if it takes this key."""
+    if type(key) is int and -shape[0] <= key < shape[0]:
+        return {"key": _ROW, "index": key % shape[0]}
+    if type(key) is slice and key.step is None and {type(key.start), type(key.stop)} <= {int, type(None)}:
+        rows = range(shape[0])[key]
+        if 0 < len(rows) < shape[0]:
+            return {"key": Subscript(((0, len(rows), None),)), "index": slice(rows.start, rows.stop)}
+    elif type(key) is tuple and len(key) == len(shape) == 2:
+        row, column = key
+        if _is_place(key, shape):
+            return {"key": _ELEMENT, "index": (row % shape[0], column % shape[1])}
+        if type(row) is slice and row == _ALL and _is_place(column, shape[1:]) and type(column) is int:
+            return {"key": _COLUMN, "index": (row, column % shape[1])}
+    return None
+
+
 def get(x: Any, key: Any) -> Any:
     """Return ``x[key]``."""
+    if isinstance(key, np.integer):
+        key = int(key)
     storage, kind = x._storage, type(key)
     if storage.stype == "dense" and (shape := storage.shape):
         if kind is int and -shape[0] <= key < shape[0]:
@@ -86,7 +134,27 @@ def get(x: Any, key: Any) -> Any:
             return apply(_get, (x,), {"index": key, "axes": len(key)})
         if kind is slice and key.step is None and {type(key.start), type(key.stop)} <= {int, type(None)}:
             return apply(_get, (x,), {"index": key, "length": len(range(shape[0])[key])})
+    elif storage.stype in ("csr", "row_sparse") and (params := _sparse_params(key, storage.shape)):
+        return apply(_get_sparse, (x,), params)
     return getitem(x, key)
+
+
+def iterate(x: Any) -> Iterator[Any]:
+    """Return an iterator over the rows of an Array."""
+    return _built_rows(x) if x._storage.transposed else map(x.__getitem__, range(len(x)))
+
+
+def _built_rows(x: Any) -> Iterator[Any]:
+    """Yield the rows of a lazy transpose. One costs a pass over all entries, and so does a whole block."""
+    version, height, block = x._version, max(x.nnz, x.shape[1], 1), x
+    for row in range(len(x)):
+        if x._version != version or x._node is not None:  # The block may be stale, or not on the tape.
+            version = None
+            yield x[row]
+            continue
+        if row % height == 0:
+            block = x[row : row + height] if len(x) > height else x.tostype("csr")
+        yield block[row % height]
 
 
 def put(x: Any, key: Any, value: Any) -> None:

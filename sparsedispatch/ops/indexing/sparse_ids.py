@@ -86,13 +86,15 @@ def _winners(zeros: Selection, part: Selection, places: NDArray) -> tuple[Select
     return part.with_arrays(arrays, (len(places) + 1,)), np.insert(places, slot, absent)
 
 
-def read_by_sparse_ids(guard: Guard, x: Storage, index: Storage, key: Key, stype: str, last: bool) -> Storage:
+def read_by_sparse_ids(
+    guard: Guard, x: Storage, index: Storage, key: Key, stype: str, last: bool = False
+) -> Storage:
     """Return the part of `x` that a key selects. With `last`, it is zero where an id comes again later."""
     zeros, part, places = _split(key, x.shape, index, guard)
     if last and not zeros.is_empty:
         part, places = _winners(zeros, part, places)
-        kept = np.delete(np.arange(len(places)), part.overwritten())
-        part, places = part.subset(kept), places[kept]
+        kept = part.is_last()
+        part, places = part.subset(kept.nonzero()[0]), places[kept]
         result = build.zeros(zeros.shape, x.dtype, stype, guard)
     else:
         result = convert.to_stype(read(x, zeros, stype, guard), stype, guard)

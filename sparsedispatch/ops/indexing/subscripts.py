@@ -30,6 +30,16 @@ def _bound(value: Any) -> int | None:
         raise TypeError("slice indices must be integers or None or have an __index__ method") from None
 
 
+def _as_integer(item: Any) -> int | None:
+    """Return an item that NumPy takes for an integer. A tensor of several ids refuses to be one."""
+    if not hasattr(item, "__index__") or isinstance(item, bool | np.bool_ | np.ndarray | Handle):
+        return None
+    try:
+        return operator.index(item)
+    except TypeError:
+        return None
+
+
 def _as_array(item: Any) -> Any:
     array = np.asarray(item)
     if not array.size and not isinstance(item, np.ndarray):
@@ -50,8 +60,8 @@ def split(subscript: Any) -> Split:
             items.append(item)
         elif type(item) is slice:
             items.append((_bound(item.start), _bound(item.stop), _bound(item.step)))
-        elif hasattr(item, "__index__") and not isinstance(item, bool | np.bool_ | np.ndarray | Handle):
-            items.append(operator.index(item))
+        elif (integer := _as_integer(item)) is not None:
+            items.append(integer)
         else:
             is_operand = isinstance(item, Handle | Spec | foreign.RowSparse) or foreign.is_scipy(item)
             arrays.append(item if is_operand else _as_array(item))

@@ -3,19 +3,21 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ...algorithms import convert
+from ...algorithms.guard import Guard
 from ...algorithms.shapes import join, rearrange
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.handle import PYTHON_SCALARS, to_storage
 from ...core.operator import Bound, Operator, PerOperand, declare
-from ...storage import Dense, Shape, Sparse, Spec, Storage, check_dtype
+from ...storage import Csc, Dense, Shape, Sparse, Spec, Storage, check_dtype
 from ..elementwise.rule import sparse_outcome
+from . import padding
 from .rearrange import reshape_gradient, stored_when_reshaped
 
 # From the operands' shapes and the parameters: the shapes in which they are joined, and the axis.
@@ -47,14 +49,13 @@ def _joined_shape(shapes: list[Shape], axis: int) -> Shape:
     return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
 
-def _as_part(x: Storage, shape: Shape, call: Call) -> Any:
+def _as_part(x: Storage, shape: Shape, out: Spec, guard: Guard) -> Any:
     """Return an operand in the shape, dtype and storage in which it is joined."""
-    stype = call.out.stype
     if isinstance(x, Sparse):
-        x = rearrange.reshape(x, shape, "C", stype, call)
+        x = rearrange.reshape(x, shape, "C", out.stype, guard)
     else:
         x = Dense(x.data.reshape(shape))
-    return convert.to_stype(x, stype, call).astype(call.out.dtype)
+    return convert.to_stype(x, out.stype, guard).astype(out.dtype)
 
 
 def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
@@ -64,22 +65,28 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
     def describe(*arrays: Spec, dtype: Any, casting: Any, **params: Any) -> Layout:
         shape = _joined_shape(*arranged(arrays, params))
         samples = [np.empty(0, kind) for kind in dict.fromkeys(x.dtype for x in arrays)]
-        return Layout(shape, np.concatenate(samples, dtype=dtype, casting=casting).dtype)
+        is_lazy = len(shape) == 2 and all(x.transposed for x in arrays)
+        return Layout(shape, np.concatenate(samples, dtype=dtype, casting=casting).dtype, is_lazy)
 
     def rule(*arrays: Spec, stype: str | None = None, **params: Any) -> Decision:
         kinds = {x.stype for x in arrays}
         if "dense" in kinds and stype is None:
             return Decision(Mode.Fallback, "dense", "one of the arrays is dense")
         shape = _joined_shape(*arranged(arrays, params))
-        natural = "csr" if "csr" in kinds and len(shape) == 2 else "row_sparse"
+        # A vector that stands as a row would be stored whole in a row_sparse.
+        has_rows = any(x.ndim == 1 and x.stype != "dense" for x in arrays)
+        natural = "csr" if len(shape) == 2 and ("csr" in kinds or has_rows) else "row_sparse"
         return sparse_outcome(natural, stype, shape, "the stored entries are joined")
 
     def kernel(call: Call, *arrays: Storage, **params: Any) -> Storage:
-        (shapes, axis), out = arranged(arrays, params), call.out
-        parts = [_as_part(x, shape, call) for x, shape in zip(arrays, shapes, strict=True)]
+        (shapes, axis), out, guard = arranged(arrays, params), call.out, padding.guard_of(call)
+        if out.transposed:
+            flipped = [cast(Csc, x).T.astype(out.dtype) for x in arrays]
+            return join.join_csr(flipped, 1 - axis, out.shape[::-1], guard).T
+        parts = [_as_part(x, shape, out, guard) for x, shape in zip(arrays, shapes, strict=True)]
         if out.stype == "csr":
-            return join.join_csr(parts, axis, out.shape, call)
-        return join.join_rows(parts, axis, out.shape, call)
+            return join.join_csr(parts, axis, out.shape, guard)
+        return join.join_rows(parts, axis, out.shape, guard)
 
     def stored(out: Spec, *arrays: Spec, **params: Any) -> int:
         shapes, axis = arranged(arrays, params)
@@ -107,6 +114,7 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
             rule=rule,
             kernel=kernel,
             nnz_bound=stored,
+            fill_in=padding.may_pad(),
             grads=PerOperand(gradient),
             pattern_suffices=lambda flags, *values, **params: False not in flags,
             example=lambda a, b: (([a, b],), {}),
@@ -163,7 +171,10 @@ concatenate = _joining(
     bind=_concatenate_arguments,
 )
 vstack = _joining(
-    "vstack", _below, summary="The arrays, one below the other. A 1-D one is a row.", bind=_stack_arguments
+    "vstack",
+    _below,
+    summary="The arrays, one below the other. Sparse vectors become the rows of a csr.",
+    bind=_stack_arguments,
 )
 hstack = _joining(
     "hstack", _beside, summary="The arrays, side by side, or end to end if 1-D.", bind=_stack_arguments

@@ -16,6 +16,7 @@ from ...core.sharing import MAY_VIEW, VIEW, Sharing, view_if_dense
 from ...storage import Dense, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome, stored_when_broadcast
 from ..storage import inherited, pass_through
+from . import padding
 
 
 def _integers(value: Any) -> tuple[int, ...]:
@@ -97,7 +98,9 @@ def stored_when_reshaped(out: Spec, a: Spec, order: str = "C", **params: Any) ->
 
 def reshape_gradient(grad: Any, a: Any, order: str = "C") -> Any:
     """Return a gradient in the shape of `a`. A sparse one for a csr is csr: its rows may be too long."""
-    stype = "csr" if a.stype == "csr" and grad.stype != "dense" else None
+    stype = None
+    if grad.stype != "dense" and a.ndim:
+        stype = "csr" if a.ndim == 2 and "csr" in (a.stype, grad.stype) else "row_sparse"
     return grad if grad.shape == a.shape else reshape(grad, a.shape, order, stype=stype)
 
 
@@ -107,11 +110,12 @@ def _reshaping(name: str, new_shape: Callable[..., Shape], **fields: Any) -> Ope
     def rule(a: Spec, stype: str | None = None, **params: Any) -> Decision:
         if not (shape := new_shape(a.shape, **params)):
             return Decision(Mode.FComputeEx, "dense", "the only element is read")
-        natural = a.stype if len(shape) == 2 else "row_sparse"
+        is_one_row = shape[0] == 1 < min(a.shape[0], shape[-1])  # As row_sparse, it would all be stored.
+        natural = "csr" if len(shape) == 2 and (a.stype == "csr" or is_one_row) else "row_sparse"
         return sparse_outcome(natural, stype, shape, "stored entries move to their new positions")
 
     def kernel(call: Call, a: Sparse, order: str = "C", copy: bool | None = None, **params: Any) -> Storage:
-        result = rearrange.reshape(a, call.out.shape, order, call.out.stype, call)
+        result = rearrange.reshape(a, call.out.shape, order, call.out.stype, padding.guard_of(call))
         return result.copy() if copy else result
 
     return declare(
@@ -121,6 +125,7 @@ def _reshaping(name: str, new_shape: Callable[..., Shape], **fields: Any) -> Ope
             rule=rule,
             kernel=kernel,
             nnz_bound=stored_when_reshaped,
+            fill_in=padding.may_pad(),
             grads=(lambda grad, out, a, order="C", **params: reshape_gradient(grad, a, order),),
             pattern_suffices=inherited,
             **fields,
@@ -211,7 +216,16 @@ def _describe_broadcast(array: Spec, shape: Shape) -> Layout:
 
 
 def _broadcast_rule(array: Spec, shape: Shape, stype: str | None = None) -> Decision:
-    return sparse_outcome(stype or array.stype, stype, shape, "stored entries are repeated")
+    natural = "csr" if (array.ndim, len(shape)) == (1, 2) and array.size > 1 else array.stype
+    return sparse_outcome(stype or natural, stype, shape, "stored entries are repeated")
+
+
+def _held_when_broadcast(out: Spec, array: Any, shape: Shape) -> int:
+    return padding.all_stored(out, array) * (out.size // max(array.size, 1))
+
+
+def _broadcast(call: Call, array: Sparse, shape: Shape) -> Storage:
+    return rearrange.broadcast_to(array, shape, call.out.stype, padding.guard_of(call, _held_when_broadcast))
 
 
 broadcast_to = declare(
@@ -222,7 +236,8 @@ broadcast_to = declare(
         dense=np.broadcast_to,
         describe=_describe_broadcast,
         rule=_broadcast_rule,
-        kernel=lambda call, array, shape: rearrange.broadcast_to(array, shape, call.out.stype, call),
+        kernel=_broadcast,
+        fill_in=padding.may_pad(_held_when_broadcast),
         nnz_bound=lambda out, array, shape: stored_when_broadcast(array, out),
         shares=view_if_dense,
         grads=(pass_through,),
