@@ -235,3 +235,26 @@ def test_in_place_product_keeps_the_storage_type():
     x = sd.array([[1.0, 0.0], [0.0, 0.0]], stype="csr")
     x @= np.array([[2.0, 3.0], [4.0, 5.0]])
     assert (x.stype, x.to_numpy().tolist()) == ("csr", [[2, 3], [0, 0]])
+
+
+def test_a_matrix_in_a_loop_is_laid_out_again_and_still_sees_writes(rng):
+    x, vector = scattered(rng, (60_000, 200_000), 10), rng.standard_normal(200_000)
+
+    def settled(matrix):
+        found = {(matrix @ vector).to_numpy().tobytes() for _ in range(12)}
+        assert found == {(matrix.to_scipy().copy() @ vector).tobytes()}
+
+    settled(x)
+    assert x._storage.prepared["blocked"].layout is not None
+    x *= 3
+    settled(x)
+    x[x.nonzero()[0][0], x.indices[0]] = 100
+    settled(x)
+    weights = sd.array(rng.standard_normal((2, x.nnz)))
+    for row in weights:  # One pattern, over two parts of one allocation.
+        settled(x.with_data(row))
+    lent = x.to_scipy().copy()
+    wrapped = sd.asarray(lent)
+    settled(wrapped)
+    lent.data += 1
+    settled(wrapped)

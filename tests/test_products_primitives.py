@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from sparsedispatch import settings
-from sparsedispatch.backends import columns, pool
+from sparsedispatch.algorithms.build import csr_from_coo
+from sparsedispatch.backends import blocked, columns, pool
 from sparsedispatch.backends import spmm as spmm_forms
+from sparsedispatch.backends.masked import masked_spgemm, sample_spmm
 from sparsedispatch.backends.sddmm import sddmm
 from sparsedispatch.backends.spgemm import spgemm
 from sparsedispatch.backends.spmm import spmm, spmm_transposed, spmm_transposed_rows
@@ -85,7 +87,7 @@ def test_sddmm(rng, dtype, axes):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "c16"])
-@pytest.mark.parametrize("width", [40, 5000])
+@pytest.mark.parametrize("width", [40, 5000, 40_000])
 def test_spgemm(rng, dtype, width):
     a, b, counts = untidy(rng, ROWS, COLUMNS, dtype), untidy(rng, COLUMNS, width, dtype), []
     product = agreed(spgemm, a, b, counts.append, parts=lambda x: x.buffers().values())
@@ -101,3 +103,49 @@ def test_columns_in_use(rng, width):
     ids, packed = agreed(columns.renumber_columns, x, parts=lambda two: [two[0], *two[1].buffers().values()])
     assert ids.tolist() == sorted(set(x.indices.tolist()))
     np.testing.assert_array_equal(dense(packed), dense(x)[:, ids])
+
+
+@pytest.mark.parametrize(("index", "width"), [("i4", 1 << 16), ("i4", 1 << 24), ("i8", 1 << 16)])
+def test_spgemm_sorts_rows_of_every_length(rng, index, width):
+    """Each row has two more terms than the last: past a vector, past the bits of a key, past the buffer."""
+    lengths = np.array([*range(70), 127, 128, 129, 500, 1023, 1024, 1025, 1500, 20])
+    indptr = np.r_[0, lengths.cumsum()].astype(index)
+    indices = rng.integers(width, size=indptr[-1], dtype=index)
+    indices[::9], indices[1::50] = 7, width - 1
+    b = Csr(values(rng, len(indices), "f8"), indices, indptr, (len(lengths), width))
+    pairs = np.arange(len(lengths)).repeat(2)[1:-1].astype(index)
+    a = Csr(values(rng, len(pairs), "f8"), pairs, np.arange(0, len(pairs) + 1, 2, index), (78, len(lengths)))
+    agreed(spgemm, a, b, lambda count: None, parts=lambda x: x.buffers().values())
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_masked_products(rng, dtype):
+    """The long row of the right factor is searched, and the others are walked."""
+    a, b, mask = (csr_from_coo(untidy(rng, ROWS, ROWS, dtype).to_coo()) for _ in range(3))
+    where = mask.to_coo().coords
+    for right, full in ((b, dense(b)), (b.T, dense(b).T)):
+        expected = (dense(a) @ full)[where]
+        assert np.count_nonzero(expected) > 100
+        assert_close(agreed(masked_spgemm, a, right, mask), expected)
+        assert_close(agreed(sample_spmm, a, where[0], full, where[1]), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_blocked_layout_keeps_the_bits(rng, monkeypatch, dtype):
+    for name, value in {
+        "_pays": lambda *_: True,
+        "_USES": 0,
+        "_BLOCK_BYTES": 64,
+        "LEAST_BLOCKED": 200,
+    }.items():
+        monkeypatch.setattr(blocked, name, value)
+    monkeypatch.setattr(blocked, "_ENTRIES_PER_BLOCK", 1)
+    a, prepared = csr_from_coo(untidy(rng, ROWS, 90, dtype).to_coo()), {}
+    buffers = a.data, a.indices, a.indptr
+    agreed(spmm, *buffers, values(rng, 90, dtype), prepared)
+    assert len(prepared["blocked"].layout.strips) > 3
+    for x in values(rng, ROWS, dtype), np.zeros(ROWS, dtype):
+        agreed(spmm_transposed, *buffers, x, 90, prepared)
+        agreed(
+            spmm_transposed_rows, *buffers, x, 90, prepared, parts=lambda two: [two[0], two[1] + np.int64()]
+        )

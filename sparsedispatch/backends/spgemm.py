@@ -4,11 +4,9 @@ The factors have one dtype, and their columns may be unsorted or repeat. Scratch
 each column of the right one. Every form adds the terms of an element in the order that they are stored in.
 """
 
-import math
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import accumulate, pairwise
-from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -16,13 +14,13 @@ import numpy as np
 from ..storage import Csr, NDArray, allocate, coo, index_dtype
 from . import numba, pool
 from .primitive import primitive
-from .terms import CHUNK, multiply
+from .terms import CHUNK, multiply, run_with_scratch
 from .tiers import Work
 
 _TERM_WORK = 2  # A term is visited to count and again to fill.
 _SAMPLES = 2048  # entries of the left factor, from whose terms those of all are estimated
 _FEW_TERMS = 1 << 12  # A bound on the terms that is this low is as good as their count.
-_FLAG = np.dtype(np.int8)
+_SORTED_BITS = 11  # A row of up to 2 ** this many terms is sorted within the first-level cache.
 
 
 def _lengths_met(a: Csr, b: Csr, step: int = 1) -> NDArray:
@@ -83,32 +81,31 @@ def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
     return list(pairwise([*a.indptr.searchsorted(entries.astype(a.indptr.dtype)).tolist(), height]))
 
 
-def _with_scratch(function: Callable[..., Any], make: Callable[[], Any], parts: list[Any]) -> list[Any]:
-    """Return ``function(scratch, *part)`` for each part. Each thread makes its scratch once."""
-    scratch_of = cache(lambda thread: make())
-    return pool.run(lambda *part: function(scratch_of(get_ident()), *part), parts)
+def _accumulator(a: Csr, b: Csr) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return the scratch of one thread: a stamp and a sum for each column, and a row's keys and terms."""
+    width, room = b.shape[1], (1 << _SORTED_BITS) + numba.network.SORT_LANES
+    keys, terms = np.empty(width + room, b.indices.dtype), np.empty(room, a.dtype)
+    return np.zeros(width, index_dtype(a.shape[0])), np.zeros(width, a.dtype), keys, terms
 
 
-def _accumulator(width: int, dtype: np.dtype[Any]) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """Return a sum for each column, and the three levels of marks with which the kernel sorts them."""
-    words, groups = math.ceil(width / 64), math.ceil(width / 64**2)
-    # Flags are read 64 at a time. Up to 64 groups, the span of a row says well enough which to visit.
-    middle = allocate((words + 64,), _FLAG, zeroed=True)
-    top = np.zeros(groups + 64 if groups > 64 else 0, _FLAG)
-    return np.zeros(width, dtype), np.zeros(words, np.int64), middle, top
+@cache
+def _places(dtype: np.dtype[Any]) -> NDArray:
+    return np.arange((1 << _SORTED_BITS) + numba.network.SORT_LANES, dtype=dtype)
 
 
 @spgemm.numba
 def _count_and_fill(a: Csr, b: Csr, reserve: Callable[[int], None]) -> Csr:
     height, width = shape = (a.shape[0], b.shape[1])
-    ranges = _split(a, b)
-    count = partial(numba.spgemm.count_rows, a.indices, a.indptr, b.indices, b.indptr)
-    counts = _with_scratch(count, lambda: np.zeros(width, a.indptr.dtype), ranges)
+    factors, ranges = [(x.data, x.indices, x.indptr) for x in (a, b)], _split(a, b)
+    bits = max(min(_SORTED_BITS, 8 * b.indices.itemsize - 1 - width.bit_length()), 0)  # left in a key
+    by_sorting = np.empty(height, bool)
+    count = partial(numba.spgemm.count_rows, *factors, 1 << bits, by_sorting)
+    counts = run_with_scratch(count, lambda: np.zeros(width, index_dtype(height)), ranges)
     *slots, stored = accumulate(counts, initial=0)
     reserve(stored)
     index = index_dtype(*shape, stored)
-    out = (np.empty(stored, a.dtype), np.empty(stored, index), np.zeros(height + 1, index))
-    fill = partial(numba.spgemm.fill_rows, (a.data, a.indices, a.indptr), (b.data, b.indices, b.indptr), out)
+    out = (allocate((stored,), a.dtype), allocate((stored,), index), np.zeros(height + 1, index))
+    fill = partial(numba.spgemm.fill_rows, *factors, out, by_sorting, _places(b.indices.dtype), bits)
     parts = [(slot, *rows) for slot, rows in zip(slots, ranges, strict=True)]
-    _with_scratch(fill, partial(_accumulator, width, a.dtype), parts)
+    run_with_scratch(fill, partial(_accumulator, a, b), parts)
     return Csr(*out, shape)

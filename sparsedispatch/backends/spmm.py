@@ -4,6 +4,7 @@
 Both are C-contiguous and have one dtype. Columns may be unsorted, and may repeat.
 
 Every form rounds each term, and adds the terms of an element in the order in which they are stored.
+`prepared` is where a canonical csr keeps a layout from one product to the next, which changes no bits.
 """
 
 import functools
@@ -15,6 +16,7 @@ import numpy as np
 from .. import settings
 from ..storage import NDArray, Shape, allocate
 from . import numba, pool
+from .blocked import Prepared, blocked_layout
 from .columns import columns_in_use
 from .primitive import primitive
 from .terms import entry_rows, multiply, product_work
@@ -28,7 +30,10 @@ _LONG_ROW = 64  # entries, beside which one mispredicted branch costs little
 _SAMPLED_ROWS = 256
 _MOST_PARTIAL_SUMS = 32
 _TERMS_PER_MERGE = 4  # that a partial sum must take for each of its elements, to pay for being added
+_TERMS_PER_FURTHER_MERGE = 24  # past the second, where it must also cost little on a machine of two cores
 _CACHE_BYTES = 1 << 22  # A result this small stays in the cache, where a share of it is no quicker to write.
+# Partial sums of this many elements would crowd the cache. Threads can divide rows this wide among them.
+_CACHED_SUMS, _OWNED_WIDTH = 1 << 19, 32
 _BYTES_PER_OWNER = 32  # of a row, which pay for one more thread's reading the whole pattern
 _COPIED_PER_ENTRY = 16  # elements that NumPy transposes in the time of one entry of a product
 
@@ -37,7 +42,7 @@ def _width(x: NDArray) -> int:
     return math.prod(x.shape[1:])
 
 
-def _work(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int = 0) -> Work | None:
+def _work(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, *others: object) -> Work | None:
     stored = len(indices)
     return Work(stored * x.size // len(x), (x.dtype,)) if stored and x.size else None
 
@@ -74,7 +79,7 @@ def _in_order(
 
 
 @primitive(_work, same_bits=True)
-def spmm(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray) -> NDArray:
+def spmm(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, prepared: Prepared = None) -> NDArray:
     """Return ``csr @ x``."""
     return _in_order(data, indices, indptr, x, len(indptr) - 1, transposed=False)
 
@@ -87,57 +92,69 @@ def _matrix_kernel(axes: Shape, dtype: np.dtype[np.generic], transposed: bool) -
 
 
 @spmm.numba
-def _by_rows(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray) -> NDArray:
+def _by_rows(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, prepared: Prepared = None
+) -> NDArray:
     rows, axes, width = len(indptr) - 1, x.shape[1:], x.size // len(x)
     if width > 1:
         out, kernel = allocate((rows, *axes), x.dtype), _matrix_kernel(axes, x.dtype, False)
         pool.over_rows(kernel, indptr, product_work(len(indices), width), data, indices, indptr, x, out)
         return out
     if axes:
-        return _by_rows(data.ravel(), indices, indptr, x.ravel()).reshape(rows, *axes)
-    is_ragged = rows > _LEARNT_ROWS and x.dtype.kind == "f" and _is_ragged(indptr)
-    out, kernel = np.empty(rows, x.dtype), numba.spmm.spmv_ragged if is_ragged else numba.spmm.spmv
+        return _by_rows(data.ravel(), indices, indptr, x.ravel(), prepared).reshape(rows, *axes)
+    if prepared is not None and (layout := blocked_layout(prepared, data, indices, indptr, len(x), _shares)):
+        return layout.times(x)
+    out = np.empty(rows, x.dtype)
+    kernel = numba.spmm.spmv_ragged if _is_ragged(indptr, x) else numba.spmm.spmv
     pool.over_rows(kernel, indptr, len(indices), data, indices, indptr, x, out)
     return out
 
 
-def _is_ragged(indptr: NDArray) -> bool:
-    """Tell, from a sample, whether the rows are short and a third or more differ from the one before."""
+def _is_ragged(indptr: NDArray, x: NDArray) -> bool:
+    """Tell, from a sample, whether many short rows meet floats, and a third differ from the one before."""
     rows = len(indptr) - 1
-    if indptr[-1] > _LONG_ROW * rows:
+    if rows <= _LEARNT_ROWS or x.dtype.kind != "f" or indptr[-1] > _LONG_ROW * rows:
         return False
     step = rows // _SAMPLED_ROWS | 1
     bends = indptr[:-2:step] + indptr[2::step] != 2 * indptr[1:-1:step]
     return bool(3 * np.count_nonzero(bends) > len(bends))
 
 
-def _shares(indptr: NDArray, x: NDArray, columns: int) -> list[tuple[int, int]]:
+def _shares(indptr: NDArray, columns: int, width: int = 1) -> list[tuple[int, int]]:
     """Cut the rows into shares, each of which is summed into a result of its own.
 
     Partial sums round differently for each cut, so it depends on the operands and never on the thread count.
     """
-    stored, width = int(indptr[-1]), _width(x)
+    stored, rows = int(indptr[-1]), len(indptr) - 1
     worth_a_thread = product_work(stored, width) // (2 * pool.GRAIN)
-    if worth_a_thread < 2 or not width:
-        return [(0, len(x))]
-    worth_merging = stored // (_TERMS_PER_MERGE * columns)
-    fit_in_memory = 1 + (2 * stored + x.size) // (columns * width)
+    if worth_a_thread < 2 or not width or (width >= _OWNED_WIDTH and width * columns > _CACHED_SUMS):
+        return [(0, rows)]
+    worth_two = stored >= 2 * _TERMS_PER_MERGE * columns
+    worth_merging = max(1 + worth_two, stored // (_TERMS_PER_FURTHER_MERGE * columns))
+    fit_in_memory = 1 + (2 * stored + rows * width) // (columns * width)
     count = power_of_two_below(min(worth_a_thread, worth_merging, fit_in_memory, _MOST_PARTIAL_SUMS))
     return pool.split_rows(indptr, count)
 
 
 @np.errstate(all="ignore")
-def _add_up(sums: list[NDArray]) -> NDArray:
+def _add_rows(sums: list[NDArray], start: int, stop: int) -> None:
     for other in sums[1:]:
-        sums[0] += other
+        sums[0][start:stop] += other[start:stop]
+
+
+def _add_up(sums: list[NDArray]) -> NDArray:
+    if len(sums) > 1:
+        pool.over_range(_add_rows, len(sums[0]), len(sums) * sums[0].size // _COPIED_PER_ENTRY, sums)
     return sums[0]
 
 
 @primitive(_work, same_bits=True)
-def spmm_transposed(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int) -> NDArray:
+def spmm_transposed(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, prepared: Prepared = None
+) -> NDArray:
     """Return ``csr.T @ x`` for a csr of this many columns."""
     sums = []
-    for start, stop in _shares(indptr, x, columns):
+    for start, stop in _shares(indptr, columns, _width(x)):
         entries = slice(indptr[start], indptr[stop])
         share = data[entries], indices[entries], indptr[start : stop + 1] - indptr[start]
         sums.append(_in_order(*share, x[start:stop], columns, transposed=True))
@@ -153,25 +170,37 @@ def _owners(out: NDArray, work: int, shares: int) -> int:
     return max(min(threads // shares, 1 + row_bytes // _BYTES_PER_OWNER), 1)
 
 
+def _adder(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, prepared: Prepared
+) -> Callable[[NDArray, int, int, int, int], None]:
+    """Return ``add(out, low, high, start, stop)``, which adds a share of rows to ``out[low:high]``."""
+    if x.ndim > 1:
+        return functools.partial(_matrix_kernel(x.shape[1:], x.dtype, True), data, indices, indptr, x)
+    if prepared is not None and (layout := blocked_layout(prepared, data, indices, indptr, columns, _shares)):
+        return lambda out, low, high, start, stop: layout.add_transposed(x, out, start, stop)
+    kernel = numba.spmm.spmv_transposed_ragged if _is_ragged(indptr, x) else numba.spmm.spmv_transposed
+    return lambda out, low, high, start, stop: kernel(data, indices, indptr, x, out, start, stop)
+
+
 def _by_shares(
-    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, zero: float = 0.0
-) -> NDArray:
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, prepared: Prepared = None,
+    zero: float = 0.0,
+) -> NDArray:  # fmt: skip
     shape, width = (columns, *x.shape[1:]), x.size // len(x)
     if width == 1 and x.ndim > 1:
-        return _by_shares(data.ravel(), indices, indptr, x.ravel(), columns, zero).reshape(shape)
-    kernel = _matrix_kernel(shape[1:], x.dtype, True) if width > 1 else numba.spmm.spmv_transposed
+        return _by_shares(data.ravel(), indices, indptr, x.ravel(), columns, prepared, zero).reshape(shape)
+    add = _adder(data, indices, indptr, x, columns, prepared)
 
     def add_into(out: NDArray, low: int, high: int, start: int, stop: int) -> NDArray:
         # Zeroed here, or the kernel's reads would make each fresh page fault twice.
         out[low:high].fill(zero)
-        bounds = (low, high, start, stop) if width > 1 else (start, stop)
-        kernel(data, indices, indptr, x, out, *bounds)
+        add(out, low, high, start, stop)
         return out
 
     work = product_work(len(indices), width)
     if work < 2 * pool.GRAIN:
         return add_into(allocate(shape, x.dtype), 0, columns, 0, len(x))
-    shares = [(allocate(shape, x.dtype), rows) for rows in _shares(indptr, x, columns)]
+    shares = [(allocate(shape, x.dtype), rows) for rows in _shares(indptr, columns, width)]
     owned = pool.split_range(columns, _owners(shares[0][0], work, len(shares)))
     pool.run(add_into, [(out, *own, *rows) for out, rows in shares for own in owned])
     return _add_up([out for out, _ in shares])
@@ -180,13 +209,15 @@ def _by_shares(
 spmm_transposed.numba(_by_shares)
 
 
-def _float_vector(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int) -> Work | None:
+def _float_vector(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, *others: object
+) -> Work | None:
     return _work(data, indices, indptr, x) if x.size == len(x) and x.dtype.kind == "f" else None
 
 
 @primitive(_float_vector, same_bits=True)
 def spmm_transposed_rows(
-    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, prepared: Prepared = None
 ) -> tuple[NDArray, NDArray]:
     """Return the rows of ``csr.T @ x`` that an entry reaches, and their ids. It computes all the rows."""
     out = spmm_transposed(data, indices, indptr, x, columns)
@@ -198,10 +229,10 @@ def spmm_transposed_rows(
 
 @spmm_transposed_rows.numba
 def _from_negative_zero(
-    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, columns: int, prepared: Prepared = None
 ) -> tuple[NDArray, NDArray]:
     """Spare the search for the rows: a sum that starts as -0.0 stays so unless reached."""
-    sums = _by_shares(data, indices, indptr, x, columns, -0.0)
+    sums = _by_shares(data, indices, indptr, x, columns, prepared, -0.0)
     words = sums.ravel().view(f"i{sums.itemsize}")
     unreached = -(1 << (8 * sums.itemsize - 1))
     if words[words.argmin()] != unreached:

@@ -52,13 +52,14 @@ def aligned_copy(values: NDArray) -> NDArray:
 class Memory:
     """What is known about one allocation of values, which several storages may view."""
 
-    __slots__ = ("borrowed", "finite", "holders", "values", "was_finite")
+    __slots__ = ("borrowed", "finite", "holders", "prepared", "values", "was_finite")
 
     def __init__(self, values: NDArray) -> None:
         self.values = values
         self.borrowed = False  # someone else may write to it, so nothing can be remembered
         self.finite: bool | None = None  # None until it has been scanned
         self.was_finite: bool | None = None  # before the write that is under way
+        self.prepared: dict[str, Any] | None = None  # what kernels keep of these values, until a write
         # Who views it, once it is shared. A plain set, as each change to it is one step for other threads.
         self.holders: set[ref[Storage]] = set()
 
@@ -217,6 +218,14 @@ class Storage:
         """Whether the memory is free of nan and inf, or None if that is not known."""
         return self.memory.finite
 
+    @property
+    def prepared(self) -> dict[str, Any] | None:
+        """Where kernels may keep a layout of the values until they are written. None if they are borrowed."""
+        memory = self.memory
+        if memory.prepared is None:
+            memory.prepared = {}
+        return None if memory.borrowed else memory.prepared
+
     def mark_finite(self) -> Self:
         """Record that these new values are free of nan and inf."""
         self.memory.finite = True
@@ -247,7 +256,7 @@ class Storage:
             self.data, self.memory = copy, Memory(copy)
             self.memory.finite = old.finite or None
             old.holders.discard(ref(self))
-        self.memory.was_finite = None
+        self.memory.was_finite = self.memory.prepared = None
         return self.data
 
     def begin_write(self) -> NDArray:

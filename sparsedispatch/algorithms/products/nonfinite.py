@@ -4,7 +4,9 @@ Element ``(i, j)`` is such a nan when the stored terms that make it meet fewer n
 ``i`` of the left factor, or column ``j`` of the right one, holds. The terms are counted by another product.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from ...storage import Coo, Csc, Csr, Dense, NDArray, Rows, Storage, coo
 from ..build import csr_from_coo
 from ..guard import Guard
 from .stored import stored_product
+
+Multiply: TypeAlias = Callable[[Storage, Storage, DType], NDArray]
 
 _COUNT = np.dtype(np.float64)  # exact, and its kernels are the likeliest to be compiled already
 
@@ -63,11 +67,25 @@ def _marks(x: Storage) -> Storage:
     return x.with_data(_flags(x) if isinstance(x, Dense) else _flags(x).astype(_COUNT))
 
 
+def write_nans(
+    values: NDArray, a: Storage, b: Storage, counts: tuple[NDArray | None, ...], multiply: Multiply
+) -> None:
+    """Complete `values`, which are what `multiply` makes of the factors' stored entries.
+
+    `counts` has the non-finite values in each one's row of `a`, and in its column of `b`, or None for either.
+    """
+    in_row, in_column = counts
+    if in_row is not None:
+        values[multiply(_marks(a), _ones(b), _COUNT) < in_row] = nan_of(values.dtype)
+    if in_column is not None:
+        values[multiply(_ones(a), _marks(b), _COUNT) < in_column] = nan_of(values.dtype)
+
+
 def add_nans(
     product: Storage, a: Storage, b: Storage, guard: Guard, *, from_a: bool, from_b: bool
 ) -> Storage:
     """Complete the fresh `stored_product` of `a` and `b`, for the factors that are not finite."""
-    dense, nan = isinstance(product, Dense), nan_of(product.dtype)
+    multiply = partial(stored_product, guard=guard, dense=isinstance(product, Dense))
     rows, columns = bad_lines(a, 0) if from_a else _NONE, bad_lines(b, 1) if from_b else _NONE
     if isinstance(product, Csr):
         row_of, column_of = product.to_coo().coords
@@ -76,10 +94,8 @@ def add_nans(
         ids = product.indices if isinstance(product, Rows) else np.arange(product.shape[0])
         in_row = rows.at(ids).reshape(-1, *[1] * (product.ndim - 1))
         in_column = columns.at(np.arange(b.shape[1] if b.ndim == 2 and product.nnz else 1))
-    if from_a:
-        product.data[stored_product(_marks(a), _ones(b), _COUNT, guard, dense=dense).data < in_row] = nan
-    if from_b:
-        product.data[stored_product(_ones(a), _marks(b), _COUNT, guard, dense=dense).data < in_column] = nan
+    counts = in_row if from_a else None, in_column if from_b else None
+    write_nans(product.data, a, b, counts, lambda *factors: multiply(*factors).data)
     if isinstance(product, Csr):
         inside = np.count_nonzero((in_row > 0) | (in_column > 0))
         return _fill_csr(product, rows.ids, columns.ids, int(inside), guard)

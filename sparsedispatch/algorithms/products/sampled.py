@@ -1,21 +1,23 @@
 """A product that is never built, at the positions that a mask stores."""
 
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
+from ...backends.columns import renumber_columns
+from ...backends.masked import masked_spgemm, sample_spmm
 from ...backends.sddmm import sddmm
 from ...backends.spmm import contiguous
-from ...backends.terms import CHUNK, DType
-from ...storage import Csc, Csr, Dense, NDArray, Rows, Storage, coo
+from ...backends.terms import DType
+from ...backends.views import unbroadcast
+from ...storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from ..convert import to_csr
 from ..finite import all_finite
-from ..gather import lookup
 from ..guard import Guard
-from ..take import row_slots, take_rows
+from ..take import take_columns, take_rows
 from .matrices import matrix_product, product_dtypes
-from .nonfinite import bad_lines, nan_of
-from .stored import rows_in_use
+from .nonfinite import bad_lines, write_nans
+from .stored import columns_met, rows_in_use
 
 
 def sampled_matmul(a: Storage, b: Storage, mask: Storage, guard: Guard) -> Storage:
@@ -25,49 +27,55 @@ def sampled_matmul(a: Storage, b: Storage, mask: Storage, guard: Guard) -> Stora
         rows = take_rows(a, mask.indices, guard) if isinstance(mask, Rows) else a
         return mask.with_data(contiguous(matrix_product(rows, b, guard, dense=True).data, dtype))
     pattern = to_csr(mask, guard)
-    if not pattern.nnz or not a.shape[1]:
-        values = np.zeros(pattern.nnz, dtype)
-    elif isinstance(a, Dense) and isinstance(b, Dense):
-        table, slots = rows_in_use(b.data.T, pattern.indices, summed)
-        values = sddmm(slots, pattern.indptr, contiguous(a.data, summed), table)
-    else:
-        values = _sample_sparse(a, b, pattern, summed)
+    values = _sample(a, b, summed, pattern, guard)
+    in_row = None if isinstance(b, Dense) or all_finite(a) else bad_lines(a, 0).at(pattern.row_ids())
+    in_column = None if isinstance(a, Dense) or all_finite(b) else bad_lines(b, 1).at(pattern.indices)
+    write_nans(values, a, b, (in_row, in_column), partial(_sample, pattern=pattern, guard=guard))
     return pattern.with_data(values.astype(dtype, copy=False))
 
 
-def _sample_sparse(a: Storage, b: Storage, pattern: Csr, dtype: DType) -> NDArray:
-    rows, columns = pattern.to_coo().coords
-    if isinstance(a, Dense):  # Walk the sparse factor, as the rows of its transpose.
-        return _walk(*_packed(b, 1), Dense(a.data.T).aliasing(a), columns, rows, dtype)
-    return _walk(*_packed(a, 0), b, rows, columns, dtype)
+def _sample(a: Storage, b: Storage, dtype: DType, pattern: Csr, guard: Guard) -> NDArray:
+    """Return the sum of the stored terms at each entry of the pattern."""
+    if not (pattern.nnz and a.nnz and b.nnz):
+        return np.zeros(pattern.nnz, dtype)
+    if isinstance(a, Rows):
+        return _within(Dense(a.data), b, dtype, pattern, a.indices, 0, guard)
+    if isinstance(b, Rows):
+        return _sample(columns_met(a, b, guard), Dense(b.data), dtype, pattern, guard)
+    if isinstance(a, Dense):
+        return _sample_of_dense(a, b, dtype, pattern, guard)
+    left = to_csr(a, guard).astype(dtype)
+    if isinstance(b, Csr | Csc):
+        return masked_spgemm(left, b.astype(dtype), pattern)
+    return sample_spmm(left, pattern.row_ids(), _cast(b.data, dtype), pattern.indices)
 
 
-def _packed(x: Storage, axis: int) -> tuple[Csr, NDArray]:
-    """Return the rows (axis 0) or columns of a sparse `x` that may store anything as a csr, and their ids."""
-    positions, data, _ = x.to_coo()
-    order = positions[axis].argsort(kind="stable")
-    ids, starts = np.unique(positions[axis][order], return_index=True)
-    shape = (len(ids), x.shape[1 - axis])
-    return Csr.of(data[order], positions[1 - axis][order], np.append(starts, x.nnz), shape), ids
+def _sample_of_dense(a: Dense, b: Storage, dtype: DType, pattern: Csr, guard: Guard) -> NDArray:
+    if isinstance(b, Csr):
+        ids, packed = renumber_columns(b)
+        # The transpose of a row_sparse is a csr whose columns are full or empty.
+        is_full = packed.nnz == packed.size
+        block = Dense(packed.data.reshape(packed.shape)) if is_full else to_csr(packed.T, guard).T
+        return _within(a, block, dtype, pattern, ids, 1, guard)
+    if isinstance(b, Csc):
+        return sample_spmm(b.T.astype(dtype), pattern.indices, _cast(a.data.T, dtype), pattern.row_ids())
+    table, slots = rows_in_use(b.data.T, pattern.indices, dtype)
+    return sddmm(slots, pattern.indptr, contiguous(a.data, dtype), table)
 
 
-def _walk(a: Csr, ids: NDArray, b: Storage, rows: NDArray, columns: NDArray, dtype: DType) -> NDArray:
-    """Return elements of a product whose left factor has the rows of `a` at `ids`, and no others."""
-    out, met = np.zeros(len(rows), dtype), np.zeros(len(rows), np.int64)
-    finite = all_finite(b)
-    slots, found = coo.search(ids, rows)
-    entries = np.flatnonzero(found)
-    before = np.diff(a.indptr)[slots[entries]].cumsum(dtype=np.int64)
-    # A look-up in a sparse factor costs all that it stores, so a chunk is at least as long.
-    chunk = CHUNK if isinstance(b, Dense) else max(CHUNK, b.nnz)
-    cuts = before.searchsorted(np.arange(chunk, before[-1] if len(before) else 0, chunk)).tolist()
-    for start, stop in pairwise([0, *cuts, len(entries)]):
-        lengths, terms = row_slots(a.indptr, slots[entries[start:stop]])
-        targets = entries[start:stop].repeat(lengths)
-        opposite = lookup(b, a.indices[terms], columns[targets])
-        np.add.at(out, targets, np.multiply(a.data[terms], opposite, dtype=dtype))
-        if not finite:
-            np.add.at(met, targets, ~np.isfinite(opposite))
-    if not finite:
-        out[met < bad_lines(b, 1).at(columns)] = nan_of(dtype)
-    return out
+def _within(
+    a: Storage, b: Storage, dtype: DType, pattern: Csr, ids: NDArray, axis: int, guard: Guard
+) -> NDArray:
+    """Like `_sample`, for a product that has only these rows (axis 0) or columns of the pattern."""
+    if len(ids) == pattern.shape[axis]:
+        return _sample(a, b, dtype, pattern, guard)
+    slots = pattern.with_data(np.arange(pattern.nnz, dtype=pattern.indices.dtype))
+    part = (take_columns if axis else take_rows)(slots, ids, guard)
+    values = np.zeros(pattern.nnz, dtype)
+    values[part.data] = _sample(a, b, dtype, part, guard)
+    return values
+
+
+def _cast(values: NDArray, dtype: DType) -> NDArray:
+    """Return a read-only array of this dtype, in which what was broadcast still is."""
+    return np.broadcast_to(unbroadcast(values).astype(dtype, copy=False), values.shape)

@@ -2,30 +2,24 @@
 
 from ...backends.columns import renumber_columns
 from ...backends.spgemm import spgemm
-from ...backends.terms import DType
+from ...backends.terms import FEW_COLUMNS, DType, is_wide
 from ...storage import Csc, Csr
 from ..convert import to_csr
 from ..guard import Guard
 from ..take import take_columns, take_rows
 
-_COLUMNS_PER_ENTRY = 4  # A table of this many columns costs about as much as the search for one entry.
-_FEW_COLUMNS = 1024  # whose table costs less than any call
 _LOPSIDED = 64  # A right factor this many times the left one is cut down to the rows that are met.
-
-
-def is_wide(x: Csr) -> bool:
-    """Tell whether an array with an element for each column would far outgrow `x`."""
-    return x.shape[1] > _COLUMNS_PER_ENTRY * x.nnz + x.shape[0] + _FEW_COLUMNS
 
 
 def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
     """Return ``a @ b``."""
     left = to_csr(a, guard)
-    if isinstance(b, Csc) and is_wide(b.T):  # Built, it would have an offset for each absent row.
+    if isinstance(b, Csc) and is_wide(b.shape[0], b.nnz + b.shape[1]):
+        # Built, it would have an offset for each absent row.
         ids, packed = renumber_columns(b.T)
         left, b = take_columns(left, ids, guard), packed.T
     right = to_csr(b, guard)
-    if min(b.shape[1] - _FEW_COLUMNS, right.nnz) > _LOPSIDED * left.nnz:
+    if min(b.shape[1] - FEW_COLUMNS, right.nnz) > _LOPSIDED * left.nnz:
         ids, left = renumber_columns(left)
         right = take_rows(right, ids, guard)
 
@@ -33,7 +27,7 @@ def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
         guard.reserve(stored * (dtype.itemsize + left.indices.itemsize), f"a product with {stored} entries")
 
     left, right = (x.with_data(x.data.astype(dtype, copy=False)) for x in (left, right))
-    if not is_wide(right):
+    if not is_wide(right.shape[1], right.nnz + right.shape[0]):
         return spgemm(left, right, reserve)
     ids, packed = renumber_columns(right)
     product = spgemm(left, packed, reserve)

@@ -1,144 +1,195 @@
-"""SpGEMM, row by row: one pass counts, and a second fills in sorted rows. The factors need not be sorted."""
+"""SpGEMM, row by row: one pass counts, and a second fills in sorted rows. The factors need not be sorted.
 
-from typing import Any
+A matrix is ``(data, indices, indptr)``. A row whose terms mostly have a column to themselves is made by
+sorting them, in the first-level cache. Any other is summed in an array with an element for each column.
+"""
+
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...storage import NDArray
-from .intrinsics import at, drain_flags, lowest_bit, prefetch, put, uncounted
+from .intrinsics import at, load, multiply_add, opaque, prefetch, put, store, uncounted, zeros
 from .jit import helper, kernel
+from .network import SORT_LANES, sort_keys
 
-_AHEAD = 4  # entries of the left factor between a prefetch and its use
-_SET = -1
+Matrix: TypeAlias = tuple[NDArray, NDArray, NDArray]
+# For each column, the row that last met it plus one, and a sum, zero between rows. Then keys and terms.
+Accumulator: TypeAlias = tuple[NDArray, NDArray, NDArray, NDArray]
+
+_AHEAD = 12  # entries of the left factor between the prefetch of a row of the right one and its use
+_SCANNED_PER_KEY = 4  # columns that can be looked through in the time that it takes to sort one
 
 
 @helper
-def _is_sorted(indices: Any, indptr: Any, row: Any) -> bool:
-    entry, end = at(indptr, row) + 1, at(indptr, row + 1)
-    while entry < end and at(indices, entry - 1) < at(indices, entry):
-        entry += 1
-    return bool(entry >= end)
+def unpacked(arrays: Any) -> Any:
+    """Return the first three of some arrays, such that helpers take them at no cost."""
+    return uncounted(arrays[0]), uncounted(arrays[1]), uncounted(arrays[2])
+
+
+@helper
+def _row_met(a_indices: Any, b: Any, entry: Any, with_values: bool) -> tuple[Any, Any]:
+    """Return the slots of `b` that an entry of the left factor meets, and fetch those of a later one."""
+    (data, indices, indptr), last = b, len(a_indices) - 1
+    prefetch(indptr, at(a_indices, min(entry + 2 * _AHEAD, last)), 1)
+    coming = at(indptr, at(a_indices, min(entry + _AHEAD, last)))
+    prefetch(indices, coming, SORT_LANES)
+    if with_values:
+        prefetch(data, coming, SORT_LANES)
+    inner = at(a_indices, entry)
+    return np.int64(at(indptr, inner)), np.int64(at(indptr, inner + 1))
+
+
+@helper
+def _copies_a_row(a: Any, b: Any, row: Any) -> bool:
+    """Tell whether a row of the product is a multiple of one sorted row of `b`."""
+    if at(a[2], row + 1) - at(a[2], row) != 1:
+        return False
+    inner = at(a[1], at(a[2], row))
+    slot, end = at(b[2], inner) + 1, at(b[2], inner + 1)
+    while slot < end and at(b[1], slot - 1) < at(b[1], slot):
+        slot += 1
+    return bool(slot >= end)
 
 
 @kernel
 def count_rows(
-    a_indices: NDArray,
-    a_indptr: NDArray,
-    b_indices: NDArray,
-    b_indptr: NDArray,
-    seen_in: NDArray,
-    start: int,
-    stop: int,
+    left: Matrix, right: Matrix, most_sorted: int, by_sorting: NDArray, seen: NDArray, start: int, stop: int
 ) -> int:
-    """Count the entries in rows of the product. `seen_in` has an element for each column, in none of them."""
-    count, last, end = 0, len(a_indices) - 1, np.int64(at(a_indptr, start))
+    """Count the entries in rows of the product, and flag the rows that are best made by sorting."""
+    a, b, stored = unpacked(left), unpacked(right), 0
     for row in range(start, stop):
-        begin, end = end, np.int64(at(a_indptr, row + 1))
-        if end == begin:
+        if _copies_a_row(a, b, row):
+            slot, end = _row_met(a[1], b, at(a[2], row), False)
+            stored += end - slot
             continue
-        if end - begin == 1 and _is_sorted(uncounted(b_indices), uncounted(b_indptr), at(a_indices, begin)):
-            inner = at(a_indices, begin)
-            count += at(b_indptr, inner + 1) - at(b_indptr, inner)
-            continue
-        stamp = seen_in.dtype.type(row + 1)
-        for entry in range(begin, end):
-            prefetch(b_indices, at(b_indptr, at(a_indices, min(entry + _AHEAD, last))), 1)
-            inner = at(a_indices, entry)
-            other, finish = np.int64(at(b_indptr, inner)), np.int64(at(b_indptr, inner + 1))
-            while other < finish:
-                column = at(b_indices, other)
-                count += at(seen_in, column) != stamp
-                put(seen_in, column, stamp)
-                other += 1
+        stamp, count, terms, furthest = seen.dtype.type(row + 1), 0, 0, 0
+        for entry in range(at(a[2], row), at(a[2], row + 1)):
+            slot, end = _row_met(a[1], b, entry, False)
+            terms, furthest = terms + end - slot, max(furthest, end)
+            while slot < end:
+                column = at(b[1], slot)
+                count += at(seen, column) != stamp
+                put(seen, column, stamp)
+                slot = opaque(slot + 1)
+        can_read_ahead = furthest + SORT_LANES <= len(b[1])
+        put(by_sorting, row, can_read_ahead & (terms <= most_sorted) & (2 * terms < 3 * count))
+        stored += count
+    return stored
+
+
+@helper
+def accumulate(a: Any, b: Any, accumulator: Any, row: Any) -> int:
+    """Sum a row of the product. Its columns become the keys, in no order, and their number is returned."""
+    seen, sums, keys = accumulator
+    stamp, count = seen.dtype.type(row + 1), 0
+    for entry in range(at(a[2], row), at(a[2], row + 1)):
+        (slot, end), value = _row_met(a[1], b, entry, True), at(a[0], entry)
+        while slot < end:
+            column = at(b[1], slot)
+            put(keys, count, column)
+            count += at(seen, column) != stamp
+            put(seen, column, stamp)
+            put(sums, column, at(sums, column) + value * at(b[0], slot))
+            slot = opaque(slot + 1)
     return count
 
 
 @helper
-def _bits_between(lowest: int, highest: int) -> int:
-    from_lowest, above_highest = -1 << lowest, -2 << highest
-    return from_lowest & ~above_highest
+def _list_in_order(seen: Any, keys: Any, count: int, row: Any) -> bool:
+    """Put an accumulated row's keys in order if they lie close together, and tell whether they did."""
+    least, most, place = len(seen), -1, 0
+    while place < count:
+        least, most = min(least, at(keys, place)), max(most, at(keys, place))
+        place = opaque(place + 1)
+    if most - least >= _SCANNED_PER_KEY * count:
+        return False
+    place = 0
+    while least <= most:
+        put(keys, place, least)
+        place += at(seen, least) == row + 1
+        least = opaque(least + 1)
+    return True
 
 
 @helper
-def _write_word(buffers: tuple[Any, Any, Any, Any], word: Any, slot: Any) -> Any:
-    """Move the sums of the columns that one word marks into the result, and return the next slot."""
-    data, indices, sums, bottom = buffers
-    bits = at(bottom, word)
-    put(bottom, word, 0)
-    while bits:
-        column = word << 6 | lowest_bit(bits)
-        bits &= bits - 1
-        put(indices, slot, column)
-        put(data, slot, at(sums, column))
-        put(sums, column, 0)
-        slot += 1
+def _expand(a: Any, b: Any, keys: Any, terms: Any, places: Any, bits: int, row: Any) -> int:
+    """List the terms of a row a vector at a time. The key of one is ``column << bits | place``."""
+    count, scale = 0, keys.dtype.type(1 << bits)
+    for entry in range(at(a[2], row), at(a[2], row + 1)):
+        (slot, end), value = _row_met(a[1], b, entry, True), load(a[0], entry, 1)
+        place, count = count, count + end - slot
+        while place < count:
+            columns, factors = load(b[1], slot, SORT_LANES), load(b[0], slot, SORT_LANES)
+            store(keys, place, multiply_add(scale, columns, load(places, place, SORT_LANES)))
+            store(terms, place, multiply_add(value, factors, zeros(terms, SORT_LANES)))
+            place, slot = opaque(place + SORT_LANES), slot + SORT_LANES
+    return count
+
+
+@helper
+def _write_terms(out: Any, slot: int, keys: Any, terms: Any, bits: int, count: int) -> int:
+    """Write terms whose keys are sorted, adding up those of one column, and return the next slot."""
+    data, indices, _ = out
+    place, previous, value = 0, -1, terms.dtype.type(0)
+    while place < count:
+        key = at(keys, place)
+        column, term = key >> bits, at(terms, key & ~(-1 << bits))
+        value = value + term if column == previous else term
+        slot += column != previous
+        put(indices, slot - 1, column)
+        put(data, slot - 1, value)
+        place, previous = opaque(place + 1), column
     return slot
 
 
 @kernel
 def fill_rows(
-    a: tuple[NDArray, NDArray, NDArray],
-    b: tuple[NDArray, NDArray, NDArray],
-    out: tuple[NDArray, NDArray, NDArray],
-    accumulator: tuple[NDArray, NDArray, NDArray, NDArray],
+    left: Matrix,
+    right: Matrix,
+    result: Matrix,
+    by_sorting: NDArray,
+    places: NDArray,
+    bits: int,
+    accumulator: Accumulator,
     slot: int,
     start: int,
     stop: int,
 ) -> None:
-    """Write rows of the product from `slot` on. Matrices are ``(data, indices, indptr)``.
-
-    Columns are sorted without comparisons: each sets a bit in the bottom level of marks, each higher level
-    has a byte for every 64 marks of the one below, and a walk down from the top meets them in order. Bits
-    keep the largest level in the cache, and bytes are set without being read. The `accumulator` is all zero
-    before and after.
-    """
-    a_data, a_indices, a_indptr = a
-    b_data, b_indices, b_indptr = b
-    data, indices, indptr = out
-    sums, bottom, middle, top = accumulator
-    buffers = uncounted(data), uncounted(indices), uncounted(sums), uncounted(bottom)
-    zero, last, end = data.dtype.type(0), len(a_indices) - 1, np.int64(at(a_indptr, start))
+    """Write rows of the product from `slot` on. `places` counts up to a vector past ``1 << bits``."""
+    a, b, out, scratch = unpacked(left), unpacked(right), unpacked(result), unpacked(accumulator)
+    (data, indices, indptr), (seen, sums, keys) = out, scratch
+    terms, zero = uncounted(accumulator[3]), data.dtype.type(0)
     for row in range(start, stop):
-        begin, end = end, np.int64(at(a_indptr, row + 1))
-        if end - begin == 1 and _is_sorted(uncounted(b_indices), uncounted(b_indptr), at(a_indices, begin)):
-            value, inner = at(a_data, begin), at(a_indices, begin)
-            other, finish = np.int64(at(b_indptr, inner)), np.int64(at(b_indptr, inner + 1))
-            while other < finish:
-                put(indices, slot, at(b_indices, other))
-                put(data, slot, zero + value * at(b_data, other))
+        if _copies_a_row(a, b, row):
+            (other, end), value = _row_met(a[1], b, at(a[2], row), True), at(a[0], at(a[2], row))
+            while other < end:
+                put(indices, slot, at(b[1], other))
+                put(data, slot, zero + value * at(b[0], other))
                 slot, other = slot + 1, other + 1
-        elif end > begin:
-            least, most = len(sums), -1
-            for entry in range(begin, end):
-                coming = at(b_indptr, at(a_indices, min(entry + _AHEAD, last)))
-                prefetch(b_indices, coming, 16)
-                prefetch(b_data, coming, 16)
-                value, inner = at(a_data, entry), at(a_indices, entry)
-                other, finish = np.int64(at(b_indptr, inner)), np.int64(at(b_indptr, inner + 1))
-                while other < finish:
-                    column = at(b_indices, other)
-                    least, most = min(least, column), max(most, column)
-                    put(sums, column, at(sums, column) + value * at(b_data, other))
-                    put(bottom, column >> 6, at(bottom, column >> 6) | 1 << (column & 63))
-                    put(middle, column >> 6, _SET)
-                    if len(top):
-                        put(top, column >> 12, _SET)
-                    other += 1
-            if most - least < 64:  # A band. To read the bytes so soon after writing them would stall.
-                for word in range(least >> 6, (most >> 6) + 1):
-                    slot = _write_word(buffers, word, slot)
-                    put(middle, word, 0)
-                    if len(top):
-                        put(top, word >> 6, 0)
-                put(indptr, row + 1, slot)
-                continue
-            for high in range(least >> 18, (most >> 18) + 1):
-                groups = drain_flags(top, high << 6) if len(top) else _bits_between(least >> 12, most >> 12)
-                while groups:
-                    group = high << 6 | lowest_bit(groups)
-                    groups &= groups - 1
-                    words = drain_flags(middle, group << 6)
-                    while words:
-                        slot = _write_word(buffers, group << 6 | lowest_bit(words), slot)
-                        words &= words - 1
+        else:
+            sorts_terms = at(by_sorting, row)
+            if sorts_terms:
+                count = _expand(a, b, keys, terms, uncounted(places), bits, row)
+            else:
+                count = accumulate(a, b, scratch, row)
+            if sorts_terms or not _list_in_order(seen, keys, count, row):
+                sort_keys(keys, count)
+            if sorts_terms:
+                slot = _write_terms(out, slot, keys, terms, bits, count)
+            else:
+                slot = write_sums(out, slot, keys, sums, count)
         put(indptr, row + 1, slot)
+
+
+@helper
+def write_sums(out: Any, slot: int, keys: Any, sums: Any, count: int) -> int:
+    """Move the sums of the first `count` keys into the result, and return the next slot."""
+    place = 0
+    while place < count:
+        column = at(keys, place)
+        put(out[1], slot + place, column)
+        put(out[0], slot + place, at(sums, column))
+        put(sums, column, 0)
+        place = opaque(place + 1)
+    return slot + count

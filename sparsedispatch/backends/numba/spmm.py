@@ -12,10 +12,27 @@ import numpy as np
 
 from ...storage import NDArray
 from ..tiling import Tiling
-from .intrinsics import RUNS, add_runs, at, load, multiply_add, opaque, prefetch, put, store, uncounted, zeros
+from .intrinsics import (
+    RUNS,
+    Vector,
+    add_runs,
+    at,
+    emits,
+    load,
+    multiply_add,
+    opaque,
+    prefetch,
+    put,
+    splat,
+    store,
+    uncounted,
+    zeros,
+)
 from .jit import helper, kernel
 
 _BLOCK = 1024  # terms that wait in the first-level cache
+_AHEAD = 48  # entries between the prefetch of a sum and its use
+_SPREAD = 16  # copies of a factor that are written at once
 _SQUARE = 16  # elements along each side of a tile that uses the whole of its cache lines
 
 
@@ -109,6 +126,36 @@ def spmv_transposed(
         if entry < end:
             _add_term(operands, entry, factor)
         entry = end
+
+
+@emits(lambda number: Vector(number, _SPREAD)(number))
+def _spread(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return splat(builder, values[0], _SPREAD)
+
+
+@kernel
+def spmv_transposed_ragged(
+    data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, out: NDArray, start: int, stop: int
+) -> None:
+    """`spmv_transposed` for the rows of `spmv_ragged`. The factors of a block of entries are listed first."""
+    operands = uncounted(data), uncounted(indices), uncounted(out)
+    factors = np.empty(_BLOCK + _SPREAD, x.dtype)
+    row, entry, last = start, np.int64(at(indptr, start)), np.int64(at(indptr, stop))
+    while entry < last:
+        first, listed, ready = entry, entry, min(entry + _BLOCK, last)
+        while listed < ready:
+            store(factors, listed - first, _spread(at(x, row)))
+            end = at(indptr, row + 1)
+            listed = min(end, min(listed + _SPREAD, ready))
+            row = opaque(row + (listed == end))
+        while entry + 4 <= min(ready, last - _AHEAD):
+            for lane in range(4):
+                prefetch(out, at(indices, entry + lane + _AHEAD), 1)
+                _add_term(operands, entry + lane, at(factors, entry + lane - first))
+            entry += 4
+        while entry < ready:
+            _add_term(operands, entry, at(factors, entry - first))
+            entry = opaque(entry + 1)
 
 
 @helper
