@@ -18,21 +18,37 @@ _EXACT = frozenset({
     np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative, np.absolute,
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
 })  # fmt: skip
-_PER_WORK = 4  # elements that NumPy's vectorised loops do in the time of one unit of the pool's work
+_CHEAP = _EXACT | {np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.invert, np.isnan, np.isfinite}
+_PER_WORK = 4  # elements that NumPy does of a cheap function in the time of one unit of the pool's work
 # NumPy is nearly as quick at these, so the compiler pays only from far more elements than usual.
 _ADDED_PER_WORK, _SCANNED_PER_WORK = 32, 16
 _EVEN_SHARES = 64  # An axis of this length can be shared out evenly among threads.
 _TILE = 1 << 18  # elements whose marks stay in the cache
 
 
-def _map_part(function: np.ufunc, values: list[Any], out: NDArray, start: int, stop: int) -> None:
-    function(*(x[start:stop] if np.ndim(x) else x for x in values), out=out[start:stop])
+def in_parts(function: np.ufunc, values: list[Any], out: NDArray, work: int) -> bool:
+    """Compute ``function(*values, out=out)`` on threads, split along the first axis.
+
+    It gives False after a floating-point error that the user is to hear of. Only a call on the user's own
+    thread reports that as NumPy does.
+    """
+    modes: Any = {kind: mode if mode == "ignore" else "raise" for kind, mode in np.geterr().items()}
+
+    def part(start: int, stop: int) -> None:
+        with np.errstate(**modes):
+            function(*(x[start:stop] if np.ndim(x) else x for x in values), out=out[start:stop])
+
+    try:
+        pool.over_range(part, len(out), work)
+    except FloatingPointError:
+        return False
+    return True
 
 
 def _map_in_parts(function: np.ufunc, values: tuple[Any, ...]) -> NDArray | None:
     arrays = [x for x in values if np.ndim(x)]
     shape = np.broadcast(*arrays).shape
-    work = math.prod(shape) // _PER_WORK
+    work = math.prod(shape) // (_PER_WORK if function in _CHEAP else 1)
     if function.nout != 1 or pool.part_count(work) == 1:
         return None
     # On no elements: NumPy's own dtype for these scalars, or its own error.
@@ -49,8 +65,7 @@ def _map_in_parts(function: np.ufunc, values: tuple[Any, ...]) -> NDArray | None
         target = out.swapaxes(0, axis)
     else:
         return None
-    pool.over_range(_map_part, len(target), work, function, operands, target)
-    return out
+    return out if in_parts(function, operands, target, work) else None
 
 
 def mapped(function: Callable[..., Any], *values: Any) -> NDArray:
@@ -58,7 +73,7 @@ def mapped(function: Callable[..., Any], *values: Any) -> NDArray:
 
     A ufunc of large arrays runs on several threads, wherever that cannot change a bit of the result.
     """
-    large = 2 * pool.GRAIN * _PER_WORK
+    large = 2 * pool.GRAIN
     for x in values:
         if type(x) is np.ndarray and x.size >= large:
             if isinstance(function, np.ufunc) and (out := _map_in_parts(function, values)) is not None:

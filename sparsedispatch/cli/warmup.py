@@ -48,6 +48,11 @@ def _train(optimizer: Callable[..., Any], x: _Operands) -> None:
     steps.step()
 
 
+def _dense_layers(x: _Operands) -> object:
+    h = x.dense(_SIDE, 64) + x.dense(64)
+    return h.sum(axis=0), ops.softmax(h), ops.where(h > 0, h, 0)
+
+
 def _at_width(width: int, x: _Operands) -> object:
     return x.thin @ x.dense(_SIDE, width), x.thin.T @ x.dense(_SIDE, width)
 
@@ -87,7 +92,11 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
     },
     "selection": {"csr[rows]": lambda x: x.a[x.ids], "csr[:, columns]": lambda x: x.a[:, x.ids]},
     "torch": {f"layer of {width} columns": functools.partial(_at_width, width) for width in _WIDTHS},
-    "training": {"SGD": functools.partial(_train, SGD), "Adam": functools.partial(_train, Adam)},
+    "training": {
+        "SGD": functools.partial(_train, SGD),
+        "Adam": functools.partial(_train, Adam),
+        "dense layers": _dense_layers,
+    },
 }
 
 

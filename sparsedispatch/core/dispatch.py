@@ -8,6 +8,7 @@ import numpy as np
 from numpy import asarray, generic, ndarray, ufunc  # Attributes of numpy are slow to look up.
 
 from .. import settings
+from ..algorithms.large import SIZE as _LARGE
 from ..storage import Dense, Storage
 from .call import Call, is_watched
 from .decision import Choice, Scalar, call_text, describe
@@ -49,15 +50,19 @@ def apply(
     arrays: list[Any] = []  # the operands as NumPy takes them, if all are dense
     function = op.dense
     if type(function) is ufunc and interpreter is RUN and not (params or into or stype):
-        # On dense operands the decision is always to call the ufunc, which makes its own checks.
+        # On small dense operands the decision is always to call the ufunc, which makes its own checks.
         for operand in operands:
             kind = type(operand)
-            if kind in _SCALARS or (kind is ndarray and operand.dtype in _NUMBERS):
+            if isinstance(operand, Handle) and type(operand._storage) is Dense:
+                operand = operand._storage.data
+            elif kind in _SCALARS:
                 arrays.append(operand)
-            elif isinstance(operand, Handle) and type(operand._storage) is Dense:
-                arrays.append(operand._storage.data)
-            else:
+                continue
+            elif kind is not ndarray or operand.dtype not in _NUMBERS:
                 break
+            if operand.size >= _LARGE:
+                break
+            arrays.append(operand)
         else:
             try:
                 found = None if is_watched() else function(*arrays)

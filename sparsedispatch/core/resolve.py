@@ -1,11 +1,14 @@
 """Everything about a call that follows from descriptions: checks, decision, kernel and result."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
+from ..algorithms import large
 from ..storage import Spec, check_stype
 from .decision import Choice, Decision, Description, Layout, Mode, call_text, can_hold, device_of, is_sparse
 from .declaration import Declaration, Kernel
@@ -104,6 +107,8 @@ def resolve(
     if layout:
         transposed = layout.transposed and stype == "csr" and mode is Mode.FComputeEx
         out = Spec(layout.shape, layout.dtype, stype, None, device, transposed)
+    if type(kernel) is np.ufunc and any(isinstance(x, Spec) and x.size >= large.SIZE for x in inputs):
+        kernel = functools.partial(large.apply_ufunc, kernel)
     decision = Decision(mode, stype, reason)
     densified, dense_result = _dense_bytes([x for x in inputs if isinstance(x, Spec)], layout, decision)
     is_plain = not has_sparse and ruled.stype == stype == "dense" and op.kind == "built-in"

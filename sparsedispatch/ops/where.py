@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..algorithms import large
 from ..algorithms import where as kernels
 from ..core.call import Call
 from ..core.decision import Decision, Description, Layout, is_sparse, shape_of
@@ -84,7 +85,7 @@ def _rule(
 
 
 def _dense(cond: Any, x: Any, y: Any, axis: int | None = None) -> Any:
-    return np.where(cond if axis is None else cond.reshape(_condition_shape(cond, x, y, axis)), x, y)
+    return large.where(cond if axis is None else cond.reshape(_condition_shape(cond, x, y, axis)), x, y)
 
 
 def _kernel(call: Call, cond: Any, x: Any, y: Any, axis: int | None = None) -> Storage:

@@ -5,7 +5,7 @@ import numpy as np
 from ...backends.segments import DType
 from ...backends.softmax import segment_softmax
 from ...storage import Csr, NDArray, Rows, Shape, Spec, Storage
-from .. import convert, elementwise
+from .. import convert, elementwise, large
 from ..guard import Guard
 from . import statistics
 from .groups import Groups, Runs, of_stored
@@ -13,6 +13,8 @@ from .groups import Groups, Runs, of_stored
 
 def softmax(x: Storage, axes: Shape, dtype: DType, guard: Guard, log: bool) -> Storage:
     """Return the softmax of the stored values of each group, or its logarithm, as ``scipy.special`` does."""
+    if x.stype == "dense" and axes == (x.ndim - 1,) and large.is_plain(x.data):
+        return x.with_data(large.softmax(x.data.reshape(-1, x.shape[-1]), log).reshape(x.shape))
     groups, values = of_stored(x, axes, guard), statistics.inexact(x.data)
     if isinstance(groups, Runs) and not log:
         return x.with_data(segment_softmax(groups.indptr, values[:, None]).ravel().astype(dtype, copy=False))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from . import sort as sort
     from . import spgemm as spgemm
     from . import spmm as spmm
+    from . import strided as strided
     from . import updates as updates
 else:
 

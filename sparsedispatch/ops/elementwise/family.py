@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms import elementwise, finite
-from ...backends.gather import gather_rows
+from ...algorithms import elementwise, finite, large
+from ...backends.gather import add_rows, gather_rows
+from ...backends.strided import is_heard
 from ...core.call import Call
 from ...core.decision import Choice, Description, is_sparse, shape_of
 from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
@@ -67,11 +68,13 @@ def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: 
     if params or not isinstance(target, Dense):
         return False
     if not isinstance(other, Sparse):
-        values = target.begin_write()
-        ufunc(values, other.data if isinstance(other, Storage) else other, out=values)
+        large.update(ufunc, target.begin_write(), other.data if isinstance(other, Storage) else other)
         return True
     if ufunc not in (np.add, np.subtract) or other.shape != target.shape:
         return False
+    if isinstance(other, Rows) and ufunc is np.add and target.known_finite is None and not is_heard():
+        add_rows(target.begin_write(), other.indices.astype(np.intp), other.data)  # No sum is looked at.
+        return True
     if isinstance(other, Rows):
         places: Any = other.indices
         before = gather_rows(target.data, places)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms import build
+from ...algorithms import build, large
 from ...core.call import Call
 from ...core.decision import Layout
 from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
@@ -26,7 +26,7 @@ def _function(
     return declare(operator(name, function, bind=bind, grads=grads, summary=summary, **options), *aliases)
 
 
-relu = _function("relu", "`maximum(x, 0)`.", lambda x: np.maximum(x, 0), lambda grad, out, x: grad * (x > 0))
+relu = _function("relu", "`maximum(x, 0)`.", large.relu, lambda grad, out, x: grad * (x > 0))
 softsign = _function(
     "softsign",
     "`x / (1 + abs(x))`.",

@@ -10,9 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.decision import is_sparse
+from ...algorithms import large
+from ...backends.strided import summed_products
+from ...core.decision import Layout, is_sparse
 from ...core.handle import Handle, as_array
-from ...core.operator import Gradient
+from ...core.operator import Gradient, Operator
+from ...core.rules import dense_result
+from ...storage import Shape, Spec
 from ..storage import eliminate_zeros, sparse_mask, stored_values, with_data
 
 
@@ -76,3 +80,26 @@ def at_stored(position: int, formula: Gradient, scaled: bool = False) -> Gradien
         return _on_pattern(formula, masked_like(grad, x), (out, *inputs), params)
 
     return gradient
+
+
+def _describe_summed(a: Spec, b: Spec, axes: Shape, shape: Shape) -> Layout:
+    return Layout(shape, np.promote_types(a.dtype, b.dtype))
+
+
+_sum_products = Operator(
+    name="sum_products",
+    bind=lambda a, b, **params: ((a, b), params),
+    dense=lambda a, b, axes, shape: summed_products(a, b, axes).reshape(shape),
+    describe=_describe_summed,
+    rule=dense_result(),
+)
+
+
+def of_factor(grad: Any, x: Any, other: Any) -> Any:
+    """Return the gradient of `x` in ``x * other``. A large one that is broadcast skips the full product."""
+    is_dense = grad.size >= large.SIZE and all(getattr(y, "stype", None) == "dense" for y in (grad, x, other))
+    if not is_dense or x.size == grad.size:
+        return grad * other
+    extra = grad.ndim - x.ndim
+    axes = tuple(axis for axis in range(grad.ndim) if axis < extra or x.shape[axis - extra] == 1)
+    return _sum_products(grad, other, axes=axes, shape=x.shape)

@@ -9,6 +9,7 @@ import numpy as np
 from ...core.operator import Gradient, MultiOperator, Operator, declare
 from ..storage import pass_through
 from .family import from_ufunc
+from .gradients import of_factor
 
 
 def _ufunc(ufunc: np.ufunc, *grads: Gradient | None, **options: Any) -> Operator:
@@ -52,7 +53,7 @@ def _remainder_divisor(grad: Any, out: Any, x: Any, y: Any) -> Any:
 # Arithmetic
 add = _ufunc(np.add, pass_through, pass_through, linear=True)
 subtract = _ufunc(np.subtract, pass_through, _negated, linear=True)
-multiply = _ufunc(np.multiply, *_symmetric(lambda grad, out, x, y: grad * y), scaled=(0, 1))
+multiply = _ufunc(np.multiply, *_symmetric(lambda grad, out, x, y: of_factor(grad, x, y)), scaled=(0, 1))
 divide = true_divide = _ufunc(
     np.divide, lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * out / y, scaled=(0,)
 )

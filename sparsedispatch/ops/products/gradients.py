@@ -39,6 +39,8 @@ def _product(left: Any, right: Any, operand: Any, stored: bool) -> Any:
     """Return ``left @ right`` as the gradient of `operand`, at its stored positions alone if `stored`."""
     if stored and operand.ndim == left.ndim == right.ndim == 2:
         return lookup("sampled_matmul")(left, right, operand)
+    if left.shape[-1] == 1 and left.stype == right.stype == "dense":  # BLAS is slow at an outer product.
+        return multiply(left, right)
     return left @ right
 
 
@@ -64,7 +66,7 @@ def of_right(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
     grad, a, _ = _as_matrices(grad, a, b)
     if b.ndim <= 2:
         return _summed(_product(transpose(_as_rows(a)), _as_rows(grad), b, stored), b)
-    return _swapped(a) @ grad
+    return _product(_swapped(a), grad, b, False)
 
 
 def _summed(part: Any, operand: Any) -> Any:

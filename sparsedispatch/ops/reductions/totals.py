@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...algorithms import large
 from ...algorithms.reductions import groups, statistics
 from ...core.operator import Operator
 from ...storage import NDArray
@@ -38,8 +39,9 @@ def _with_nan_form(
 ) -> tuple[Operator, Operator]:
     """Declare a reduction and its twin that skips nan."""
     skipping = fields.pop("nan_formula", formula and partial(formula, skip_nan=True))
+    function = fields.pop("plain", None)
     return (
-        _numpy(name, what, bind, statistic, formula, **fields),
+        _numpy(name, what, bind, statistic, formula, function=function, **fields),
         _numpy(f"nan{name}", what, bind, partial(statistic, skip_nan=True), skipping, **fields),
     )
 
@@ -55,10 +57,23 @@ def _nanmean_gradient(frame: Frame, grad: Any, out: Any) -> Any:
 
 
 sum, nansum = _with_nan_form(
-    "sum", "The sum", like_sum, statistics.total, sum_gradient, nan_formula=_nansum_gradient, joins=np.add
+    "sum",
+    "The sum",
+    like_sum,
+    statistics.total,
+    sum_gradient,
+    nan_formula=_nansum_gradient,
+    plain=large.total,
+    joins=np.add,
 )
 mean, nanmean = _with_nan_form(
-    "mean", "The mean", like_mean, statistics.mean, mean_gradient, nan_formula=_nanmean_gradient
+    "mean",
+    "The mean",
+    like_mean,
+    statistics.mean,
+    mean_gradient,
+    nan_formula=_nanmean_gradient,
+    plain=large.mean,
 )
 
 
