@@ -97,7 +97,6 @@ def test_a_step_is_marked_just_when_a_real_run_is_refused(call, is_refused):
         lambda x: x.indices,
         lambda x: np.asarray(x),
         lambda x: np.unique(x),
-        lambda x: np.diff(x),
         lambda x: np.unique(x != 0),
         lambda x: np.linalg.eig(x),
         lambda x: np.real_if_close(x * 1j),
@@ -119,7 +118,7 @@ def test_pythons_copy_is_planned_as_the_operator():
 
 def test_the_error_keeps_what_the_plan_has_found():
     with pytest.raises(sd.PlanError) as caught:
-        sd.plan(lambda x: (x + 1, np.unique(x)), HUGE)
+        sd.plan(lambda x: (x + 1, np.linalg.eig(x)), HUGE)
     own, earlier = caught.value.__notes__
     assert "makes 35.5 PiB dense" in own and earlier.startswith("Before that: Fallback add(csr")
 
@@ -132,7 +131,7 @@ def test_the_error_keeps_what_the_plan_has_found():
         np.cov,
         np.linalg.svd,
         np.maximum.accumulate,
-        lambda x: np.flip(x.tostype("dense")),
+        lambda x: np.sinc(x.tostype("dense")),
         lambda x: np.argsort(x, axis=0),
         lambda x: np.median(x, axis=1, keepdims=True),
         lambda x: np.quantile(x, [0.25, 0.5, 0.75], axis=0),
@@ -159,9 +158,9 @@ def test_a_numpy_function_without_an_operator_is_planned(call):
     assert plan.peak_bytes >= max(readings)
 
 
-def test_a_plan_goes_on_past_a_huge_sort():
-    plan = sd.plan(lambda x: np.sort(x)[:, -3:].sum(), HUGE)
-    assert [step.op for step in plan.events] == ["sort", "getitem", "sum"]
+def test_a_plan_goes_on_past_a_huge_fallback():
+    plan = sd.plan(lambda x: np.argsort(x)[:, -3:].sum(), HUGE)
+    assert [step.op for step in plan.events] == ["argsort", "getitem", "sum"]
     assert plan.fallbacks == plan.over_limit == plan.events[:1]
 
 

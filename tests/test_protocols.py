@@ -56,6 +56,8 @@ def run(code, x):
         "np.flatnonzero(x)",
         "np.concat([x, x], 1)",
         "np.append(x, x)",
+        "x.repeat(2, axis=0)",
+        "x.compress(mask, 1)",
         "np.permute_dims(x, (1, 0))",
         "np.reshape(x, (9, 1), order='F')",
         "np.ravel(x, 'K')",
@@ -124,9 +126,6 @@ def test_numpy_code_runs_with_no_fallback(code, x):
 @pytest.mark.parametrize(
     ("code", "name"),
     [
-        ("np.sort(x, 0)", "sort"),
-        ("np.median(x)", "median"),
-        ("np.unique(x, return_counts=True)", "unique"),
         ("np.linalg.slogdet(x)", "linalg.slogdet"),
         ("np.linalg.norm(x, 2)", "linalg.norm"),  # spectral, where ours is entry-wise
         ("np.linalg.norm(x, 'nuc')", "linalg.norm"),
@@ -137,8 +136,6 @@ def test_numpy_code_runs_with_no_fallback(code, x):
         ("np.sum(x, where=mask)", "sum"),
         ("x.cumsum(0)", "cumsum"),
         ("x.argsort(kind='stable')", "argsort"),
-        ("x.repeat(2, axis=0)", "repeat"),
-        ("x.compress(mask, 1)", "compress"),
         ("np.ones_like(x, shape=2)", "ones_like"),
         ("np.add.accumulate(x)", "add.accumulate"),
         ("np.add.reduceat(x, [0, 2])", "add.reduceat"),
@@ -160,8 +157,8 @@ def test_anything_else_is_a_logged_fallback(code, name, csr):
 
 
 def test_a_fallback_meets_the_limit_before_it_copies():
-    with sd.config(fallback="ignore"), pytest.raises(sd.DensifyError, match="sort"):
-        np.sort(sd.zeros((2, 40_000_000_000), stype="csr"))
+    with sd.config(fallback="ignore"), pytest.raises(sd.DensifyError, match="cumsum"):
+        np.cumsum(sd.zeros((2, 40_000_000_000), stype="csr"))
 
 
 def test_results_that_are_no_numeric_arrays_pass_as_they_are(csr):
@@ -233,10 +230,10 @@ def test_a_function_that_writes_to_its_argument_raises(code, x):
 
 def test_a_view_from_a_fallback_shares_no_writes():
     x, theirs = sd.array(VALUES), np.ones(3)
-    flipped, (_, repeated) = np.flip(x), np.broadcast_arrays(x[0], theirs)
+    deeper, (_, repeated) = np.atleast_3d(x), np.meshgrid(x[0], theirs, copy=False)
     x += 1
-    assert_equals(flipped, np.flip(VALUES))
-    flipped += 1
+    assert_equals(deeper, VALUES[..., None])
+    deeper += 1
     repeated += 1
     assert_equals(x, VALUES + 1)
     assert theirs.tolist() == [1, 1, 1]
@@ -323,12 +320,12 @@ def test_adding_to_an_ndarray_costs_what_is_stored():
     np.testing.assert_array_equal(table, np.eye(1000))
 
 
-@pytest.mark.parametrize("code", ["np.sort(x)", "np.add.accumulate(x)", "special.j1(x)"])
+@pytest.mark.parametrize("code", ["np.linalg.pinv(x)", "np.add.accumulate(x)", "special.j1(x)"])
 def test_backward_through_a_function_with_no_gradient_is_an_error(code, x):
     x.attach_grad()
     with sd.config(fallback="ignore"), sd.record():
         result = run(code, x) + x
-    with pytest.raises(RuntimeError, match=r"(sort|accumulate|j1) at .* has no gradient"):
+    with pytest.raises(RuntimeError, match=r"(pinv|accumulate|j1) at .* has no gradient"):
         result.backward()
 
 

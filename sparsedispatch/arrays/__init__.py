@@ -2,6 +2,16 @@
 
 from .array import Array
 from .creation import array, asarray, csr, eye, random, row_sparse, zeros
-from .numpy import counts, elementwise, linalg, moments, quantiles, shapes  # noqa: F401 - They register compositions.
+from .numpy import (  # noqa: F401 - Importing them registers their compositions.
+    counts,
+    differences,
+    editing,
+    elementwise,
+    linalg,
+    moments,
+    quantiles,
+    rearranging,
+    shapes,
+)
 
 __all__ = ["Array", "array", "asarray", "csr", "eye", "random", "row_sparse", "zeros"]

@@ -105,11 +105,6 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same
     return ops.concatenate([ops.expand_dims(x, axis) for x in parts], axis, dtype=dtype, casting=casting)
 
 
-@composes(np.append)
-def append(arr: Any, values: Any, axis: int | None = None) -> Array:
-    return ops.concatenate((as_array(arr), as_array(values)), axis)
-
-
 @composes(np.argwhere)
 def argwhere(a: Array) -> Any:
     return stack(ops.nonzero(a), 1) if a.ndim else NotImplemented
