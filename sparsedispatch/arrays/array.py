@@ -186,7 +186,7 @@ class Array(Handle, is_array=True):
         return self.shape[0]
 
     def __iter__(self) -> Iterator["Array"]:
-        return map(self.__getitem__, range(len(self)))
+        return items.iterate(self)
 
     def __contains__(self, value: Any) -> bool:
         if not np.isscalar(value):
@@ -414,10 +414,8 @@ class Array(Handle, is_array=True):
 
     @property
     def flags(self) -> Any:
-        """NumPy's flags for the read-only view that `to_numpy` gives of a dense array."""
-        if self.stype != "dense":
-            raise AttributeError(f"a {self.stype} Array has no flags")
-        return self.to_numpy().flags
+        """NumPy's flags, which say that it is read-only. Only dense storage can be contiguous."""
+        return (self.to_numpy() if self.stype == "dense" else np.broadcast_to(0, 2)).flags
 
     def __dlpack__(self, *, max_version: Any = None, copy: bool | None = None, **options: Any) -> Any:
         """Export a dense array read-only, or as a copy where the consumer could not take it so."""

@@ -19,6 +19,7 @@ Binary: TypeAlias = Callable[["Array", Any], "Array"]
 
 _NEVER_ARRAYS = (str, bytes, dict, set, type(None))
 _FRAME_LIBRARIES = ("pandas", "polars")
+_ARRAY_LIKE = ("__array__", "__array_interface__", "__array_struct__", "__len__")
 _OURS = object()  # in place of another library's answer
 
 
@@ -52,7 +53,11 @@ def _theirs(op: Operator, x: "Array", other: Any, *, mirror: str = "", in_place:
     is_subclass = isinstance(other, np.ndarray)
     if method is None or (is_subclass and (in_place or method is getattr(np.ndarray, mirror))):
         return _OURS
-    return NotImplemented if is_subclass or getattr(other, "__array_priority__", 0) > 0 else _OURS
+    # NumPy would apply the mirror to each element of a stranger's type. No Array holds such objects.
+    is_stranger = not any(hasattr(other, name) for name in _ARRAY_LIKE) and not np.isscalar(other)
+    return (
+        NotImplemented if is_subclass or is_stranger or getattr(other, "__array_priority__", 0) > 0 else _OURS
+    )
 
 
 def _matrix_product(left: Any, right: Any) -> "Array":
