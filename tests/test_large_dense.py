@@ -1,5 +1,6 @@
 """Large dense calls run on threads and compiled kernels, with NumPy's bits, layouts and warnings."""
 
+import math
 import warnings
 
 import numpy as np
@@ -135,3 +136,19 @@ def test_the_gradient_of_a_broadcast_factor(shape, dtype, rng):
             found = sd.grad(f)(w).to_numpy()
         np.testing.assert_array_equal(found, full.sum(axis=axes).reshape(shape), strict=True)
         assert [e.op for e in sd.plan(sd.grad(f), w).events] == [e.op for e in calls.events]
+
+
+@each_float
+@pytest.mark.parametrize("row", [(), (3,), (8,), (3, 19)])
+@pytest.mark.parametrize("spread", [0.01, 1, 100, None])
+def test_the_gradient_of_rows_adds_in_the_order_of_the_ids(spread, row, dtype, rng):
+    count = large.SIZE // math.prod(row)
+    height = int(count * (spread or 2))
+    ids = rng.integers(0, height, count) if spread else rng.permutation(height)[:count]
+    head = normal(rng, (count, *row), dtype)
+    used, slots = np.unique(ids, return_inverse=True)
+    expected = np.full((len(used), *row), -0.0, dtype)
+    np.add.at(expected, slots, head)
+    found = sd.scatter_add(head, ids, (height, *row))
+    np.testing.assert_array_equal(found.indices, used)
+    assert found.data.tobytes() == expected.tobytes()

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from ..backends.columns import renumber_columns
 from ..backends.gather import add_rows, gather_rows
 from ..backends.sort import add_repeats, group_by_row, is_canonical, sort_rows
 from ..storage import (
@@ -32,6 +33,8 @@ from .convert import non_zeros, reserve_dense, reserve_indptr, reserve_rows
 from .guard import EXPLICIT, Guard
 
 S = TypeVar("S", bound=Storage)
+# For many terms whose ids are likely to repeat, it pays to number the rows rather than sort the terms.
+_MANY_TERMS, _ROWS_PER_ID = 1 << 15, 16
 
 
 def zeros(shape: Shape, dtype: np.dtype[np.generic], stype: str, guard: Guard = EXPLICIT) -> Storage:
@@ -107,8 +110,20 @@ def from_coo(entries: Coo, stype: str, guard: Guard = EXPLICIT, *, canonical: bo
 
 def sum_rows(values: NDArray, ids: NDArray, shape: Shape) -> Rows:
     """Return the row_sparse that adds up ``values[k]`` in row ``ids[k]``, in the order given."""
-    (ids,), sums, _ = sum_repeats(Coo([ids], values, shape))
-    return Rows.of(sums, ids, shape)
+    count = len(ids)
+    if values.size < _MANY_TERMS or shape[0] > _ROWS_PER_ID * count or values.dtype.char not in "fd":
+        (ids,), sums, _ = sum_repeats(Coo([ids], values, shape))
+        return Rows.of(sums, ids, shape)
+    used, ranked = renumber_columns(Csr.of(np.empty(count, bool), ids, np.array([0, count]), (1, shape[0])))
+    slots = ranked.indices.astype(np.intp)
+    if len(used) == count:
+        order = np.empty(count, np.intp)
+        order[slots] = np.arange(count)
+        return Rows.of(gather_rows(values, order), used, shape)
+    sums = np.full((len(used), *shape[1:]), -0.0, values.dtype)  # which a first term replaces exactly
+    with np.errstate(all="ignore"):
+        add_rows(sums, slots, np.ascontiguousarray(values))
+    return Rows.of(sums, used, shape)
 
 
 def _mark_borrowed(storage: S, values: NDArray) -> S:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import settings
 from ..storage import Csr, NDArray, coo, read_only
 from . import numba, pool
 from .primitive import primitive
@@ -9,6 +10,7 @@ from .tiers import Work
 from .views import as_bits, as_bytes, as_matrix, bits_dtype, flatten, flatten_operand, reading_work
 
 _ADDED = frozenset(map(np.dtype, "fd"))  # the dtypes of gradients; each costs a compile
+_OWNED = 16  # elements of a row, which pay for one more thread
 _LINE = 64  # bytes that the compiled gather copies at once
 # Entries that cost NumPy as much to list as the passes of a bisection do for one position, and at least.
 _LISTED_PER_POSITION, _LISTED_ALWAYS = 8, 4096
@@ -56,7 +58,11 @@ def add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
 
 @add_rows.numba
 def _add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
-    numba.indexing.add_rows(as_matrix(out), rows, read_only(as_matrix(values)))
+    # Each thread reads all the ids, and adds to its own range of rows. That pays for wide rows alone.
+    block = read_only(as_matrix(values))
+    owners = min(pool.part_count(block.size // 4), settings.current().threads, block.shape[1] // _OWNED or 1)
+    parts = [(as_matrix(out), rows, block, *own) for own in pool.split_range(len(out), owners)]
+    pool.run(numba.indexing.add_rows, parts)
 
 
 def _slot_work(values: NDArray, slots: NDArray) -> Work | None:

@@ -7,12 +7,14 @@ which spares Numba's test for negative ones.
 import numpy as np
 
 from ...storage import NDArray
+from . import arithmetic  # noqa: F401 - It defines + on vectors.
 from .entries import i64, u
 from .intrinsics import at, load, prefetch, put, store, uncounted
 from .jit import helper, kernel
 
 _AHEAD = 12  # rows between a prefetch and its use
 _LINE = 64  # bytes
+_LANES = 8
 
 
 @helper
@@ -194,12 +196,19 @@ def copy_flagged(
 
 
 @kernel
-def add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
-    """Add each row of `values` to the row of `out` that `rows` names, in order."""
+def add_rows(out: NDArray, rows: NDArray, values: NDArray, low: int, high: int) -> None:
+    """Add each row of `values` to the row that `rows` names, in order, if that is in ``out[low:high]``."""
+    width = out.shape[1]
+    whole = width - width % _LANES
     for k in range(len(rows)):
-        row = u(rows[k])
-        for column in range(out.shape[1]):
-            out[row, column] += values[k, column]
+        row = at(rows, k)
+        if not low <= row < high:
+            continue
+        target, source = row * width, k * width
+        for j in range(0, whole, _LANES):
+            store(out, target + j, load(out, target + j, _LANES) + load(values, source + j, _LANES))
+        for j in range(whole, width):
+            put(out, target + j, at(out, target + j) + at(values, source + j))
 
 
 @kernel
