@@ -10,6 +10,7 @@ import scipy.special
 import sparsedispatch as sd
 from sparsedispatch.algorithms import large
 from sparsedispatch.backends import tiers
+from sparsedispatch.ops.indexing.getters import scatter_add
 
 ROWS = large.SIZE // 32
 each_float = pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -149,6 +150,6 @@ def test_the_gradient_of_rows_adds_in_the_order_of_the_ids(spread, row, dtype, r
     used, slots = np.unique(ids, return_inverse=True)
     expected = np.full((len(used), *row), -0.0, dtype)
     np.add.at(expected, slots, head)
-    found = sd.scatter_add(head, ids, (height, *row))
+    found = scatter_add(head, ids, (height, *row))
     np.testing.assert_array_equal(found.indices, used)
     assert found.data.tobytes() == expected.tobytes()
