@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_SCIPY := $(VENV)/oldest-scipy
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench gpu
 
 demo: $(VENV)/.base
 	$(BIN)/sparsedispatch demo $(FILE)
@@ -25,6 +25,11 @@ docs: $(VENV)/.base
 bench: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# This one installs nothing. It runs in $(PYTHON), whose PyTorch must be a build for the machine's GPU.
+gpu:
+	$(PYTHON) -m unittest --verbose tests.gpu.checks
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

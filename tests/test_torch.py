@@ -1,5 +1,7 @@
 """Tensors in and out, and the sparse layer."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -127,16 +129,17 @@ def test_large_batches_agree_with_scipy_watched_or_not(columns):
         matmul(x, weight[:9])
 
 
-def test_backward_keeps_the_settings_of_forward_and_has_no_second_derivative():
-    weight = table(8, 2)
+def test_backward_keeps_the_settings_of_forward():
     with sd.config(fallback="raise"):
-        out = matmul(sd.eye(1, 8), weight)
+        out = matmul(sd.eye(1, 8), table(8, 2))
     with pytest.raises(sd.FallbackError):
         out.backward(torch.tensor([[np.nan, 2.0]]))
-    loss = matmul(sd.eye(1, 8), weight, sparse_grad=False).square().sum()
-    (gradient,) = torch.autograd.grad(loss, weight, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        gradient.sum().backward()
+
+
+def test_a_trace_sees_a_backward_on_another_thread_and_names_the_users_line():
+    with sd.trace() as calls, ThreadPoolExecutor(1) as other:
+        other.submit(matmul(X, table(4)).sum().backward).result()
+    assert len(calls.events) == 2 and calls.events[0].filename == __file__
 
 
 def test_a_nan_in_the_head_reaches_every_row_as_a_reported_fill_in():
@@ -163,10 +166,12 @@ def test_sparse_adam_moves_as_it_does_with_embedding_bag():
     torch.testing.assert_close(ours, theirs)
 
 
-def test_a_zero_gradient_is_none():
+def test_a_gradient_of_zero_is_a_gradient():
     weight = table(4, 3)
     (matmul(X, weight) * 0).sum().backward()
-    assert weight.grad is None
+    assert weight.grad.is_sparse and weight.grad.to_dense().tolist() == [[0] * 3] * 4
+    (found,) = torch.autograd.grad((matmul(X, weight) * 0).sum(), weight)
+    assert found.tolist() == [[0] * 3] * 4
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf])

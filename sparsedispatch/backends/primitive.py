@@ -34,8 +34,13 @@ class Primitive(Generic[P, R]):
         return form
 
     def triton(self, form: Callable[P, R]) -> Callable[P, R]:
-        """Declare the form that runs kernels of `backends.triton`."""
-        self.forms["triton"] = form
+        """Declare the form that runs kernels of `backends.triton`, for a first argument on a device."""
+        on_host = self.work
+
+        def work(first: Any, *args: Any, **kwargs: Any) -> Work | None:
+            return on_host(first, *args, **kwargs) if first.device == "cpu" else Work(0, (), first.device)
+
+        self.forms["triton"], self.work = form, work
         return form
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

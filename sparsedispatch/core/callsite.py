@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 
 # Frames of these packages stand between the user's line and ours, as in np.sum(x) or cg(x, b).
-_PLUMBING = frozenset(("sparsedispatch", "numpy", "scipy", "contextlib", "copy"))
+_PLUMBING = frozenset(("sparsedispatch", "numpy", "scipy", "torch", "contextlib", "copy"))
 
 
 def user_frame() -> tuple[FrameType, int]:

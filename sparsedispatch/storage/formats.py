@@ -103,8 +103,12 @@ class Storage:
         return sum(buffer.nbytes for buffer in self.buffers().values())
 
     @property
+    def device(self) -> str:
+        return self.data.device
+
+    @property
     def spec(self) -> Spec:
-        return Spec(self.shape, self.dtype, self.stype, self.nnz, transposed=self.transposed)
+        return Spec(self.shape, self.dtype, self.stype, self.nnz, self.device, self.transposed)
 
     @property
     def key(self) -> tuple[Any, ...]:

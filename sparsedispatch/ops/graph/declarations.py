@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...algorithms.guard import EXPLICIT
+from ...backends import triton
 from ...core.decision import Choice
 from ...core.operator import Bound, Operator, declare
 from ...storage import Dense, NDArray, Spec, Storage
@@ -29,6 +30,7 @@ def _operator(name: str, compute: Callable[..., Storage], **fields: Any) -> Oper
         name=name,
         dense=Choice(choose_dense),
         kernel=kernel,
+        on_device=lambda x, values, *others: kernel if triton.takes(x, values) and not x.transposed else None,
         keeps_pattern=True,
         **{"bind": _as_given, "rule": rule.decide, **fields},
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...algorithms.elementwise import on_intersection
-from ...algorithms.products import sampled, stacks
+from ...algorithms.products import device, sampled, stacks
 from ...algorithms.products.matrices import Product, choose_product
 from ...algorithms.products.requested import choose_requested
 from ...core.decision import Choice
@@ -49,6 +49,7 @@ matmul = declare(
         describe=rule.describe_matmul,
         rule=rule.decide_matmul,
         kernel=Choice(_choose_matmul),
+        on_device=device.choose_product,
         nnz_bound=rule.stored_in_matmul,
         **_gradients(gradients.of_left, gradients.of_right),
     )

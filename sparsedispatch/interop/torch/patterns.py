@@ -1,0 +1,76 @@
+"""A csr as the tensors that operators take: over its own indices on the host, and uploaded once elsewhere."""
+
+import os
+import weakref
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from ...backends import triton
+from ...storage import Csr, NDArray
+
+Pattern: TypeAlias = tuple[torch.Tensor, torch.Tensor, int]  # indptr, indices, and the count of columns
+
+# Index buffers are never written, and arrays of one pattern share them, so their identity is the key.
+_indices: dict[tuple[int, int, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
+# For each storage, by device and dtype: its values as they were uploaded, and the tensor.
+_values: weakref.WeakKeyDictionary[Csr, dict[Any, tuple[Csr, torch.Tensor]]] = weakref.WeakKeyDictionary()
+
+
+def device_name(tensor: torch.Tensor) -> str:
+    """Return the device that rules and traces see. Under Triton's interpreter, CPU tensors are on one."""
+    if not tensor.is_cpu:
+        return str(tensor.device)
+    return triton.INTERPRETER if os.environ.get("TRITON_INTERPRET") == "1" else "cpu"
+
+
+def sum_dtype(tensor: torch.Tensor) -> torch.dtype:
+    """Return the dtype in which the kernels compute with a tensor."""
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def _upload(values: NDArray, device: torch.device) -> torch.Tensor:
+    with torch.inference_mode(False):  # A later call may be differentiated.
+        return torch.tensor(values, device=device)
+
+
+def pattern_beside(x: Csr, tensor: torch.Tensor) -> Pattern:
+    """Return the pattern of `x` where the kernels for a tensor read it."""
+    if not triton.runs_on(device_name(tensor)):
+        return torch.from_numpy(x.indptr), torch.from_numpy(x.indices), x.shape[1]
+    key = id(x.indptr), id(x.indices), tensor.device
+    if (found := _indices.get(key)) is None:
+        found = _upload(x.indptr, tensor.device), _upload(x.indices, tensor.device)
+        if not torch.compiler.is_compiling():  # An export makes tensors that hold no values.
+            _indices[key] = found
+            for buffer in (x.indptr, x.indices):
+                weakref.finalize(buffer, _indices.pop, key, None)
+    return *found, x.shape[1]
+
+
+@torch.library.custom_op("sparsedispatch::snapshot", mutates_args=())
+def _snapshot(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Copy values where the compiler cannot see it, as it would put a plain copy off until backward."""
+    return values.to(dtype, copy=True)
+
+
+_snapshot.register_fake(lambda values, dtype: torch.empty_like(values, dtype=dtype))
+
+
+def _is_unchanged(x: Csr, earlier: Csr) -> bool:
+    """Owned values move when they are written while `earlier` views them. Borrowed ones are compared."""
+    return x.data is earlier.data or np.array_equal(x.data.view(np.uint8), earlier.data.view(np.uint8))
+
+
+def values_beside(x: Csr, tensor: torch.Tensor) -> torch.Tensor:
+    """Return the stored values of `x` for use with a tensor, out of the reach of writes before backward."""
+    if torch.compiler.is_dynamo_compiling():
+        return _snapshot(torch.from_numpy(x.data), sum_dtype(tensor))
+    dtype = np.float64 if tensor.dtype == torch.float64 else np.float32
+    if device_name(tensor) == "cpu":
+        return torch.from_numpy(x.data.astype(dtype, copy=x.borrowed or torch.is_grad_enabled()))
+    uploads, key = {} if torch.compiler.is_compiling() else _values.setdefault(x, {}), (tensor.device, dtype)
+    if key not in uploads or not _is_unchanged(x, uploads[key][0]):
+        uploads[key] = x.owned().view(), _upload(x.data.astype(dtype, copy=False), tensor.device)
+    return uploads[key][1]
