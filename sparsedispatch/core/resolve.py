@@ -96,7 +96,7 @@ def resolve(
             mode, reason = Mode.Fallback, f"the dense result fills in the {requested} array being written"
         else:
             kernel = found
-    from_dense = stype == "dense" or mode is not Mode.FComputeEx
+    from_dense = stype == "dense" or (mode if has_sparse else ruled.mode) is not Mode.FComputeEx
     if requested is not None and requested != stype:
         stype, reason = requested, f"{reason}; the result is cast to {requested}, as asked"
     if layout and not can_hold(stype, layout.shape):

@@ -51,6 +51,7 @@ matmul = declare(
         kernel=Choice(_choose_matmul),
         on_device=device.choose_product,
         nnz_bound=rule.stored_in_matmul,
+        pattern_suffices=rule.pattern_suffices,
         **_gradients(gradients.of_left, gradients.of_right),
     )
 )
@@ -76,6 +77,7 @@ dot = declare(
         rule=rule.decide_dot,
         kernel=Choice(_choose_dot),
         nnz_bound=rule.stored_in_dot,
+        pattern_suffices=rule.pattern_suffices,
         **_gradients(gradients.of_dot_left, gradients.of_dot_right),
     )
 )

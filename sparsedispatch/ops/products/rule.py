@@ -1,6 +1,8 @@
 """What descriptions say of a product: its result, its decision and its stored count."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +21,14 @@ def describe_dot(a: Spec, b: Spec) -> Layout:
     return Layout(dot_shape(a.shape, b.shape), np.promote_types(a.dtype, b.dtype))
 
 
-def describe_sampled(a: Spec, b: Spec, mask: Spec) -> Layout:
+def describe_matrices(a: Spec, b: Spec) -> Layout:
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError(f"both factors must be matrices, but have shapes {a.shape} and {b.shape}")
-    layout = describe_matmul(a, b)
+    return describe_matmul(a, b)
+
+
+def describe_sampled(a: Spec, b: Spec, mask: Spec) -> Layout:
+    layout = describe_matrices(a, b)
     if mask.shape != layout.shape:
         raise ValueError(f"the mask has shape {mask.shape}, but the product has {layout.shape}")
     return layout
@@ -70,3 +76,17 @@ def stored_in_dot(out: Spec, a: Spec, b: Spec) -> int:
     if a.ndim and b.ndim:
         return _stored(out, a, b, a.ndim > 1 and b.ndim <= 2)
     return stored_when_broadcast(a if a.ndim else b, out)
+
+
+def stored_as(out: Spec, entries: int) -> int:
+    """Bound a result that has so many entries as a csr, and may be cast to row_sparse."""
+    return min(entries * (1 if out.stype == "csr" else out.shape[1]), out.size)
+
+
+def all_stored_only(flags: Sequence[bool | None], *values: Any, **params: Any) -> bool:
+    """Stored entries reach only what the result stores, so their gradients need no more of its own."""
+    return False not in flags
+
+
+def pattern_suffices(flags: Sequence[bool | None], out: Any, a: Any, b: Any) -> bool:
+    return a.stype == b.stype == "csr" and all_stored_only(flags)
