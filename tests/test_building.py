@@ -29,7 +29,7 @@ def added_up(values, rows, columns, shape):
 def test_repeats_add_up_in_the_order_given(path, rng, dtype):
     """Rows are shorter than a vector, longer than one, and long enough for one to three passes of a radix."""
     shapes = [(1, 1), (1, 200), (3, 70_000), (2, 900), (40, 30), (700, 5), (70_000, 2)]
-    for shape, count in itertools.product(shapes, (0, 1, 90, 1500)):
+    for shape, count in itertools.product(shapes, (0, 1, 90, 1500, 7000)):
         rows, columns = (rng.integers(0, length, count) for length in shape)
         values = (rng.standard_normal(count) * 10.0 ** rng.integers(0, 3, count)).astype(dtype)
         orders = [np.arange(count), rows.argsort(), columns.argsort(), np.lexsort((columns, rows))]
@@ -52,7 +52,7 @@ def test_unsorted_rows_are_sorted_in_a_copy(path, rng):
     np.testing.assert_array_equal(values, before)
 
 
-@pytest.mark.parametrize("width", [2**31 - 1, 2**63 - 1])
+@pytest.mark.parametrize("width", [2**20, 2**23, 2**23 + 1, 2**31 - 1, 2**52, 2**63 - 1])
 @pytest.mark.parametrize("count", [20, 300])
 def test_the_highest_columns_sort_last(path, rng, width, count):
     columns = np.r_[width - 1, width - 1, 0, rng.integers(1, width - 1, count)]

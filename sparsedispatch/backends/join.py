@@ -10,6 +10,8 @@ from .primitive import primitive
 from .tiers import Work
 from .views import as_bits, bits_dtype
 
+_ROWS_PER_CALL = 2048  # from which a kernel's work outweighs its call
+
 
 def _copy_part(pieces: Sequence[NDArray], out: NDArray, start: int, stop: int) -> None:
     """Write ``out[start:stop]`` of the pieces laid end to end."""
@@ -31,6 +33,11 @@ def end_to_end(pieces: Sequence[NDArray], dtype: np.dtype[np.generic]) -> NDArra
     return out
 
 
+def copied(values: NDArray) -> NDArray:
+    """Return a copy of a vector, made on as many threads as pay."""
+    return values.copy() if len(values) < 4 * pool.GRAIN else end_to_end([values], values.dtype)
+
+
 @primitive(lambda parts, out: Work(out.nnz, (bits_dtype(out.data),)), same_bits=True)
 def interleave_rows(parts: Sequence[Csr], out: Csr) -> None:
     """Fill `out`, whose indptr is the sum of the parts' own, with their rows side by side."""
@@ -45,10 +52,17 @@ def interleave_rows(parts: Sequence[Csr], out: Csr) -> None:
 
 @interleave_rows.numba
 def _append_to_rows(parts: Sequence[Csr], out: Csr) -> None:
-    cursors, shift = out.indptr[:-1].copy(), 0
+    cursors, shift, sources = out.indptr[:-1].copy(), 0, []
     for part in parts:
         pattern = (ids.astype(cursors.dtype, copy=False) for ids in (part.indptr, part.indices))
-        arguments = (*pattern, as_bits(part.data), shift, cursors, out.indices, as_bits(out.data))
-        spans = pool.split_rows(part.indptr, pool.part_count(part.nnz))
-        pool.run(numba.indexing.append_to_rows, [(*arguments, *span) for span in spans])
+        sources.append((*pattern, as_bits(part.data), shift))
         shift += part.shape[1]
+    kernel, target = numba.indexing.append_to_rows, (cursors, out.indices, as_bits(out.data))
+
+    def fill(start: int, stop: int) -> None:
+        for source in sources:
+            kernel(*source, *target, start, stop)
+
+    # Every part writes to a tile of rows while that is in the cache.
+    tiles = min(out.nnz // pool.GRAIN, out.shape[0] // _ROWS_PER_CALL)
+    pool.run(fill, pool.split_rows(out.indptr, max(tiles, pool.part_count(out.nnz))))

@@ -4,7 +4,7 @@ Ids may repeat, so a result may outgrow its source: `reserve` is told its entrie
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from .views import as_bits, as_bytes, bits_dtype
 Reserve: TypeAlias = Callable[[int], None]
 
 _TABLE_PER_ENTRY = 32  # columns; a table of more would cost more to fill than a search for each entry
+_BLOCK = 512  # slots that are counted together, and skipped if none is kept
+_NO_TABLE = (None, None, None)
 
 
 def _row_work(x: Csr, rows: NDArray, columns: range, reserve: Reserve) -> Work:
@@ -76,30 +78,40 @@ def select_columns(x: Csr, columns: NDArray, reserve: Reserve) -> Csr:
     return Csr.of(x.data.repeat(copies), places, ends[x.indptr], (x.shape[0], len(columns)))
 
 
-def _of_lengths(x: Csr, lengths: NDArray, width: int, reserve: Reserve) -> Csr:
-    """Return a csr with rows of these lengths, whose entries are yet to be written."""
-    reserve(count := int(lengths.sum()))
-    shape = len(lengths), width
-    return Csr.unwritten(x.dtype, coo.offsets(lengths, index_dtype(*shape, count)), shape)
+def _compact(
+    x: Csr, span: range, flags: NDArray | None, table: tuple[Any, ...], reserve: Reserve | None = None
+) -> Csr:
+    """Keep the flagged entries, those that a table of linked columns has places for, or those in `span`."""
+    kernels, (heads, nexts, copies), stored = numba.indexing, table, len(x.data)
+    ends = np.zeros(stored // _BLOCK + 2, np.int64)
+    blocks, how = len(ends) - 1, (span.start, span.stop, _BLOCK, ends)
+    work = stored // 4 if heads is None else stored
+    pool.over_range(kernels.count_kept, blocks, work, x.indices, flags, heads, copies, *how)
+    count = np.add.accumulate(ends, out=ends).item(-1)
+    if reserve is not None:
+        reserve(count)
+    shape = x.shape[0], len(span)
+    index = index_dtype(*shape, count)
+    out = Csr(np.empty(count, x.data.dtype), np.empty(count, index), np.empty(len(x.indptr), index), shape)
+    source = x.indptr, x.indices, as_bits(x.data), flags, heads, nexts
+    target, work = (out.indptr, out.indices, as_bits(out.data)), min(stored, _BLOCK * count) + shape[0]
+    pool.over_range(kernels.copy_kept, blocks, work, *source, *how, *target)
+    return out
 
 
 @select_columns.numba
 def _by_table(x: Csr, columns: NDArray, reserve: Reserve) -> Csr:
-    kernels, index, stored = numba.indexing, index_dtype(len(columns)), x.nnz
-    heads, (nexts, copies) = np.zeros(x.shape[1], index), np.zeros((2, len(columns) + 1), index)
-    has_repeats = kernels.link_columns(columns, heads, nexts, copies)
-    if not has_repeats and len(columns) == x.shape[1] and x.indptr.dtype == index_dtype(*x.shape, stored):
-        out = Csr.unwritten(x.dtype, x.indptr, x.shape)  # A permutation keeps the length of each row.
-    else:
-        lengths = np.empty(x.shape[0], np.int64)
-        pool.over_rows(kernels.count_columns, x.indptr, stored, x.indptr, x.indices, heads, copies, lengths)
-        out = _of_lengths(x, lengths, len(columns), reserve)
-    source, target = (x.indptr, x.indices, as_bits(x.data)), (out.indptr, out.indices, as_bits(out.data))
-    pool.over_rows(kernels.place_columns, x.indptr, stored, *source, heads, nexts, *target)
-    return out
+    index, places = index_dtype(len(columns)), len(columns) + 1
+    table = np.zeros(x.shape[1], index), np.zeros(places, index), np.zeros(places, index)
+    numba.indexing.link_columns(columns, *table)
+    return _compact(x, range(len(columns)), None, table, reserve)
 
 
-@primitive(lambda x, keep: Work(x.nnz, (bits_dtype(x.data),)), same_bits=True)
+def _entry_work(x: Csr, which: object) -> Work:
+    return Work(len(x.data), (bits_dtype(x.data),))
+
+
+@primitive(_entry_work, same_bits=True)
 def select_entries(x: Csr, keep: NDArray) -> Csr:
     """Return the stored entries for which `keep` is true."""
     slots = keep.nonzero()[0]
@@ -109,13 +121,17 @@ def select_entries(x: Csr, keep: NDArray) -> Csr:
 
 @select_entries.numba
 def _by_flags(x: Csr, keep: NDArray) -> Csr:
-    kernels, lengths, keep = (
-        numba.indexing,
-        np.empty(x.shape[0], np.int64),
-        np.require(keep, bool, ("C", "W")),
-    )
-    pool.over_rows(kernels.count_flags, x.indptr, x.nnz // 2, x.indptr, keep, lengths)
-    out = _of_lengths(x, lengths, x.shape[1], lambda count: None)
-    source, target = (x.indptr, x.indices, as_bits(x.data)), (out.indptr, out.indices, as_bits(out.data))
-    pool.over_rows(kernels.copy_flagged, x.indptr, x.nnz, *source, keep, *target)
-    return out
+    flags = keep if keep.dtype == bool and keep.flags.carray else keep.astype(bool)
+    return _compact(x, range(x.shape[1]), flags, _NO_TABLE)
+
+
+@primitive(_entry_work, same_bits=True)
+def select_span(x: Csr, columns: range) -> Csr:
+    """Return ``x[:, columns]`` for a range of step 1, by a pass over every entry."""
+    kept = select_entries.forms["numpy"](x, (x.indices >= columns.start) & (x.indices < columns.stop))
+    return Csr.of(kept.data, kept.indices - columns.start, kept.indptr, (x.shape[0], len(columns)))
+
+
+@select_span.numba
+def _by_bounds(x: Csr, columns: range) -> Csr:
+    return _compact(x, columns, None, _NO_TABLE)

@@ -18,6 +18,7 @@ from .views import as_bits, bits_dtype
 _BUCKET = 1 << 15
 _FEW_BUCKETS = 8
 _MOST_BUCKETS = 1024
+_LEAST_WINDOW_BITS, _WINDOW_BITS = 8, 11  # of the entries whose rows are sorted within the cache
 _SHORT_KEY = 16  # bits. NumPy's stable sort of such keys is a radix sort.
 
 
@@ -70,6 +71,27 @@ def transposed(x: Csr) -> Csr:
 @transposed.numba
 def _transpose_by_buckets(x: Csr) -> Csr:
     return _counting_sort(x.indices, x.indptr, None, x.data, x.shape[::-1])
+
+
+def _rewrapping_work(x: Csr, shape: Shape) -> Work | None:
+    return Work(x.nnz) if x.size < 2**62 else None
+
+
+@primitive(_rewrapping_work, same_bits=True)
+def rewrapped(x: Csr, shape: Shape) -> Csr:
+    """Return a matrix that is not empty in another shape, on the same values. Its indptr is announced."""
+    rows, columns = coo.unravel(coo.ravel((x.row_ids(), x.indices), x.shape), shape)
+    return Csr.from_sorted(x.data, rows, columns, shape)
+
+
+@rewrapped.numba
+def _rewrap(x: Csr, shape: Shape) -> Csr:
+    index = index_dtype(*shape, x.nnz)
+    out = Csr(x.data, np.empty(x.nnz, index), np.empty(shape[0] + 1, index), shape)
+    source = x.indptr, x.indices, x.shape[1], shape[1]
+    pool.over_rows(numba.sort.rewrap, x.indptr, x.nnz, *source, out.indptr, out.indices)
+    out.indptr[-1] = x.nnz
+    return out
 
 
 def _bucket_bits(rows: NDArray, height: int) -> int:
@@ -129,7 +151,11 @@ def _has_no_disorder(x: Csr) -> bool:
     return not any(pool.over_rows(numba.sort.count_disorder, x.indptr, work, x.indptr, x.indices))
 
 
-@primitive(lambda x, in_place: _moving_work(x), same_bits=True)
+def _sorting_work(x: Csr, in_place: bool) -> Work | None:
+    return _moving_work(x) if x.shape[1] <= 1 << (63 - _WINDOW_BITS) else None
+
+
+@primitive(_sorting_work, same_bits=True)
 def sort_rows(x: Csr, in_place: bool) -> Csr:
     """Return `x` with each row sorted by column. With `in_place`, its buffers may be reused."""
     order = coo.runs(x.row_ids(), x.indices)[0]
@@ -137,10 +163,13 @@ def sort_rows(x: Csr, in_place: bool) -> Csr:
 
 
 @sort_rows.numba
-def _rank_columns(x: Csr, in_place: bool) -> Csr:
+def _sort_by_network(x: Csr, in_place: bool) -> Csr:
     out = x if in_place else Csr.unwritten(x.dtype, x.indptr, x.shape)
-    source, target = (x.indices, as_bits(x.data)), (out.indices, as_bits(out.data))
-    pool.over_rows(numba.sort.sort_rows, x.indptr, 2 * x.nnz, x.indptr, *source, *target)
+    spare = 31 - (x.shape[1] - 1).bit_length()  # bits that an int32 has beside a column
+    is_narrow = spare >= _LEAST_WINDOW_BITS
+    keys = np.empty(0, np.int32 if is_narrow else np.int64), min(spare if is_narrow else 63, _WINDOW_BITS)
+    source, target = (x.indptr, x.indices, as_bits(x.data)), (out.indices, as_bits(out.data))
+    pool.over_rows(numba.sort.sort_rows, x.indptr, 2 * x.nnz, *source, *keys, *target)
     return out
 
 

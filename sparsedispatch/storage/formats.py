@@ -386,7 +386,10 @@ class Csr(Storage):
 
     def row_ids(self) -> NDArray:
         """Return the row of each stored entry."""
-        indptr = self.indptr
+        indptr, stored = self.indptr, len(self.indices)
+        if self.shape[0] > 8 * stored:  # A search takes no memory for the empty rows.
+            slots = np.arange(stored, dtype=indptr.dtype)
+            return indptr[1:].searchsorted(slots, "right").astype(indptr.dtype)
         return np.arange(self.shape[0], dtype=indptr.dtype).repeat(indptr[1:] - indptr[:-1])
 
     def to_coo(self) -> Coo:

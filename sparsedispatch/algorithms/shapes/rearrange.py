@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ...backends.sort import rewrapped
 from ...storage import Coo, Csr, Dense, NDArray, Rows, Shape, Sparse, Storage, coo, index_dtype
 from .. import broadcast, build, convert
 from ..guard import Guard
@@ -21,6 +22,13 @@ def reshape(x: Sparse, shape: Shape, order: str, stype: str, guard: Guard) -> St
         return _reshape_rows(x, shape, guard)
     if isinstance(x, Rows) and shape == (1, *x.shape) and stype == "csr":
         return x.with_data(x.data).as_row()
+    if stype == "csr" and not isinstance(x, Rows):
+        # Fortran's order is that of the transposes. Building one pays unless its indptr outgrows all else.
+        source, target = (x, shape) if order == "C" else (x.T, shape[::-1])
+        if max(source.shape[0] * source.transposed, target[0]) <= max(shape[0], x.nnz):
+            convert.reserve_indptr(shape[0], guard)
+            result = rewrapped(convert.to_csr(source, guard), target)
+            return result if order == "C" else convert.transpose(result, guard)
     coords, values, _ = x.to_coo()
     step = -1 if order == "F" else 1
     coords = coo.unravel(coo.ravel(coords[::step], x.shape[::step]), shape[::step])[::step]

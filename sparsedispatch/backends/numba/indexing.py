@@ -4,12 +4,14 @@ What is only moved comes as bytes, so that one compile serves every dtype. Subsc
 which spares Numba's test for negative ones.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ...storage import NDArray
 from . import arithmetic  # noqa: F401 - It defines + on vectors.
 from .entries import i64, u
-from .intrinsics import at, load, prefetch, put, store, uncounted
+from .intrinsics import at, load, opaque, prefetch, put, store, uncounted
 from .jit import helper, kernel
 
 _AHEAD = 12  # rows between a prefetch and its use
@@ -116,52 +118,63 @@ def gather_rows(data: NDArray, rows: NDArray, width: int, out: NDArray, start: i
 
 
 @kernel
-def link_columns(columns: NDArray, heads: NDArray, nexts: NDArray, copies: NDArray) -> bool:
-    """List the places at which each column is selected, and tell whether any is selected twice.
+def link_columns(columns: NDArray, heads: NDArray, nexts: NDArray, copies: NDArray) -> None:
+    """List the places at which each column is selected.
 
     Places count from one. ``heads[column]`` is zero or its first place, negated if more follow in `nexts`.
     `copies` has the length of the list from each place on.
     """
-    has_repeats = False
     for place in range(len(columns), 0, -1):
         column = at(columns, place - 1)
         later = abs(at(heads, column))
         put(nexts, place, later)
         put(copies, place, at(copies, later) + 1)
         put(heads, column, -place if later else place)
-        has_repeats |= later != 0
-    return has_repeats
+
+
+@helper
+def _place(indices: NDArray, slot: int, flags: Any, heads: Any, low: int, high: int) -> int:
+    """Return what `heads` would hold for an entry. Flags, that table or else a range of columns decide."""
+    column = i64(at(indices, slot))
+    if flags is not None:
+        return (column + 1) * at(flags, slot)
+    if heads is not None:
+        return i64(at(heads, column))
+    return (column + 1 - low) * (u(column - low) < u(high - low))
 
 
 @kernel
-def count_columns(
-    indptr: NDArray,
-    indices: NDArray,
-    heads: NDArray,
-    copies: NDArray,
-    lengths: NDArray,
-    start: int,
-    stop: int,
-) -> None:
-    """Write the length of each row of a selection of columns."""
-    for row in range(start, stop):
-        length = 0
-        for slot in range(at(indptr, row), at(indptr, row + 1)):
-            length += at(copies, abs(at(heads, at(indices, slot))))
-        put(lengths, row, length)
-
-
-@kernel
-def place_columns(
-    indptr: NDArray, indices: NDArray, data: NDArray, heads: NDArray, nexts: NDArray,
-    offsets: NDArray, out_indices: NDArray, out: NDArray, start: int, stop: int,
+def count_kept(
+    indices: NDArray, flags: Any, heads: Any, copies: Any, low: int, high: int,
+    size: int, ends: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Copy each entry to the places of its column, without sorting the rows."""
-    for row in range(start, stop):
-        slot, to, end = i64(at(indptr, row)), i64(at(offsets, row)), at(offsets, row + 1)
-        while to < end:  # An entry that is not selected is written too, and then overwritten.
-            place, value = i64(at(heads, at(indices, slot))), at(data, slot)
-            if place < 0:
+    """Write how many entries each block of `size` slots gives a selection, from ``ends[1]`` on."""
+    for block in range(start, stop):
+        count = 0
+        for slot in range(block * size, min((block + 1) * size, len(indices))):
+            place = _place(indices, slot, flags, heads, low, high)
+            count += place != 0 if copies is None else at(copies, opaque(abs(place)))  # no vector gather
+        put(ends, block + 1, count)
+
+
+@kernel
+def copy_kept(
+    indptr: NDArray, indices: NDArray, data: NDArray, flags: Any, heads: Any, nexts: Any, low: int, high: int,
+    size: int, ends: NDArray, out_indptr: NDArray, out_indices: NDArray, out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Copy what some blocks give a selection, and write the offsets that point into them.
+
+    The loop runs across rows, whose ends would be mispredicted. An entry that is not selected is written
+    too, and then overwritten.
+    """
+    before = np.empty(size + 1, np.int64)  # the entries of the result before each slot of a block
+    row = _first_from(indptr, 0, len(indptr), start * size)
+    for block in range(start, stop):
+        first, done, to, end = block * size, 0, at(ends, block), at(ends, block + 1)
+        while to < end:
+            place, value = _place(indices, first + done, flags, heads, low, high), at(data, first + done)
+            put(before, done, to)
+            if nexts is not None and place < 0:
                 place = -place
                 while at(nexts, place):
                     put(out_indices, to, place - 1)
@@ -169,30 +182,11 @@ def place_columns(
                     place, to = i64(at(nexts, place)), to + 1
             put(out_indices, to, place - 1)
             put(out, to, value)
-            slot, to = slot + 1, to + (place != 0)
-
-
-@kernel
-def count_flags(indptr: NDArray, flags: NDArray, lengths: NDArray, start: int, stop: int) -> None:
-    """Write how many entries of each row are flagged."""
-    for row in range(start, stop):
-        length = 0
-        for slot in range(at(indptr, row), at(indptr, row + 1)):
-            length += at(flags, slot)
-        put(lengths, row, length)
-
-
-@kernel
-def copy_flagged(
-    indptr: NDArray, indices: NDArray, data: NDArray, flags: NDArray,
-    offsets: NDArray, out_indices: NDArray, out: NDArray, start: int, stop: int,
-) -> None:  # fmt: skip
-    """Copy the flagged entries of some rows. The others are written too, and then overwritten."""
-    slot, to, end = i64(at(indptr, start)), i64(at(offsets, start)), at(offsets, stop)
-    while to < end:
-        put(out_indices, to, at(indices, slot))
-        put(out, to, at(data, slot))
-        slot, to = slot + 1, to + at(flags, slot)
+            done, to = done + 1, to + (place != 0)
+        put(before, done, end)
+        while row < len(indptr) and at(indptr, row) < first + size:
+            put(out_indptr, row, at(before, min(at(indptr, row) - first, done)))
+            row += 1
 
 
 @kernel

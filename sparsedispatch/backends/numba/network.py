@@ -30,7 +30,7 @@ def _exchange(builder: Any, vector: Any, masks: Iterable[int]) -> Any:
 
 
 @emits(lambda vector, count: vector(vector, types.int64))
-def _sorted_lanes(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def sorted_lanes(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return the first `count` lanes in order, followed by the largest integer."""
     vector, count = values
     largest = vector.type([signature.return_type.dtype.maxval] * SORT_LANES)
@@ -64,7 +64,7 @@ def sort_keys(keys: Any, count: int) -> None:
     The network is that of the next power of two. Its missing keys count as the largest, so they never move.
     """
     for start in range(0, count, SORT_LANES):
-        store(keys, start, _sorted_lanes(load(keys, start, SORT_LANES), min(count - start, SORT_LANES)))
+        store(keys, start, sorted_lanes(load(keys, start, SORT_LANES), min(count - start, SORT_LANES)))
     run = SORT_LANES
     while run < count:
         upper = run

@@ -6,26 +6,13 @@ A bucket is the rows that agree but for `shift` low bits.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from ...storage import NDArray
 from .entries import i64, row_of
-from .intrinsics import (
-    at,
-    lanes_before,
-    load,
-    operation,
-    prefetch_to_write,
-    put,
-    splat,
-    store,
-    zeros,
-)
+from .intrinsics import at, load, opaque, prefetch_to_write, put, store, uncounted
 from .jit import helper, kernel
+from .network import SORT_LANES, sort_keys, sorted_lanes
 
-_LANES = 16
-_SHORT_ROW = 256  # Up to this length, comparing all pairs a vector at a time is quicker than a radix sort.
 _DIGIT = 8  # bits that one pass of the radix sort orders
 _BLOCK = 4096  # ids that are compared without a branch, between chances to stop
 
@@ -48,6 +35,26 @@ def first_fall(ids: NDArray) -> int:
         if falls:
             return start
     return len(ids)
+
+
+@kernel
+def rewrap(
+    indptr: NDArray, indices: NDArray, width: int, new_width: int, out_indptr: NDArray, out_indices: NDArray,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """Write the columns of some rows in a matrix of another width, and the new rows that start in them."""
+    new_row = -(-start * width // new_width)
+    edge = new_row * new_width  # where that row starts, as a flat position
+    for row in range(start, stop):
+        for slot in range(at(indptr, row), at(indptr, row + 1)):
+            flat = row * width + at(indices, slot)
+            while edge <= flat:
+                put(out_indptr, new_row, slot)
+                new_row, edge = new_row + 1, edge + new_width
+            put(out_indices, slot, flat - edge + new_width)
+    while edge < stop * width:
+        put(out_indptr, new_row, at(indptr, stop))
+        new_row, edge = new_row + 1, edge + new_width
 
 
 @kernel
@@ -169,20 +176,6 @@ def count_disorder(indptr: NDArray, indices: NDArray, start: int, stop: int) -> 
     return count
 
 
-@operation
-def _count_before(typer: Any, ranks: Any, columns: Any, column: Any, lane: Any) -> Any:
-    """Add one to the rank of each of `columns` that a stable sort puts after `column`, which is at `lane`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        counts, block, one, place = values
-        is_later = builder.not_(lanes_before(builder, builder.add(place, ir.IntType(64)(1)), ranks.count))
-        bounds = builder.add(block, builder.zext(is_later, block.type))
-        is_after = builder.icmp_signed("<", splat(builder, one, ranks.count), bounds)
-        return builder.add(counts, builder.zext(is_after, counts.type))
-
-    return ranks(ranks, columns, columns.dtype, types.int64), emit
-
-
 @helper
 def _radix_sort(columns: NDArray, data: NDArray, length: int, cursors: NDArray) -> int:
     """Sort the first `length` entries, moving them between that place and the next. Return where they end."""
@@ -208,32 +201,46 @@ def _radix_sort(columns: NDArray, data: NDArray, length: int, cursors: NDArray) 
 
 @kernel
 def sort_rows(
-    indptr: NDArray, indices: NDArray, data: NDArray, out_indices: NDArray, out: NDArray,
-    start: int, stop: int,
+    indptr: NDArray, indices: NDArray, data: NDArray, key: NDArray, shift: int,
+    out_indices: NDArray, out: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Sort each row by column, stably. The target may be the source."""
-    room = 2 * _longest(indptr, start, stop) + _LANES
-    columns, values = np.empty(room, indices.dtype), np.empty(room, data.dtype)
-    ranks, cursors = np.empty(_SHORT_ROW, indices.dtype), np.empty(1 << _DIGIT, np.int64)
-    for row in range(start, stop):
-        first = i64(at(indptr, row))
-        length = at(indptr, row + 1) - first
-        for k in range(length):
-            put(columns, k, at(indices, first + k))
-            put(values, k, at(data, first + k))
-        if length > _SHORT_ROW:
-            place = _radix_sort(columns, values, length, cursors)
-            _copy(columns, place, out_indices, first, length)
-            _copy(values, place, out, first, length)
-            continue
-        for block in range(0, length, _LANES):
-            lanes, counts = load(columns, block, _LANES), zeros(columns, _LANES)
-            for k in range(length):
-                counts = _count_before(counts, lanes, at(columns, k), k - block)
-            store(ranks, block, counts)
-        for k in range(length):
-            put(out_indices, first + at(ranks, k), at(columns, k))
-            put(out, first + at(ranks, k), at(values, k))
+    """Sort each row by column, stably. The target may be the source.
+
+    Rows are taken in windows of ``2**shift`` entries. A column and its place in the window make one number
+    of the dtype of `key`, so only the sort of those runs row by row. A longer row gets a radix sort.
+    """
+    window, longest = min(1 << shift, at(indptr, stop) - at(indptr, start)), _longest(indptr, start, stop)
+    room = 2 * longest if longest > window else 0
+    columns, values = np.empty(room, indices.dtype), np.empty(max(room, window), data.dtype)
+    buffer, cursors = np.empty(2 * (window + SORT_LANES), key.dtype), np.empty(1 << _DIGIT, np.int64)
+    keys, ordered = uncounted(buffer), uncounted(buffer)[window + SORT_LANES :]
+    while start < stop:
+        first, end = i64(at(indptr, start)), start + 1
+        while end < stop and at(indptr, end + 1) - first <= window:
+            end += 1
+        count = at(indptr, end) - first
+        _copy(data, first, values, 0, count)
+        if count > window:
+            _copy(indices, first, columns, 0, count)
+            place = _radix_sort(columns, values, count, cursors)
+            _copy(columns, place, out_indices, first, count)
+            _copy(values, place, out, first, count)
+        else:
+            for k in range(count):
+                put(buffer, k, i64(at(indices, first + k)) << shift | k)
+            for row in range(start, end):
+                own, length = at(indptr, row) - first, at(indptr, row + 1) - at(indptr, row)
+                if length <= SORT_LANES:
+                    store(ordered, own, sorted_lanes(load(keys, own, SORT_LANES), length))
+                    continue
+                for k in range(own, own + length, SORT_LANES):
+                    store(ordered, k, load(keys, k, SORT_LANES))
+                sort_keys(ordered[own:], length)
+            for k in range(count):
+                found = opaque(i64(at(ordered, k)))  # A vector gather would be slower.
+                put(out_indices, first + k, found >> shift)
+                put(out, first + k, at(values, found & ((1 << shift) - 1)))
+        start = end
 
 
 @kernel
