@@ -15,9 +15,9 @@ from . import kernels, layouts
 
 # Triton changes its default for fusion from one release to another.
 OPTIONS = {"num_warps": 4, "enable_fp_fusion": True}
+_THREADS = 32 * OPTIONS["num_warps"]
 _TILE = 1024  # elements that a program holds: 8 in each thread, or two 16-byte loads
 _MOST_BLOCK = 128  # elements of a row in one tile. Wider rows are shared among programs.
-_MOST_PIECES = 128  # one for each thread, where rows are narrow
 _UNROLL = 4  # entries whose loads are in flight together
 
 
@@ -27,9 +27,7 @@ def _launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> No
         return
     tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
     if not tensors[0].is_cuda:
-        with np.errstate(
-            all="ignore"
-        ):  # The interpreter computes with NumPy, and a device gives no warnings.
+        with np.errstate(all="ignore"):  # The interpreter computes with NumPy. A device gives no warnings.
             kernel[(programs,)](*arguments, **OPTIONS, **constants)
         return
     with torch.cuda.device(tensors[0].device):
@@ -39,11 +37,32 @@ def _launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> No
         tensor.record_stream(stream)
 
 
-def _tiles(count: int, width: int, most_rows: int = _TILE) -> tuple[int, int, int]:
+def _block(width: int) -> int:
+    return min(1 << max(width - 1, 0).bit_length(), _MOST_BLOCK)
+
+
+def _tiles(count: int, width: int) -> tuple[int, int, int]:
     """Return the programs that cover `count` rows of `width`, and the rows and elements that each takes."""
-    block = min(1 << max(width - 1, 0).bit_length(), _MOST_BLOCK)
-    rows = min(_TILE // block, most_rows)
+    block = _block(width)
+    rows = _TILE // block
     return math.ceil(count / rows) * math.ceil(width / block), rows, block
+
+
+def _launch_round(kernel: Any, pieces: layouts.Pieces, out: torch.Tensor, *tensors: Any, **more: Any) -> None:
+    """Run a round of a reduction into `out`, whose axes are (rows, heads, features) or have no heads."""
+    heads, features = out.shape[1:] if out.ndim == 3 else (1, math.prod(out.shape[1:]))
+    block, count = _block(features), len(pieces.starts)
+    # With fewer lines than threads, each thread loads its own line's indices. With more, the compiler would
+    # pass them through shared memory, and the threads would wait for each other at every step.
+    pairs = min(_TILE // block, _THREADS // 2) if block > 1 else _THREADS
+    programs = math.ceil(count * heads / pairs) * math.ceil(features / block)
+    constants = {"HEADS": heads, "FEATURES": features, "PAIRS": pairs, "BLOCK": block, "UNROLL": _UNROLL}
+    _launch(kernel, programs, *pieces[:3], *tensors, count, **constants, **more)
+
+
+def _room_for_partials(pieces: layouts.Pieces, out: torch.Tensor) -> torch.Tensor:
+    """The last round has none, and its kernel still takes a pointer."""
+    return out.new_empty((pieces.partials, *out.shape[1:])) if pieces.partials else out
 
 
 def _empty(shape: tuple[int, ...], *operands: torch.Tensor | None) -> torch.Tensor:
@@ -64,18 +83,12 @@ def _sum_rows(
     indptr: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Return `height` sums of weighted rows of `x`. `kernels.sum_pieces` describes the operands."""
-    out, width = _empty((height, *x.shape[1:]), x, weights), math.prod(x.shape[1:])
-    heads = 1 if weights is None else math.prod(weights.shape[1:])
+    out = _empty((height, *x.shape[1:]), x, weights)
     terms = sources, order, weights, x, winners, indptr
-    for starts, lengths, targets, count in rounds if width else ():
-        partials = out.new_empty((count, width)) if count else out
-        programs, pieces, block = _tiles(len(starts), width, _MOST_PIECES)
-        sizes = len(starts), width, width // heads
-        constants = {"HEADS": heads > 1, "PIECES": pieces, "BLOCK": block, "UNROLL": _UNROLL}
-        _launch(
-            kernels.sum_pieces, programs, starts, lengths, targets, *terms, out, partials, *sizes, **constants
-        )
-        terms, heads = (None, None, None, partials, None, None), 1
+    for pieces in rounds:
+        partials = _room_for_partials(pieces, out)
+        _launch_round(kernels.sum_pieces, pieces, out, *terms, out, partials)
+        terms = None, None, None, partials, None, None
     return out
 
 
@@ -89,20 +102,15 @@ def _fold_rows(
     winners: bool = False,
 ) -> torch.Tensor:
     """Return the extremes of weighted rows of `x` in each row of a pattern, or else the entries that won."""
-    out, width = _empty((len(indptr) - 1, *x.shape[1:]), x, weights), math.prod(x.shape[1:])
+    out = _empty((len(indptr) - 1, *x.shape[1:]), x, weights)
     entries = indptr.tensor.new_empty(out.shape) if winners else None
-    heads = 1 if weights is None else math.prod(weights.shape[1:])
     terms: tuple[torch.Tensor | None, ...] = (sources, weights, x, None)
-    for starts, lengths, targets, count in layouts.rounds(indptr) if width else ():
-        partials = out.new_empty((count, width)) if count else out
-        partial_entries = entries.new_empty((count, width)) if count and entries is not None else entries
-        programs, pieces, block = _tiles(len(starts), width, _MOST_PIECES)
-        arguments = *terms, out, partials, entries, partial_entries, len(starts), width, width // heads
-        constants = {"HEADS": heads > 1, "PIECES": pieces, "BLOCK": block, "UNROLL": _UNROLL}
-        _launch(
-            kernels.fold_pieces, programs, starts, lengths, targets, *arguments, LARGEST=largest, **constants
-        )
-        terms, heads = (None, None, partials, partial_entries), 1
+    for pieces in layouts.rounds(indptr):
+        partials = _room_for_partials(pieces, out)
+        partial_entries = None if entries is None else _room_for_partials(pieces, entries)
+        results = out, partials, entries, partial_entries
+        _launch_round(kernels.fold_pieces, pieces, out, *terms, *results, LARGEST=largest)
+        terms = None, None, partials, partial_entries
     return out if entries is None else entries
 
 
@@ -147,8 +155,8 @@ def _dot_edges(winners: torch.Tensor | None, indices: Any, indptr: Any, a: Any, 
     heads, features = math.prod(a.shape[1:-1]), a.shape[-1]
     _, pairs, block = _tiles(out.numel(), features)
     tensors = layouts.entry_rows(indptr), indices.tensor, a.tensor, b.tensor, winners, indptr.tensor, out
-    programs = math.ceil(out.numel() / pairs)
-    _launch(kernels.dot_edges, programs, *tensors, out.numel(), heads, features, PAIRS=pairs, BLOCK=block)
+    constants = {"HEADS": heads, "FEATURES": features, "PAIRS": pairs, "BLOCK": block}
+    _launch(kernels.dot_edges, math.ceil(out.numel() / pairs), *tensors, out.numel(), **constants)
     return a.beside(out)
 
 
@@ -166,21 +174,22 @@ def _rescale(
     step: str, indptr: Any, values: torch.Tensor, totals: torch.Tensor, shares: torch.Tensor | None = None
 ) -> torch.Tensor:
     out = totals.new_empty(values.shape)
-    arguments = layouts.entry_rows(indptr), values, totals, shares, out, out.numel(), out.shape[1]
-    _launch(kernels.rescale_edges, math.ceil(out.numel() / _TILE), *arguments, STEP=step, PAIRS=_TILE)
+    arguments = layouts.entry_rows(indptr), values, totals, shares, out, out.numel()
+    constants = {"STEP": step, "HEADS": out.shape[1], "PAIRS": _TILE}
+    _launch(kernels.rescale_edges, math.ceil(out.numel() / _TILE), *arguments, **constants)
     return out
 
 
 @softmax.segment_softmax.triton
 def _segment_softmax(indptr: Any, scores: Any) -> Any:
-    powers = _rescale("exp", indptr, scores.tensor, _fold_rows(indptr, scores.tensor))
-    sums = _sum_rows(layouts.rounds(indptr), len(indptr) - 1, powers)
+    powers = _rescale("exp", indptr, scores.tensor, _fold_rows(indptr, scores.tensor[..., None]))
+    sums = _sum_rows(layouts.rounds(indptr), len(indptr) - 1, powers[..., None])
     return scores.beside(_rescale("divide", indptr, powers, sums))
 
 
 @softmax.segment_softmax_gradient.triton
 def _segment_softmax_gradient(indptr: Any, shares: Any, grad: Any) -> Any:
-    means = _sum_rows(layouts.rounds(indptr), len(indptr) - 1, grad.tensor, shares.tensor)
+    means = _sum_rows(layouts.rounds(indptr), len(indptr) - 1, grad.tensor[..., None], shares.tensor)
     return grad.beside(_rescale("gradient", indptr, grad.tensor, means, shares.tensor))
 
 

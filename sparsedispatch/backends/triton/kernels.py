@@ -1,10 +1,13 @@
-"""The kernels. Dense arrays are C-contiguous, with rows of ``width = heads * features`` elements.
+"""The kernels. Dense arrays are C-contiguous, with rows of ``HEADS * FEATURES`` elements.
 
 Results are float32 or float64, and every operand is converted to that as it is read. Offsets into dense
 arrays are 64-bit. Loops over loaded bounds use ``while``: the interpreter of Triton 3.6 cannot run a ``for``.
 
-The two reductions take *pieces*: runs of entries of one row, which `layouts.Pieces` describes. A program
-walks PIECES of them side by side, so each element of a result is folded by one thread, in stored order.
+The two reductions take *pieces*: runs of entries of one row, which `layouts.Pieces` describes. Each line of
+a program's tile is a *pair* of a piece and a head, so it has one weight at each step. The lines are walked
+side by side, and each element of a result is folded by one thread, in stored order.
+
+A model has few shapes of row, so each is compiled apart. That gives wide loads and cheap divisions.
 """
 
 import triton
@@ -12,34 +15,34 @@ import triton.language as tl
 
 
 @triton.jit
-def _my_pieces(starts, lengths, targets, count, width, PIECES: tl.constexpr, BLOCK: tl.constexpr):
-    """Return this program's pieces, its elements of a row, and the mask of the pairs that exist."""
-    blocks = tl.cdiv(width, BLOCK)
-    piece = (tl.program_id(0) // blocks).to(tl.int64) * PIECES + tl.arange(0, PIECES)
-    element = (tl.program_id(0) % blocks) * BLOCK + tl.arange(0, BLOCK)
+def _my_pieces(
+    starts,
+    lengths,
+    targets,
+    count,
+    HEADS: tl.constexpr,
+    FEATURES: tl.constexpr,
+    PAIRS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """Return this program's pieces and heads, its places within a row, and the mask of those that exist."""
+    blocks = (FEATURES + BLOCK - 1) // BLOCK
+    pair = (tl.program_id(0) // blocks).to(tl.int64) * PAIRS + tl.arange(0, PAIRS)
+    feature = ((tl.program_id(0) % blocks) * BLOCK + tl.arange(0, BLOCK))[None, :]
+    piece, head = pair // HEADS, (pair % HEADS).to(tl.int32)
     exists = piece < count
     start = tl.load(starts + piece, mask=exists, other=0).to(tl.int64)
     length = tl.load(lengths + piece, mask=exists, other=0)
     target = tl.load(targets + piece, mask=exists, other=0).to(tl.int64)
-    return start, length, target, element, exists[:, None] & (element < width)[None, :]
+    element = head[:, None] * FEATURES + feature
+    return start, length, target, head, element, exists[:, None] & (feature < FEATURES)
 
 
 @triton.jit
-def _weighted(terms, weights, entry, element, live, mask, width, features, HEADS: tl.constexpr):
-    """Multiply the terms of these entries by their weights, of which each has one, or one for each head."""
-    if HEADS:
-        offsets = entry[:, None] * (width // features) + (element // features)[None, :]
-        factors = tl.load(weights + offsets, mask=mask, other=0)
-    else:
-        factors = tl.load(weights + entry, mask=live, other=0)[:, None]
-    return terms * factors.to(terms.dtype)
-
-
-@triton.jit
-def _finish(out, partials, target, element, mask, width, values):
+def _finish(out, partials, target, element, mask, values, WIDTH: tl.constexpr):
     """Write a whole row to `out`, and a part of one to the row of `partials` that is ``-1 - target``."""
     whole = (target >= 0)[:, None]
-    offsets = tl.where(target >= 0, target, -1 - target)[:, None] * width + element[None, :]
+    offsets = tl.where(target >= 0, target, -1 - target)[:, None] * WIDTH + element
     tl.store(out + offsets, values, mask=mask & whole)
     tl.store(partials + offsets, values, mask=mask & ~whole)
 
@@ -58,16 +61,17 @@ def sum_pieces(
     out,
     partials,
     count,
-    width,
-    features,
     HEADS: tl.constexpr,
-    PIECES: tl.constexpr,
+    FEATURES: tl.constexpr,
+    PAIRS: tl.constexpr,
     BLOCK: tl.constexpr,
     UNROLL: tl.constexpr,
 ):
     """Sum ``weights[e] * x[sources[e]]`` over each piece."""
-    start, length, target, element, exists = _my_pieces(starts, lengths, targets, count, width, PIECES, BLOCK)
-    sums = tl.zeros((PIECES, BLOCK), out.dtype.element_ty)
+    start, length, target, head, element, exists = _my_pieces(
+        starts, lengths, targets, count, HEADS, FEATURES, PAIRS, BLOCK
+    )
+    sums = tl.zeros((PAIRS, BLOCK), out.dtype.element_ty)
     longest = tl.max(length, axis=0)
     done = tl.zeros_like(longest)
     while done < longest:
@@ -80,18 +84,18 @@ def sum_pieces(
                 source = tl.load(sources + entry, mask=live, other=0).to(tl.int64)
             if order is not None:
                 entry = tl.load(order + entry, mask=live, other=0).to(tl.int64)
-            offsets = source[:, None] * width + element[None, :]
+            offsets = source[:, None] * (HEADS * FEATURES) + element
             if winners is not None:
                 place = entry - tl.load(indptr + source, mask=live, other=0)
                 mask = mask & (tl.load(winners + offsets, mask=mask, other=-1) == place[:, None])
             terms = tl.load(x + offsets, mask=mask, other=0).to(sums.dtype)
             if weights is not None:
-                terms = _weighted(terms, weights, entry, element, live, mask, width, features, HEADS)
+                terms *= tl.load(weights + entry * HEADS + head, mask=live, other=0).to(sums.dtype)[:, None]
             if winners is not None:  # A weight that is not finite must not reach an element that it lost.
                 terms = tl.where(mask, terms, 0)
             sums += terms
         done += UNROLL
-    _finish(out, partials, target, element, exists, width, sums)
+    _finish(out, partials, target, element, exists, sums, HEADS * FEATURES)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -108,18 +112,19 @@ def fold_pieces(
     out_entries,  # like `out`, or None if the winning entries are not wanted
     partial_entries,
     count,
-    width,
-    features,
     LARGEST: tl.constexpr,
     HEADS: tl.constexpr,
-    PIECES: tl.constexpr,
+    FEATURES: tl.constexpr,
+    PAIRS: tl.constexpr,
     BLOCK: tl.constexpr,
     UNROLL: tl.constexpr,
 ):
     """Find the first largest or smallest ``weights[e] * x[sources[e]]`` of each piece. A nan beats all."""
-    start, length, target, element, exists = _my_pieces(starts, lengths, targets, count, width, PIECES, BLOCK)
-    best = tl.zeros((PIECES, BLOCK), out.dtype.element_ty)
-    steps = tl.full((PIECES, BLOCK), -1, tl.int32)  # how far into the piece the best term is
+    start, length, target, head, element, exists = _my_pieces(
+        starts, lengths, targets, count, HEADS, FEATURES, PAIRS, BLOCK
+    )
+    best = tl.zeros((PAIRS, BLOCK), out.dtype.element_ty)
+    steps = tl.full((PAIRS, BLOCK), -1, tl.int32)  # how far into the piece the best term is
     longest = tl.max(length, axis=0)
     done = tl.zeros_like(longest)
     while done < longest:
@@ -130,21 +135,22 @@ def fold_pieces(
             source = entry
             if sources is not None:
                 source = tl.load(sources + entry, mask=live, other=0).to(tl.int64)
-            terms = tl.load(x + source[:, None] * width + element[None, :], mask=mask, other=0).to(best.dtype)
+            offsets = source[:, None] * (HEADS * FEATURES) + element
+            terms = tl.load(x + offsets, mask=mask, other=0).to(best.dtype)
             if weights is not None:
-                terms = _weighted(terms, weights, entry, element, live, mask, width, features, HEADS)
+                terms *= tl.load(weights + entry * HEADS + head, mask=live, other=0).to(best.dtype)[:, None]
             beats = terms > best if LARGEST else terms < best
             wins = mask & ((steps < 0) | beats | ((terms != terms) & (best == best)))
             best = tl.where(wins, terms, best)
             steps = tl.where(wins, done + step, steps)
         done += UNROLL
-    _finish(out, partials, target, element, exists, width, best)
+    _finish(out, partials, target, element, exists, best, HEADS * FEATURES)
     if out_entries is not None:
         found = start[:, None] + steps
         if entries is not None:
-            found = tl.load(entries + found * width + element[None, :], mask=exists, other=0).to(tl.int64)
+            found = tl.load(entries + found * (HEADS * FEATURES) + element, mask=exists, other=0).to(tl.int64)
         found = tl.where(steps < 0, -1, found).to(out_entries.dtype.element_ty)
-        _finish(out_entries, partial_entries, target, element, exists, width, found)
+        _finish(out_entries, partial_entries, target, element, exists, found, HEADS * FEATURES)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -157,39 +163,39 @@ def dot_edges(
     indptr,
     out,
     count,  # of pairs of an entry and a head
-    heads,
-    features,
+    HEADS: tl.constexpr,
+    FEATURES: tl.constexpr,
     PAIRS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     """Write ``a[rows[e], head] @ b[columns[e], head]``."""
     pair = tl.program_id(0).to(tl.int64) * PAIRS + tl.arange(0, PAIRS)
     live = pair < count
-    entry, head = pair // heads, pair % heads
+    entry, head = pair // HEADS, pair % HEADS
     row = tl.load(rows + entry, mask=live, other=0).to(tl.int64)
     column = tl.load(columns + entry, mask=live, other=0).to(tl.int64)
-    left, right = (row * heads + head) * features, (column * heads + head) * features
+    left, right = (row * HEADS + head) * FEATURES, (column * HEADS + head) * FEATURES
     sums = tl.zeros((PAIRS, BLOCK), out.dtype.element_ty)
-    done = tl.zeros((), tl.int32)
-    while done < features:
-        feature = (tl.multiple_of(done, BLOCK) + tl.arange(0, BLOCK))[None, :]
-        mask = live[:, None] & (feature < features)
+    for done in range(0, FEATURES, BLOCK):
+        feature = (done + tl.arange(0, BLOCK))[None, :]
+        mask = live[:, None] & (feature < FEATURES)
         if winners is not None:
             place = entry - tl.load(indptr + row, mask=live, other=0)
             mask = mask & (tl.load(winners + left[:, None] + feature, mask=mask, other=-1) == place[:, None])
         ours = tl.load(a + left[:, None] + feature, mask=mask, other=0).to(sums.dtype)
         sums += ours * tl.load(b + right[:, None] + feature, mask=mask, other=0).to(sums.dtype)
-        done += BLOCK
     tl.store(out + pair, tl.sum(sums, axis=1), mask=live)
 
 
 @triton.jit(do_not_specialize=["count"])
-def rescale_edges(rows, values, totals, shares, out, count, heads, STEP: tl.constexpr, PAIRS: tl.constexpr):
+def rescale_edges(
+    rows, values, totals, shares, out, count, STEP: tl.constexpr, HEADS: tl.constexpr, PAIRS: tl.constexpr
+):
     """Combine each edge value with the total of its row and head, as a STEP of the softmax does."""
     pair = tl.program_id(0).to(tl.int64) * PAIRS + tl.arange(0, PAIRS)
     live = pair < count
-    row = tl.load(rows + pair // heads, mask=live, other=0).to(tl.int64)
-    total = tl.load(totals + row * heads + pair % heads, mask=live, other=1)
+    row = tl.load(rows + pair // HEADS, mask=live, other=0).to(tl.int64)
+    total = tl.load(totals + row * HEADS + pair % HEADS, mask=live, other=1)
     value = tl.load(values + pair, mask=live, other=0).to(total.dtype)
     if STEP == "exp":
         result = tl.exp(value - total)

@@ -39,29 +39,25 @@ class Transpose(NamedTuple):
 
 def _rounds(indptr: torch.Tensor) -> list[Pieces]:
     """Cut rows into pieces, and the partial results of long rows again, until every row is whole."""
+
+    def by_length(starts: Any, lengths: Any, targets: Any, partials: int) -> Pieces:
+        lengths, order = lengths.int().sort(descending=True, stable=True)
+        return Pieces(starts[order].to(indptr.dtype), lengths, targets[order].to(indptr.dtype), partials)
+
     rounds: list[Pieces] = []
-    starts, lengths = indptr[:-1].long(), indptr.diff().long()
+    starts, lengths = indptr[:-1], indptr.diff().long()
     rows = torch.arange(len(starts), device=indptr.device)
-    while len(rows):
+    while (lengths > LONGEST_PIECE).any():
         counts = ((lengths + LONGEST_PIECE - 1) // LONGEST_PIECE).clamp(min=1)  # An empty row writes zeros.
         owner = torch.repeat_interleave(counts)
-        skipped = (
-            torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
-        ) * LONGEST_PIECE
-        is_partial = (counts > 1)[owner]
+        rank = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
+        skipped, is_partial = rank * LONGEST_PIECE, (counts > 1)[owner]
         targets = torch.where(is_partial, -is_partial.cumsum(0), rows[owner])
-        sizes, order = (
-            (lengths[owner] - skipped).clamp(max=LONGEST_PIECE).int().sort(descending=True, stable=True)
-        )
-        firsts = starts[owner] + skipped
-        rounds.append(
-            Pieces(
-                firsts[order].to(indptr.dtype), sizes, targets[order].to(indptr.dtype), int(is_partial.sum())
-            )
-        )
+        sizes = (lengths[owner] - skipped).clamp(max=LONGEST_PIECE)
+        rounds.append(by_length(starts[owner] + skipped, sizes, targets, int(is_partial.sum())))
         rows, lengths = rows[counts > 1], counts[counts > 1]
         starts = lengths.cumsum(0) - lengths
-    return rounds
+    return [*rounds, by_length(starts, lengths, rows, 0)]
 
 
 def keep(buffer: Any, name: Hashable, build: Callable[[], T]) -> T:
