@@ -108,7 +108,7 @@ class Operands:
         if spec.stype != "dense":  # an optimizer's state
             return sd.zeros(spec.shape, spec.dtype, stype=spec.stype)
         if spec.size > WIDTH * max(self.stored, *self.shape):
-            raise ValueError(f"{spec} is too large to go with a sparse array")
+            spec = sd.Spec((spec.shape[0], WIDTH), spec.dtype)  # A call that needs all of it is left out.
         return sd.array(self._values(spec.shape, spec.dtype))
 
     def grown(self, value: Any, axis: int) -> Any:

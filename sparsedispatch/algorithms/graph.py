@@ -18,7 +18,7 @@ from ..backends.columns import renumber_columns
 from ..backends.sddmm import sddmm
 from ..backends.spmm import contiguous, spmm, spmm_transposed
 from ..storage import Csc, Csr, NDArray, Rows, Shape, Storage
-from .convert import reserve_rows, to_csr
+from .convert import reserve_indptr, reserve_rows, to_csr
 from .guard import Guard
 from .products.stored import rows_in_use
 
@@ -29,6 +29,7 @@ def as_pattern(x: Storage, guard: Guard) -> Csr:
     """Return what a matrix stores as a csr. A dense one stores every element, as does a stored row."""
     if isinstance(x, Csr | Csc):
         return to_csr(x, guard)
+    reserve_indptr(x.shape[0], guard)
     (rows, columns), values, shape = x.to_coo()
     return Csr.from_sorted(values, rows, columns, shape)
 

@@ -143,7 +143,8 @@ def _step(
         if value.dtype.kind == "c" or out.dtype.kind == "c":
             raise TypeError(f"backward: {node} has complex values, and gradients are real only")
         operands = inputs = inputs or _operands(node, intact)
-        if source.stored_only and node.op.masked_grads and (masked := node.op.masked_grads[position]):
+        masks = node.op.masked_grads
+        if source.stored_only and position < len(masks) and (masked := masks[position]):
             formula = masked
             if source.widened is not None:
                 operands = [*inputs[:position], source.widened, *inputs[position + 1 :]]

@@ -16,6 +16,7 @@ from ..storage import Dense, Spec, Storage, as_values, read_only
 from .call import Call, is_watched
 from .decision import Mode, call_text, can_hold, describe
 from .declaration import Commit
+from .detours import ByKernel
 from .handle import Handle, wrap
 from .naming import with_context
 from .resolve import Resolved
@@ -109,7 +110,9 @@ def _compute(call: Call) -> Storage:
             found = resolved.kernel(call, *operands, **call.params)
         else:
             arrays = [convert.to_dense(x) if isinstance(x, Storage) else x for x in operands]
-            found = resolved.kernel(*arrays, **call.params)
+            is_limited = call.origin is not None and call.origin.allowed_bytes is not None
+            guard = {"guard": call} if is_limited and isinstance(resolved.kernel, ByKernel) else {}
+            found = resolved.kernel(*arrays, **guard, **call.params)
         if call.computed is not None and isinstance(found, tuple):
             call.computed[:] = found
             found = found[call.params["part"]]

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..algorithms import broadcast, convert, gather, merge
 from ..algorithms.guard import EXPLICIT
+from ..algorithms.indexing import read
 from ..core.call import Call
 from ..core.decision import Decision, Layout, Mode
 from ..core.operator import Bound, Operator, also_dense, declare
@@ -268,6 +269,8 @@ def _mask_rule(x: Spec, mask: Spec) -> Decision:
 def _mask(call: Call, x: Storage, mask: Storage) -> Storage:
     if isinstance(mask, Rows):
         convert.reserve_rows(len(mask.indices), mask.shape, x.dtype.itemsize, call)
+        if x.stype == "csr" and x.shape == mask.shape:  # Its other rows are never made whole.
+            x = read.retain(x, mask.indices, call)
         rows = broadcast.lift_dense(x, mask.ndim) if isinstance(x, Dense) else None
         values = gather.at_rows(rows or broadcast.lift_rows(x, mask.ndim, call), mask.indices)
         if values.shape != mask.data.shape:

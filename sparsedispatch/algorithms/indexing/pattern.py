@@ -7,7 +7,7 @@ import numpy as np
 from ...backends.views import unbroadcast
 from ...storage import Csr, Dense, NDArray, Rows, Storage, coo
 from .. import convert, gather, ids
-from ..guard import EXPLICIT, Guard
+from ..guard import EXPLICIT, Guard, Padding
 from .selection import Selection
 from .values import as_points, lifted
 
@@ -89,7 +89,7 @@ def keeps_pattern(x: Storage, selection: Selection, value: Storage) -> bool:
 
 
 def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> int:
-    """Return the bytes that a sparse `x` grows by when slices or a grid spread `value` over more places."""
+    """Return the bytes that a sparse `x` grows by when the selection spreads `value` over more places."""
     if isinstance(x, Dense) or selection.is_empty:
         return 0
     ndim = len(selection.shape)
@@ -100,9 +100,13 @@ def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> i
     if isinstance(value, Dense):
         own = lifted(value.data, ndim).shape
     is_spread = any(own[axis] == 1 for axis in sliced if axis is not None)
-    if not (is_spread or (sliced and isinstance(x, Rows) and isinstance(value, Dense))):
+    count = math.prod(selection.block)
+    is_repeated = x.stype == "csr" and count > math.prod(own[selection.at :][: len(selection.block)])
+    if not (is_spread or is_repeated or (sliced and isinstance(x, Rows) and isinstance(value, Dense))):
         return 0
     held = int(np.count_nonzero(unbroadcast(value.data))) if isinstance(value, Dense) else value.nnz
+    if is_repeated and not is_spread and not Padding.counted(held * count, x.dtype.itemsize, held + count):
+        return 0  # One value for every id takes about as much as the value and the ids.
     if isinstance(x, Rows):
         grown = _absent_rows(x, selection.axes[0]) * math.prod(x.shape[1:]) if held else 0
         return grown * x.dtype.itemsize if is_spread or grown > math.prod(own) else 0

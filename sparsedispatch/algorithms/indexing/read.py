@@ -112,6 +112,8 @@ def retain(x: Storage, wanted: NDArray, guard: Guard) -> Rows:
     """Return `x` as a row_sparse that stores none but these sorted, unique rows."""
     if not len(wanted) or not x.size:
         return Rows.empty(x.shape, x.dtype)
+    if isinstance(x, Dense):
+        convert.reserve_rows(len(wanted), x.shape, x.dtype.itemsize, guard)
     part = take.take_rows(x, wanted, guard)
     if isinstance(part, Dense):
         return Rows.of(part.data, wanted, x.shape)

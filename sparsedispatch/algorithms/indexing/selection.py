@@ -70,7 +70,7 @@ class Selection:
     @property
     def grid(self) -> Sequence[int]:
         """The `grid_axes` of the arrays. A grid costs its sides, so its places are never listed."""
-        if not 1 < len(self.indexed) == len(self.block):
+        if not 1 < len(self.indexed) == len(self.block) or self.axes[self.indexed[0]] is None:
             return ()
         return grid_axes([self.axes[axis].shape for axis in self.indexed])
 
@@ -84,6 +84,12 @@ class Selection:
     def with_first(self, item: Any) -> "Selection":
         """Return this selection with another range or array for the first source axis."""
         return Selection([item, *self.axes[1:]], self.dims, self.at, self.block)
+
+    def without_repeats(self, strides: Shape) -> "Selection":
+        """Cut each range to its first element, where the source has these strides and is broadcast."""
+        pairs = zip(self.axes, strides, strict=True)
+        axes = [item[:1] if type(item) is range and not stride else item for item, stride in pairs]
+        return Selection(axes, self.dims, self.at, self.block)
 
     def count(self, axis: int) -> int:
         """Bound the ids that are selected along a source axis."""

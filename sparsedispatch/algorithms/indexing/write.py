@@ -203,6 +203,7 @@ def added_to_zeros(shape: Shape, selection: Selection, value: Storage, stype: st
         if isinstance(value, Rows) and len(selection.block) == 1:
             selection, value = selection.subset(value.indices), Dense(value.data)
         if isinstance(value, Dense) and value.size:
+            guard.reserve(value.nbytes, "the selected rows")  # The value may be a broadcast view.
             return build.sum_rows(value.data.reshape(-1, *shape[1:]), selection.flat(0), shape)
     zeros = build.zeros(shape, value.dtype, stype, guard)
     return write(zeros, selection, value, guard, add=True, in_place=True)

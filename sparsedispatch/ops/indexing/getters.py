@@ -15,6 +15,7 @@ from ...algorithms.indexing.selection import Selection, grid_axes
 from ...algorithms.indexing.values import check_broadcasts
 from ...algorithms.take import take_rows
 from ...core.decision import ALL_DENSE, Choice, Decision, Layout, Mode
+from ...core.detours import ByKernel
 from ...core.operator import Bound, MultiOperator, Operator, PerOperand, also_dense, declare
 from ...core.rules import all_dense
 from ...core.sharing import MAY_VIEW, Sharing
@@ -100,6 +101,13 @@ def _gradient(position: int, grad: Any, out: Any, x: Any, *indices: Any, key: Ke
     return scatter_add(grad, Split(key, indices), x.shape, _gradient_storage(grad, x, frame, key))
 
 
+def _stored_gradient(grad: Any, out: Any, x: Any, *indices: Any, key: Key, last: bool = False) -> Any:
+    """Single elements of a row_sparse matrix may lie in every row, so their gradient stores no whole rows."""
+    if x.stype == "row_sparse" and x.ndim == 2 and out.stype == "dense" and len(x) < out.size * x.shape[1]:
+        return scatter_add(grad, Split(key, indices), x.shape, "csr")
+    return _gradient(0, grad, out, x, *indices, key=key)
+
+
 def _keeps_entries(flags: Sequence[bool | None], out: Any, x: Any, *indices: Any, key: Key, **_: Any) -> bool:
     """Tell whether the result stores every selected entry of an `x` that wants no gradient elsewhere."""
     if not flags[0] or has_sparse_ids(key, indices):
@@ -112,10 +120,13 @@ def read_by_key(
 ) -> Storage:
     """Return the part of `x` that a key selects. With `last`, it is zero where an id comes again later."""
     selection = key.select(x.shape, *indices)
+    shape = selection.shape
+    if isinstance(x, Dense) and 0 in x.data.strides:  # The head of a sum, say. It stays a broadcast view.
+        selection = selection.without_repeats(x.data.strides)
     result = read.read(x, selection, stype, guard)
     for lost in selection.overwritten() if last else ():
         result = write.cleared(result, lost, guard)
-    return result
+    return result if selection.shape == shape else Dense(np.broadcast_to(result.data, shape))
 
 
 def _names_rows(key: Key, indices: Sequence[Spec]) -> bool:
@@ -166,6 +177,7 @@ def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callab
             fill_in=padding.may_pad(_held),
             shares=_sharing,
             grads=PerOperand(_gradient),
+            masked_grads=(_stored_gradient,),
             pattern_suffices=_keeps_entries,
             example=example,
         )
@@ -272,7 +284,7 @@ scatter_add = declare(
         name="scatter_add",
         summary="Zeros of `shape` with `values` added at `key`: the gradient of every selection.",
         bind=_scatter_arguments,
-        dense=lambda *arrays, **params: _scatter(EXPLICIT, *map(Dense, arrays), **params),
+        dense=ByKernel(_scatter),
         describe=_describe_scatter,
         rule=also_dense(_scatter_rule),
         kernel=_scatter,
@@ -313,7 +325,7 @@ retain: Operator = declare(
         name="retain",
         summary="A row_sparse of the shape of `x`, with the named rows of `x` and zeros elsewhere.",
         bind=lambda x, rows: ((x, rows), {}),
-        dense=lambda x, rows: _retain(EXPLICIT, Dense(x), Dense(rows)),
+        dense=ByKernel(_retain),
         describe=_describe_retain,
         rule=also_dense(
             lambda x, rows: Decision(Mode.FComputeEx, "row_sparse", "only the named rows are stored")

@@ -68,6 +68,7 @@ _get_sparse = attrs.evolve(
     dense=lambda x, key, index: x[index],
     kernel=Choice(_choose_kernel),
     grads=_gradients_of(getitem),
+    masked_grads=(),
 )
 
 

@@ -1,7 +1,7 @@
 """Operators that replace, or add to, a part of an array."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...algorithms.indexing.write import write, write_masked
 from ...core.decision import Decision, Layout, is_sparse
 from ...core.operator import Bound, FillIn, Operator, PerOperand, declare
 from ...storage import Dense, NDArray, Spec, Storage
+from ..elementwise.gradients import masked_like
 from .getters import check_row_ids, depends_on_data, getitem, written
 from .keys import Key, Subscript, Take
 from .sparse_ids import decide, has_sparse_ids, write_by_sparse_ids
@@ -103,6 +104,16 @@ def _gradient(position: int, grad: Any, out: Any, x: Any, *others: Any, key: Key
     return getitem(part, (*[slice(None)] * axis, slice(length)))
 
 
+def _stored_gradient(grad: Any, out: Any, x: Any, *others: Any, key: Key, add: bool) -> Any:
+    return _gradient(0, masked_like(grad, x), out, x, *others, key=key, add=add)
+
+
+def _keeps_entries(flags: Sequence[bool | None], out: Any, *operands: Any, key: Key) -> bool:
+    """Tell whether the result stores every entry that wants a gradient. A cast value loses its zeros."""
+    is_kept = flags[-1] is None or (flags[-1] and operands[-1].stype == out.stype)
+    return bool(flags[0] is not False and is_kept and not has_sparse_ids(key, operands[1:-1]))
+
+
 def _writer(
     name: str, summary: str, bind: Callable[..., Bound], describe: Callable[..., Layout], add: bool = False
 ) -> Operator:
@@ -122,6 +133,8 @@ def _writer(
                 'Write to fewer positions, or call .tostype("dense") first.',
             ),
             grads=PerOperand(functools.partial(_gradient, add=add)),
+            masked_grads=(functools.partial(_stored_gradient, add=add),),
+            pattern_suffices=_keeps_entries,
             example=lambda x, value: ((x, Spec((4,), "int64"), value), {}),
         )
     )

@@ -8,6 +8,8 @@ import math
 from typing import Any
 
 from ...core.operator import lookup
+from ...storage import broadcast_shapes
+from ..elementwise.gradients import masked_like
 from ..elementwise.ufuncs import multiply
 from ..shapes.rearrange import expand_dims, reshape, transpose
 from ..storage import cast_storage, sparse_mask
@@ -20,7 +22,7 @@ def _swapped(x: Any) -> Any:
     return transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def _as_rows(x: Any) -> Any:
+def as_rows(x: Any) -> Any:
     """Return the rows of every matrix of a stack as one matrix."""
     return x if x.ndim == 2 else reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
@@ -44,6 +46,13 @@ def _product(left: Any, right: Any, operand: Any, stored: bool) -> Any:
     return left @ right
 
 
+def scaled(grad: Any, other: Any, operand: Any, stored: bool) -> Any:
+    """Return ``grad * other`` as the gradient of `operand`, at its stored positions alone if `stored`."""
+    if stored and broadcast_shapes(grad.shape, other.shape) == operand.shape:
+        return multiply(masked_like(grad, operand), masked_like(other, operand))
+    return multiply(grad, other)
+
+
 def of_left(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
     if a.ndim == b.ndim == 1:
         return multiply(grad, b)
@@ -52,7 +61,7 @@ def of_left(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
     is_matrix = a.ndim <= 2
     grad, _, b = _as_matrices(grad, a, b)
     if is_matrix and b.ndim > 2:  # One product sums over the stack, which spares a gradient for each matrix.
-        return _summed(_product(transpose(_as_rows(_swapped(grad))), _as_rows(_swapped(b)), a, stored), a)
+        return _summed(_product(transpose(as_rows(_swapped(grad))), as_rows(_swapped(b)), a, stored), a)
     return _product(grad, _swapped(b), a, stored)
 
 
@@ -65,7 +74,7 @@ def of_right(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
         return _product(expand_dims(a, 1), expand_dims(grad, 0), b, stored)
     grad, a, _ = _as_matrices(grad, a, b)
     if b.ndim <= 2:
-        return _summed(_product(transpose(_as_rows(a)), _as_rows(grad), b, stored), b)
+        return _summed(_product(transpose(as_rows(a)), as_rows(grad), b, stored), b)
     return _product(_swapped(a), grad, b, False)
 
 
@@ -76,14 +85,14 @@ def _summed(part: Any, operand: Any) -> Any:
 
 def _as_matmul(grad: Any, a: Any, b: Any) -> tuple[Any, Any]:
     """Return the head and the left factor of the matmul that equals a dot with a stack."""
-    rows = _as_rows(a)
+    rows = as_rows(a)
     grad = reshape(cast_storage(grad, "dense"), (rows.shape[0], *b.shape[:-2], b.shape[-1]))
     return transpose(grad, (*range(1, b.ndim - 1), 0, b.ndim - 1)), rows
 
 
 def of_dot_left(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
     if not (a.ndim and b.ndim):
-        return multiply(grad, b)
+        return scaled(grad, b, a, stored)
     if a.ndim == 1 or b.ndim <= 2:
         return of_left(grad, out, a, b, stored)
     grad, rows = _as_matmul(grad, a, b)
@@ -93,7 +102,7 @@ def of_dot_left(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> An
 
 def of_dot_right(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
     if not (a.ndim and b.ndim):
-        return multiply(grad, a)
+        return scaled(grad, a, b, stored)
     if a.ndim > 1 and b.ndim > 2:
         grad, a = _as_matmul(grad, a, b)
     return of_right(grad, out, a, b, stored)

@@ -1,5 +1,6 @@
 """NumPy's generalized ufuncs over vectors, which run on the kernels of ``matmul``."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from ...core.decision import Decision, Layout, Mode
 from ...core.declaration import Kernel
 from ...core.operator import Gradient, Operator, declare
 from ...storage import Spec, broadcast_shapes
-from ..elementwise.ufuncs import multiply
 from ..shapes.rearrange import expand_dims, squeeze, transpose
 from . import gradients
 from .declarations import two_factors
@@ -44,6 +44,7 @@ def _declare(kernel: Kernel, summary: str, axes: tuple[int, int], *grads: Gradie
             rule=rule,
             kernel=kernel,
             grads=grads,
+            masked_grads=[partial(formula, stored=True) for formula in grads],
         )
     )
 
@@ -51,14 +52,15 @@ def _declare(kernel: Kernel, summary: str, axes: tuple[int, int], *grads: Gradie
 def _as_matmul(formula: Gradient, vector: int) -> Gradient:
     """Return a gradient of matvec (the `vector` is operand 1) or vecmat (operand 0), from one of matmul."""
 
-    def gradient(grad: Any, out: Any, *factors: Any) -> Any:
+    def gradient(grad: Any, out: Any, *factors: Any, stored: bool = False) -> Any:
         vectors, matrices = factors[vector], factors[1 - vector]
         if vectors.ndim == 1:
-            return formula(grad, out, *factors)
+            return formula(grad, out, *factors, stored)
         of_vectors = (formula is gradients.of_right) == bool(vector)
         if matrices.ndim == 2:  # The vectors are the rows of a left factor.
             right = transpose(matrices) if vector else matrices
-            part = (gradients.of_left if of_vectors else gradients.of_right)(grad, out, vectors, right)
+            of_factor = gradients.of_left if of_vectors else gradients.of_right
+            part = of_factor(grad, out, vectors, right, stored)
             return transpose(part) if vector and not of_vectors else part
         axis = -1 if vector else -2
         lifted = expand_dims(vectors, axis)
@@ -84,6 +86,6 @@ vecdot = _declare(
     stacks.vecdot,
     "`numpy.vecdot`: dot products along the last axis, with `x1` conjugated.",
     (1, 1),
-    lambda grad, out, a, b: multiply(expand_dims(grad, -1), b),
-    lambda grad, out, a, b: multiply(expand_dims(grad, -1), a),
+    lambda grad, out, a, b, stored=False: gradients.scaled(expand_dims(grad, -1), b, a, stored),
+    lambda grad, out, a, b, stored=False: gradients.scaled(expand_dims(grad, -1), a, b, stored),
 )

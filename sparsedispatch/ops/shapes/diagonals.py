@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...algorithms.guard import EXPLICIT
 from ...algorithms.shapes import diagonals
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
+from ...core.detours import ByKernel
 from ...core.operator import Bound, Operator, also_dense, declare
 from ...core.rules import dense_result
 from ...core.sharing import MAY_VIEW
@@ -79,7 +79,7 @@ def _stored_from_diagonal(out: Spec, values: Spec, **params: Any) -> int:
 _from_diagonal = Operator(
     name="diagonal_gradient",
     bind=lambda values, **params: ((values,), params),
-    dense=lambda values, **params: diagonals.on_diagonal(EXPLICIT, Dense(values), **params),
+    dense=ByKernel(diagonals.on_diagonal),
     describe=lambda values, shape, **params: Layout(shape, values.dtype),
     rule=also_dense(
         lambda values, storage, **params: Decision(Mode.FComputeEx, storage, "only the diagonal is written")
