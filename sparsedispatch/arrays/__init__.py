@@ -3,12 +3,15 @@
 from .array import Array
 from .creation import array, asarray, csr, eye, random, row_sparse, zeros
 from .numpy import (  # noqa: F401 - Importing them registers their compositions.
+    assembly,
     counts,
     differences,
     editing,
+    einsum,
     elementwise,
     linalg,
     moments,
+    products,
     quantiles,
     rearranging,
     shapes,

@@ -30,14 +30,20 @@ def _lengths_met(a: Csr, b: Csr, step: int = 1) -> NDArray:
     return lengths
 
 
-def _work(a: Csr, b: Csr, reserve: object) -> Work:
+def row_terms(a: Csr, b: Csr) -> NDArray:
+    """Return the number of terms before each row of ``a @ b``, and then of all."""
+    return coo.offsets(_lengths_met(a, b)).take(a.indptr)
+
+
+def term_work(a: Csr, b: Csr, *others: object) -> Work:
+    """Estimate the work of ``a @ b``."""
     terms, step = a.nnz * min(b.nnz, b.shape[1]), 1 + a.nnz // _SAMPLES  # at most
     if terms > _FEW_TERMS:
         terms = step * int(_lengths_met(a, b, step).sum())
     return Work(a.nnz + a.shape[0] + _TERM_WORK * terms, (a.dtype,))
 
 
-@primitive(_work, same_bits=True)
+@primitive(term_work, same_bits=True)
 @np.errstate(all="ignore")
 def spgemm(a: Csr, b: Csr, reserve: Callable[[int], None]) -> Csr:
     """Return ``a @ b``, sorted and with computed zeros kept. `reserve` may refuse a count of entries."""

@@ -7,6 +7,7 @@ products, indexing, and then the rest. It reaches a later family through the met
 from typing import TYPE_CHECKING
 
 from ..core.operator import Operator
+from .assembly import *  # noqa: F403
 from .elementwise.functions import *  # noqa: F403
 from .elementwise.special import *  # noqa: F403
 from .elementwise.ufuncs import *  # noqa: F403

@@ -72,7 +72,41 @@ def over_vectors(draw, function, left, right):
     return Case(lambda a, b: by_definition(function, a, b), (a, b), rounding=4)
 
 
+@st.composite
+def kronecker(draw):
+    shapes = st.sampled_from([2, 2, 2, 2, 1, 0]).flatmap(lambda ndim: st.tuples(*[SIDES] * ndim))
+    a, b = draw(factors(draw(shapes), draw(shapes)))
+    stype = draw(st.sampled_from([None] * 6 + ["dense", "row_sparse"]))
+    return Case(lambda a, b: np.kron(np.atleast_2d(a), np.atleast_2d(b)), (a, b), stype=stype)
+
+
+def _stored_by_product(a, b):
+    """Return where ``a @ b`` stores something, if both are finite."""
+    if a.stype == b.stype == "csr":
+        return a.stored @ b.stored
+    met = a.stored & b.stored.any(axis=1) if b.stype == "row_sparse" and a.transposed else a.stored
+    return met.any(axis=1, keepdims=True) if a.transposed or a.stype == "row_sparse" else True
+
+
+@st.composite
+def tops(draw):
+    """Non-finite factors are in tests/test_products_top.py."""
+    m, inner, n = draw(SIDES), draw(SIDES) + 1, draw(SIDES) + 1
+    dtypes = draw(st.sampled_from([COMMON, COMMON[:1], RARE[:3]]))
+    a, b = (draw(operands(shape, dtypes, special=False)) for shape in ((m, inner), (inner, n)))
+
+    def reference(left, right, k):
+        product = by_definition(np.matmul, left, right)
+        stored = np.broadcast_to(_stored_by_product(a, b), product.shape)
+        ranks = np.lexsort((-product.astype(float), ~stored)).argsort()
+        return np.where(stored & (ranks < k), product, product.dtype.type(0))
+
+    return Case(reference, (a, b, draw(st.integers(0, 3))), rounding=4, domain=(0.5, 2.0))
+
+
 CASES = {
+    "kron": kronecker(),
+    "matmul_top": tops(),
     "matmul": products(np.matmul),
     "dot": products(np.dot),
     "sampled_matmul": sampled(),

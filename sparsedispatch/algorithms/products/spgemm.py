@@ -1,9 +1,11 @@
 """The product of two csr matrices over stored entries alone, at their cost however long their axes are."""
 
+from collections.abc import Callable
+
 from ...backends.columns import renumber_columns
 from ...backends.spgemm import spgemm
 from ...backends.terms import FEW_COLUMNS, DType, is_wide
-from ...storage import Csc, Csr
+from ...storage import Csc, Csr, index_dtype
 from ..convert import to_csr
 from ..guard import Guard
 from ..take import take_columns, take_rows
@@ -13,6 +15,19 @@ _LOPSIDED = 64  # A right factor this many times the left one is cut down to the
 
 def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
     """Return ``a @ b``."""
+
+    def reserve(stored: int) -> None:
+        guard.reserve(
+            stored * (dtype.itemsize + index_dtype(*a.shape).itemsize), f"a product with {stored} entries"
+        )
+
+    return on_packed(lambda left, right: spgemm(left, right, reserve), a, b, dtype, guard)
+
+
+def on_packed(
+    product: Callable[[Csr, Csr], Csr], a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard
+) -> Csr:
+    """Return a `product` of `a` and `b`, which gets them built, in `dtype`, and with no axis far too long."""
     left = to_csr(a, guard)
     if isinstance(b, Csc) and is_wide(b.shape[0], b.nnz + b.shape[1]):
         # Built, it would have an offset for each absent row.
@@ -22,13 +37,9 @@ def multiply(a: Csr | Csc, b: Csr | Csc, dtype: DType, guard: Guard) -> Csr:
     if min(b.shape[1] - FEW_COLUMNS, right.nnz) > _LOPSIDED * left.nnz:
         ids, left = renumber_columns(left)
         right = take_rows(right, ids, guard)
-
-    def reserve(stored: int) -> None:
-        guard.reserve(stored * (dtype.itemsize + left.indices.itemsize), f"a product with {stored} entries")
-
     left, right = (x.with_data(x.data.astype(dtype, copy=False)) for x in (left, right))
     if not is_wide(right.shape[1], right.nnz + right.shape[0]):
-        return spgemm(left, right, reserve)
+        return product(left, right)
     ids, packed = renumber_columns(right)
-    product = spgemm(left, packed, reserve)
-    return Csr.of(product.data, ids.take(product.indices), product.indptr, (a.shape[0], b.shape[1]))
+    found = product(left, packed)
+    return Csr.of(found.data, ids.take(found.indices), found.indptr, (a.shape[0], b.shape[1]))

@@ -15,8 +15,16 @@ def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any 
     return ops.sum(ops.diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
+@composes(np.diagflat)
+def diagflat(v: Array, k: int = 0) -> Any:
+    """A dense array gives a dense result, which is left to NumPy."""
+    return NotImplemented if v.stype == "dense" or v.size < 2 else ops.diags(ops.reshape(v, -1), k)
+
+
 @composes(np.diag)
 def diag(v: Array, k: int = 0) -> Any:
+    if v.ndim == 1:
+        return diagflat(v, k)
     return ops.diagonal(v, k) if v.ndim == 2 else NotImplemented
 
 

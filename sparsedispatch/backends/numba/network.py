@@ -52,7 +52,7 @@ def _reversed(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @emits(lambda a, b: types.UniTuple(a, 2)(a, b))
-def _in_order(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def in_order(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Return the lesser and the greater of each pair of lanes."""
     return context.make_tuple(builder, signature.return_type, _extremes(builder, *values))
 
@@ -70,7 +70,7 @@ def sort_keys(keys: Any, count: int) -> None:
         upper = run
         while upper < count:
             lower = upper ^ (2 * run - SORT_LANES)
-            least, most = _in_order(load(keys, lower, SORT_LANES), _reversed(load(keys, upper, SORT_LANES)))
+            least, most = in_order(load(keys, lower, SORT_LANES), _reversed(load(keys, upper, SORT_LANES)))
             store(keys, lower, least)
             store(keys, upper, _reversed(most))
             upper = (upper + SORT_LANES) | run
@@ -78,7 +78,7 @@ def sort_keys(keys: Any, count: int) -> None:
         while gap >= SORT_LANES:
             upper = gap
             while upper < count:
-                least, most = _in_order(load(keys, upper - gap, SORT_LANES), load(keys, upper, SORT_LANES))
+                least, most = in_order(load(keys, upper - gap, SORT_LANES), load(keys, upper, SORT_LANES))
                 store(keys, upper - gap, least)
                 store(keys, upper, most)
                 upper = (upper + SORT_LANES) | gap

@@ -28,7 +28,7 @@ def unpacked(arrays: Any) -> Any:
 
 
 @helper
-def _row_met(a_indices: Any, b: Any, entry: Any, with_values: bool) -> tuple[Any, Any]:
+def row_met(a_indices: Any, b: Any, entry: Any, with_values: bool) -> tuple[Any, Any]:
     """Return the slots of `b` that an entry of the left factor meets, and fetch those of a later one."""
     (data, indices, indptr), last = b, len(a_indices) - 1
     prefetch(indptr, at(a_indices, min(entry + 2 * _AHEAD, last)), 1)
@@ -60,12 +60,12 @@ def count_rows(
     a, b, stored = unpacked(left), unpacked(right), 0
     for row in range(start, stop):
         if _copies_a_row(a, b, row):
-            slot, end = _row_met(a[1], b, at(a[2], row), False)
+            slot, end = row_met(a[1], b, at(a[2], row), False)
             stored += end - slot
             continue
         stamp, count, terms, furthest = seen.dtype.type(row + 1), 0, 0, 0
         for entry in range(at(a[2], row), at(a[2], row + 1)):
-            slot, end = _row_met(a[1], b, entry, False)
+            slot, end = row_met(a[1], b, entry, False)
             terms, furthest = terms + end - slot, max(furthest, end)
             while slot < end:
                 column = at(b[1], slot)
@@ -84,7 +84,7 @@ def accumulate(a: Any, b: Any, accumulator: Any, row: Any) -> int:
     seen, sums, keys = accumulator
     stamp, count = seen.dtype.type(row + 1), 0
     for entry in range(at(a[2], row), at(a[2], row + 1)):
-        (slot, end), value = _row_met(a[1], b, entry, True), at(a[0], entry)
+        (slot, end), value = row_met(a[1], b, entry, True), at(a[0], entry)
         while slot < end:
             column = at(b[1], slot)
             put(keys, count, column)
@@ -117,7 +117,7 @@ def _expand(a: Any, b: Any, keys: Any, terms: Any, places: Any, bits: int, row: 
     """List the terms of a row a vector at a time. The key of one is ``column << bits | place``."""
     count, scale = 0, keys.dtype.type(1 << bits)
     for entry in range(at(a[2], row), at(a[2], row + 1)):
-        (slot, end), value = _row_met(a[1], b, entry, True), load(a[0], entry, 1)
+        (slot, end), value = row_met(a[1], b, entry, True), load(a[0], entry, 1)
         place, count = count, count + end - slot
         while place < count:
             columns, factors = load(b[1], slot, SORT_LANES), load(b[0], slot, SORT_LANES)
@@ -162,7 +162,7 @@ def fill_rows(
     terms, zero = uncounted(accumulator[3]), data.dtype.type(0)
     for row in range(start, stop):
         if _copies_a_row(a, b, row):
-            (other, end), value = _row_met(a[1], b, at(a[2], row), True), at(a[0], at(a[2], row))
+            (other, end), value = row_met(a[1], b, at(a[2], row), True), at(a[0], at(a[2], row))
             while other < end:
                 put(indices, slot, at(b[1], other))
                 put(data, slot, zero + value * at(b[0], other))
