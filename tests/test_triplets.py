@@ -55,6 +55,11 @@ def test_values_from_any_column_are_copied(column):
     assert (x.tolist(), np.asarray(values).tolist()) == ([[3], [5]], [1.5, 2.5])
 
 
+def test_values_may_be_numbers_held_as_objects():
+    x = sd.from_triplets([0, 0], [0, 1], pd.Series([1, 2.5], dtype=object))[0]
+    assert (x.tolist(), x.dtype) == ([[1, 2.5]], np.float64)
+
+
 def test_values_default_to_one_and_unused_categories_are_dropped():
     rows = pd.Categorical(["b", "a", "b"], ["z", "b", "a"])
     x, row_labels, column_labels = sd.from_triplets(rows, pl.Series(["u"] * 3, dtype=pl.Enum(["v", "u"])))
@@ -124,7 +129,9 @@ def test_a_missing_label_is_an_error(labels):
     [
         (([1, 2], [1]), ValueError, "2 rows, 1 columns"),
         (([1], [1], [1, 2]), ValueError, r"values of shape \(2,\)"),
-        (([1], [1], ["a"]), TypeError, "values: dtype"),
+        (([1], [1], ["1"]), TypeError, "values: dtype"),
+        (([1, 2], [1, 2], ["1", "#N/A"]), TypeError, "values: '#N/A' at position 1 is not a number"),
+        (([1, 2], [1, 2], [1, None]), TypeError, "values: None at position 1 is not a number"),
         (([1, "a"], [1, 2]), TypeError, "rows: .*not supported between"),
         (("ab", [1, 2]), TypeError, "rows: .*not str"),
         ((np.eye(2), [1, 2]), ValueError, "1-D"),
@@ -154,3 +161,9 @@ def test_the_error_for_a_table_gives_the_lines_that_read_it(tmp_path, read, name
     exec(str(refusal.value).partition("run: ")[2], scope := {"pandas": pd, "sd": sd})
     assert (scope["rows"].tolist(), scope["columns"].tolist()) == ([1, 2], [7, 8])
     assert scope["x"].tolist() == ([[1, 0], [0, 1]] if name == "edge list" else [[2.5, 0], [0, 4]])
+
+
+def test_a_csv_whose_first_rows_differ_in_width_gets_those_lines_too(tmp_path):
+    (tmp_path / "a.csv").write_text('user,item,rating\n"two\nlines",7,2.5\n')
+    with pytest.raises(ValueError, match=r"pandas\.read_csv.*sd\.from_triplets"):
+        sd.load(tmp_path / "a.csv")

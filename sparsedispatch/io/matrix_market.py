@@ -11,9 +11,9 @@ import numpy as np
 
 from ..backends.matrix_market import ENTRY, Entries, Grammar, line_of, scan_entries
 from ..backends.tokens import LineError, quote
-from ..storage import Dense, NDArray, Storage, coo
+from ..storage import Dense, NDArray, Storage, coo, index_dtype
 from . import assemble
-from .pieces import Parser
+from .pieces import Parser, Vector
 from .source import Source
 
 # The count of numbers in each entry, and the dtype of the result.
@@ -129,20 +129,26 @@ class _Reader(Parser[tuple[Entries, bytes], Entries]):
         return found
 
 
-def _entries(source: Source) -> tuple[_Header, NDArray, NDArray]:
+def _entries(source: Source) -> tuple[_Header, list[NDArray], NDArray]:
     """Return a file's header, the rows and columns of its entries if it lists them, and their values."""
     pieces = source.lines()
     header, rest = _header(pieces)
-    reader, found = _Reader(header, _grammar(header, rest)), list[Entries]()
-    reader.drain(chain([rest], pieces), found.append)
+    grammar = _grammar(header, rest)
+    vectors = [Vector(dtype) for dtype in (*[index_dtype(*header.shape)] * grammar.axes, grammar.dtype)]
+
+    def store(found: Entries) -> None:
+        for vector, part in zip(vectors, (*found.coords, found.numbers.reshape(-1)), strict=True):
+            vector.extend(part)
+
+    reader = _Reader(header, grammar)
+    reader.drain(chain([rest], pieces), store)
     if reader.seen < header.entries:
         cause = f"line {header.line} declares {header.entries}: it is cut off, or the header is wrong"
         raise LineError(reader.lines, f"the file ends after {reader.seen} entries, but {cause}")
-    coords = np.concatenate([part.coords for part in found], axis=1)
+    *coords, numbers = (vector.finish() for vector in vectors)
     if header.field != "pattern":
-        numbers = np.concatenate([part.numbers for part in found])
-        return header, coords, numbers.view(_FIELDS[header.field][1]).reshape(-1)
-    if reader.grammar.numbers:
+        return header, coords, numbers.view(_FIELDS[header.field][1])
+    if grammar.numbers:
         source.warn("the banner says pattern, so the values are ignored: write real there to read them")
     return header, coords, np.ones(reader.seen)
 

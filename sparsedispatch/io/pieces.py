@@ -5,14 +5,39 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from .. import settings
 from ..backends import pool
 from ..backends.tokens import LineError
+from ..storage import NDArray
 
 Parsed = TypeVar("Parsed")
 Result = TypeVar("Result")
 
 _PIECES_PER_THREAD, _MOST_PIECES = 4, 64  # that are parsed at once: they keep threads busy, and take memory
+
+
+class Vector:
+    """A vector that grows in place, so that a file takes little more memory than its result."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.buffer = np.empty(0, dtype)
+        self.length = 0
+
+    def extend(self, values: NDArray) -> None:
+        if values.itemsize > self.buffer.itemsize:
+            self.buffer = self.buffer.astype(values.dtype)
+        start, self.length = self.length, self.length + len(values)
+        if self.length > len(self.buffer):
+            self.buffer.flags.writeable = False  # NumPy would zero the new part, and hold the GIL for it.
+            self.buffer.resize(max(self.length, len(self.buffer) * 9 // 8), refcheck=False)
+            self.buffer.flags.writeable = True
+        self.buffer[start : self.length] = values
+
+    def finish(self) -> NDArray:
+        self.buffer.resize(self.length, refcheck=False)
+        return self.buffer
 
 
 class Parser(Generic[Parsed, Result]):

@@ -61,7 +61,9 @@ def _table(source: Source) -> str | None:
         if len(widths := set(map(len, fields))) == 1 and (width := widths.pop()) > 1:
             break
     else:
-        return None
+        if not (rows and re.search(r"(?i)\.csv(\.\w+)?$", source.name)):
+            return None
+        separator, width, fields = ",", 3, [rows[0].split(b",")]
     options = [] if separator == "," else [f"sep={separator!r}"]
     if any(re.fullmatch(NUMBER, field.strip()) for field in fields[0]):
         options.append("header=None")

@@ -109,7 +109,16 @@ def _ranked(column: Any) -> Codes:
 
 
 def _numbers(values: Any) -> NDArray:
-    return as_values(values if isinstance(values, np.ndarray) else np.asarray(values))
+    found = values if isinstance(values, np.ndarray) else np.asarray(values)
+    if found.dtype.kind in "OSUT" and found.ndim == 1:  # One odd cell makes a table library read all as text.
+        items = found.tolist()
+        for at, item in enumerate(items):
+            try:
+                complex(item)
+            except (TypeError, ValueError):
+                raise TypeError(f"{item!r} at position {at} is not a number") from None
+        found = np.array(items)
+    return as_values(found)
 
 
 def _argument(name: str, read: Any, column: Any) -> Any:
