@@ -170,6 +170,17 @@ def test_a_file_that_changes_is_noticed(tmp_path, local):
         data.X.compute()
 
 
+def test_a_process_that_never_imports_this_module_gives_the_same_storage():
+    x = da.from_array(X, (12, 6), asarray=False)
+    lazy = [x.dot(x.T), da.tensordot(x, x, (0, 0)), np.concatenate([x, x]), x.dot(ROW), x.T.rechunk(-1)]
+    blocks = [array.blocks[(0,) * array.ndim] for array in lazy]
+    here = dask.compute(*blocks, scheduler="threads")
+    there = dask.compute(*blocks, scheduler="processes", num_workers=1)
+    assert [a.stype for a in here] == [a.stype for a in there] == ["csr", "csr", "csr", "dense", "csr"]
+    assert_equals(there, [a.to_numpy() for a in here])
+    assert_equals(there[0], VALUES[:12] @ VALUES[:12].T)
+
+
 def test_on_workers(client, tmp_path, caplog):
     (tmp_path / "bad.svm").write_text("1 1:1\n" * 40 + "1 2:x\n")
     with pytest.raises(ValueError, match=r"bad.svm.*line 41"):

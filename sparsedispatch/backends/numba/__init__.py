@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from . import columns as columns
     from . import entries as entries
     from . import extremes as extremes
+    from . import factorize as factorize
     from . import folds as folds
     from . import indexing as indexing
-    from . import libsvm as libsvm
     from . import merge as merge
     from . import scale as scale
     from . import sddmm as sddmm
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from . import spgemm as spgemm
     from . import spmm as spmm
     from . import strided as strided
+    from . import text as text
     from . import updates as updates
 else:
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array.dispatch import nannumel_lookup, numel_lookup, tensordot_lookup
+from dask.array.dispatch import nannumel_lookup, numel_lookup
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -27,15 +27,7 @@ def _count_numbers(x: Array, **options: Any) -> Any:
     return numel_lookup(x, **options) - ops.sum(ops.isnan(x), **options)
 
 
-def _tensordot(a: Any, b: Any, axes: tuple[Sequence[int], Sequence[int]]) -> Any:
-    """Run ``dot``, which Dask spells as a ``tensordot`` of chunks, as the product that it is."""
-    if max(a.ndim, b.ndim) > 2 or len(axes[0]) != 1:
-        return np.tensordot(a, b, axes)
-    return ops.matmul(a if axes[0][0] in (a.ndim - 1, -1) else a.T, b.T if axes[1][0] % b.ndim else b)
-
-
 da.register_chunk_type(Array)
-tensordot_lookup.register(Array, _tensordot)
 nannumel_lookup.register(Array, _count_numbers)
 
 
