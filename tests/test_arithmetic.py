@@ -97,3 +97,19 @@ def test_a_dense_product_written_into_a_csr_is_a_fallback():
     with sd.config(fallback="raise"):
         x @= given_as("csr", RIGHT)
         assert sd.matmul(x, RIGHT, stype="csr").stype == "csr"
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.maximum])
+@pytest.mark.parametrize("moved", [None, "an id", "a row's end"])
+def test_patterns_that_are_equal_or_nearly(path, rng, ufunc, moved):
+    a, b = rng.standard_normal((2, 30, 12)) * (np.arange(12) < 6)
+    a[-2, 7], b[-2, 7], a[-1], b[-1] = 1, 2, 0, 0
+    if moved:
+        b[-2, 7], b[(-2, 8) if moved == "an id" else (-1, 7)] = 0, 2
+    assert_equals(ufunc(*(sd.array(x, stype="csr") for x in (a, b))), ufunc(a, b))
+
+
+def test_a_merge_on_threads_reports_an_error_as_numpy_does(path):
+    a, b = (sd.array(np.eye(40, k=k) + 1e300 * np.eye(40), stype="csr") for k in (1, 2))
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError, match="overflow"):
+        sd.multiply(a.astype(complex), b, stype="csr")

@@ -26,13 +26,18 @@ _EVEN_SHARES = 64  # An axis of this length can be shared out evenly among threa
 _TILE = 1 << 18  # elements whose marks stay in the cache
 
 
+def raising_modes() -> Any:
+    """Return the arguments of an ``errstate`` that raises each error which the user is to hear of."""
+    return {kind: mode if mode == "ignore" else "raise" for kind, mode in np.geterr().items()}
+
+
 def in_parts(function: np.ufunc, values: list[Any], out: NDArray, work: int) -> bool:
     """Compute ``function(*values, out=out)`` on threads, split along the first axis.
 
     It gives False after a floating-point error that the user is to hear of. Only a call on the user's own
     thread reports that as NumPy does.
     """
-    modes: Any = {kind: mode if mode == "ignore" else "raise" for kind, mode in np.geterr().items()}
+    modes = raising_modes()
 
     def part(start: int, stop: int) -> None:
         with np.errstate(**modes):

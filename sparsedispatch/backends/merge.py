@@ -1,19 +1,25 @@
-"""Merging the sorted patterns of two csr, or the row ids of two row_sparse, of one shape."""
+"""Merging the sorted patterns of two csr, or the row ids of two row_sparse, of one shape.
+
+The kernel does sums, differences and products of the common dtypes itself. For all else it only moves bits,
+and NumPy does the arithmetic on each part while that is in the cache.
+"""
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..storage import Csr, NDArray, Rows, coo
+from ..storage import Csr, NDArray, Rows, coo, index_dtype
 from . import numba, pool
-from .elementwise import mapped
+from .elementwise import mapped, raising_modes
 from .gather import take_or_zero
 from .primitive import primitive
 from .tiers import Work
-from .views import as_matrix
+from .views import as_bits, as_matrix, bits_dtype
 
 if TYPE_CHECKING:
     from .numba.merge import Ids
@@ -21,14 +27,15 @@ if TYPE_CHECKING:
 Pattern = TypeVar("Pattern", Csr, Rows)
 Slots: TypeAlias = Sequence[NDArray]  # an indptr, its ids, and each entry's slot in both operands, or -1
 
-_FUSED = {True: (np.add, np.subtract), False: (np.multiply,)}  # what a union and an intersection compute
+_FUSED = (np.add, np.subtract, np.multiply)
 _FUSED_DTYPES = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
-_PART = 3 << 15  # entries whose temporaries stay in the cache, and are too few to be cut again
+_GLANCE = 64
+_GRAINS_PER_PART = 8  # So much stays in the cache, and outweighs the Python around it.
 
 
 def _work(a: Pattern, b: Pattern) -> Work | None:
     size = a.data.size + b.data.size + (a.shape[0] if isinstance(a, Csr) else 0)
-    return Work(size, (a.dtype, b.dtype)) if a.data.size and b.data.size else None
+    return Work(size, (bits_dtype(a.data), bits_dtype(b.data))) if a.data.size and b.data.size else None
 
 
 def _like(a: Any, data: NDArray, ids: NDArray, indptr: NDArray) -> Any:
@@ -53,18 +60,29 @@ def _slots_by_sorting(a: Pattern, b: Pattern, union: bool) -> Slots:
     if union:
         in_a[in_a >= len(a.indices)] = -1
         np.maximum(in_b, -1, out=in_b)
-    if isinstance(a, Csr):
-        indptr = firsts.searchsorted(np.add(a.indptr, b.indptr, dtype=np.intp))
+    if isinstance(a, Csr):  # In the narrowest type, as the rows may far outnumber the entries.
+        index = index_dtype(len(keys))
+        before = firsts.searchsorted(np.arange(len(keys) + 1)).astype(index)
+        indptr = np.add(a.indptr, b.indptr, dtype=index)
+        indptr = before[indptr]
     return indptr, ids, in_a, in_b
 
 
-def _fill_slots(union: bool) -> Callable[..., int]:
-    return functools.partial(numba.merge.fill, numba.merge.OPERATIONS[_FUSED[union][0]], None, None)
+def _fill_both(x: NDArray, y: NDArray, union: bool) -> Callable[..., int]:
+    """Return the `fill` for `_merge` that writes the 1-D values of both operands."""
+
+    def fill(*part: Any) -> int:
+        outputs = as_bits(part[-2]), as_bits(part[-1])
+        return numba.merge.fill(union, None, as_bits(x), as_bits(y), *part[:-2], *outputs)
+
+    return fill
 
 
 def _slots_by_blocks(a: Pattern, b: Pattern, union: bool) -> Slots:
-    left, right = _ids(a, b)
-    return _merge(left, right, union, (left[0].dtype,) * 2, _fill_slots(union))
+    """Merge the slots as values. They count from one meanwhile, so that zero means absent."""
+    in_a, in_b = (np.arange(1, len(x.indices) + 1) for x in (a, b))
+    indptr, ids, in_a, in_b = _merge(a, b, union, (in_a.dtype,) * 2, _fill_both(in_a, in_b, union))
+    return indptr, ids, in_a - 1, in_b - 1
 
 
 def _read(a: Pattern, b: Pattern, slots: Slots, take: Callable[..., NDArray]) -> tuple[Pattern, Pattern]:
@@ -83,7 +101,11 @@ def aligned(a: Any, b: Any, union: bool) -> tuple[Any, Any]:
 
 @aligned.numba
 def _aligned_by_blocks(a: Any, b: Any, union: bool) -> tuple[Any, Any]:
-    return _read(a, b, _slots_by_blocks(a, b, union), take_or_zero.forms["numba"])
+    if a.data.ndim > 1 or b.data.ndim > 1:
+        return _read(a, b, _slots_by_blocks(a, b, union), take_or_zero.forms["numba"])
+    indptr, ids, x, y = _merge(a, b, union, (a.dtype, b.dtype), _fill_both(a.data, b.data, union))
+    left = _like(a, x, ids, indptr)
+    return left, _like(b, y, left.indices, getattr(left, "indptr", indptr))
 
 
 @primitive(lambda function, a, b, union: _work(a, b), same_bits=True)
@@ -95,14 +117,16 @@ def merged(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
 
 @merged.numba
 def _merged_by_blocks(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
+    if len(a.indices) == len(b.indices) >= pool.GRAIN and _have_equal_ids(a, b):
+        return a.with_data(mapped(function, a.data, b.data))
     dtype = np.promote_types(a.dtype, b.dtype)
-    if function not in _FUSED[union] or dtype not in _FUSED_DTYPES:
+    if function not in _FUSED or dtype not in _FUSED_DTYPES:
         return _merged_then_mapped(function, a, b, union)
     operation = numba.merge.OPERATIONS[function]
     x, y = a.data.astype(dtype, copy=False), b.data.astype(dtype, copy=False)
-    if isinstance(a, Csr):
-        fill: Callable[..., int] = functools.partial(numba.merge.fill, operation, x, y)
-        indptr, ids, out = _merge(*_ids(a, b), union, (dtype,), lambda *part: fill(*part, None))
+    if x.ndim == 1:
+        fill: Callable[..., int] = functools.partial(numba.merge.fill, union, operation, x, y)
+        indptr, ids, out = _merge(a, b, union, (dtype,), lambda *part: fill(*part, None), has_scratch=False)
     else:
         indptr, ids, in_a, in_b = _slots_by_blocks(a, b, union)
         out = np.empty((len(ids), *x.shape[1:]), dtype)
@@ -111,22 +135,35 @@ def _merged_by_blocks(function: Callable[..., Any], a: Any, b: Any, union: bool)
     return _like(a, out, ids, indptr)
 
 
+def _have_equal_ids(a: Any, b: Any) -> bool:
+    """Compare two patterns of one length. Most that differ do so in their first ids."""
+    pairs = [(a.indices[:_GLANCE], b.indices[:_GLANCE]), *zip(*_ids(a, b), strict=True)]
+    return all(itertools.starmap(np.array_equal, pairs))
+
+
 def _merged_then_mapped(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
-    """Leave the arithmetic to NumPy. It gets each part of a csr while that is in the cache."""
-    if isinstance(a, Rows):
-        left, right = _aligned_by_blocks(a, b, union)
-        return left.with_data(mapped(function, left.data, right.data))
+    if a.data.ndim == 1 and a.nnz + b.nnz >= 2 * pool.GRAIN:
+        with suppress(FloatingPointError):  # Only a call on the user's own thread reports it as NumPy does.
+            return _mapped_by_parts(function, a, b, union)
+    left, right = _aligned_by_blocks(a, b, union)
+    return left.with_data(mapped(function, left.data, right.data))
+
+
+def _mapped_by_parts(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
+    fill_both, modes = _fill_both(a.data, b.data, union), raising_modes()
 
     def fill(*part: Any) -> int:
-        *pattern, ids, out = part
-        in_a, in_b = np.empty((2, len(ids)), ids.dtype)
-        count = _fill_slots(union)(*pattern, ids, in_a, in_b)
-        take = take_or_zero.forms["numba"]
-        out[:count] = function(take(a.data, in_a[:count]), take(b.data, in_b[:count]))
+        *pattern, out = part
+        x, y = np.empty(len(out), a.dtype), np.empty(len(out), b.dtype)
+        count = fill_both(*pattern, x, y)
+        with np.errstate(**modes):
+            if isinstance(function, np.ufunc):
+                function(x[:count], y[:count], out=out[:count])
+            else:
+                out[:count] = function(x[:count], y[:count])
         return count
 
-    dtype = function(a.data[:0], b.data[:0]).dtype
-    indptr, ids, out = _merge(*_ids(a, b), union, (dtype,), fill, (a.nnz + b.nnz) // _PART)
+    indptr, ids, out = _merge(a, b, union, (function(a.data[:0], b.data[:0]).dtype,), fill)
     return _like(a, out, ids, indptr)
 
 
@@ -142,44 +179,67 @@ def _ids(a: Any, b: Any) -> tuple["Ids", "Ids"]:
 
 
 def _merge(
-    a: "Ids", b: "Ids", union: bool, dtypes: Sequence[np.dtype[Any]], fill: Callable[..., int], parts: int = 1
-) -> list[NDArray]:
-    """Return the indptr of a merge, its ids, and a buffer of each of `dtypes`, in at least so many parts.
+    a: Pattern, b: Pattern, union: bool, dtypes: Sequence[np.dtype[Any]], fill: Callable[..., int],
+    has_scratch: bool = True,
+) -> list[NDArray]:  # fmt: skip
+    """Return the indptr of a merge, its ids, and a buffer of each of `dtypes`.
 
     ``fill(a, b, start, stop, indptr, ids, *buffers)`` writes the part between two cuts as if it were the
-    first, and returns the number of its entries.
+    first, and returns the number of its entries. If it has scratch, even one thread works in parts.
     """
-    end = len(a[0]) - 1, len(a[1]), len(b[1])
-    indptr, work = np.empty(len(a[0]), a[0].dtype), sum(end)
+    left, right = _ids(a, b)
+    end = len(left[0]) - 1, len(left[1]), len(right[1])
+    indptr, work = np.empty(len(left[0]), left[0].dtype), sum(end)
     indptr[0] = 0
-    if work < 2 * pool.GRAIN:
+    if work < 2 * pool.GRAIN or not (has_scratch or pool.part_count(work) > 1):
         buffers = [np.empty(end[1] + end[2], dtype) for dtype in (indptr.dtype, *dtypes)]
-        count = fill(a, b, (0, 0, 0), end, indptr, *buffers)
+        count = fill(left, right, (0, 0, 0), end, indptr, *buffers)
     else:
-        parts = max(parts, pool.part_count(work))
-        cuts = [(0, 0, 0), *(numba.merge.cut(a, b, work * part // parts) for part in range(1, parts)), end]
-        spans = list(itertools.pairwise(cuts))
-        counts = [(stop[1] - start[1], stop[2] - start[2]) for start, stop in spans]
-        # Each part gets room for the most that it can write, which is cheaper than counting first.
-        starts = list(itertools.accumulate(map(sum if union else min, counts), initial=0))
-        buffers = [np.empty(starts[-1], dtype) for dtype in (indptr.dtype, *dtypes)]
-
-        def fill_part(part: int) -> int:
-            own = slice(starts[part], starts[part + 1])
-            return fill(a, b, *spans[part], indptr, *[buffer[own] for buffer in buffers])
-
-        ends = list(itertools.accumulate(pool.run(fill_part, [(part,) for part in range(parts)]), initial=0))
-        for (start, stop), offset in zip(spans, ends, strict=False):
-            indptr[start[0] + 1 : stop[0] + 1] += offset
-        pool.run(_close_gaps, [(buffer, starts, ends) for buffer in buffers])
-        count = ends[-1]
+        parts = max(pool.part_count(work), work // (_GRAINS_PER_PART * pool.GRAIN))
+        cuts = [numba.merge.cut(left, right, work * part // parts) for part in range(1, parts)]
+        joined = _Parts([(0, 0, 0), *cuts, end], union, indptr, dtypes)
+        pool.run(joined.write, [(functools.partial(fill, left, right), part) for part in range(parts)])
+        buffers, count = joined.buffers, joined.close_gaps()
     for buffer in buffers:
         buffer.resize(count, refcheck=False)
     return [indptr, *buffers]
 
 
-def _close_gaps(buffer: NDArray, starts: list[int], ends: list[int]) -> None:
-    """Move each part from its start up to the end of the one before."""
-    for start, (low, high) in zip(starts, itertools.pairwise(ends), strict=False):
-        if start > low:
-            buffer[low:high] = buffer[start : start + high - low]
+class _Parts:
+    """The result of a merge, written in parts.
+
+    Each gets room for the most that it can write, which is cheaper than counting first. It moves up to the
+    one before as soon as that is in place, while it is still in the cache and other parts are being merged.
+    """
+
+    def __init__(
+        self, cuts: list[Any], union: bool, indptr: NDArray, dtypes: Sequence[np.dtype[Any]]
+    ) -> None:
+        self.spans, self.indptr = list(itertools.pairwise(cuts)), indptr
+        sizes = [(stop[1] - start[1], stop[2] - start[2]) for start, stop in self.spans]
+        self.starts = list(itertools.accumulate(map(sum if union else min, sizes), initial=0))
+        self.buffers = [np.empty(self.starts[-1], dtype) for dtype in (indptr.dtype, *dtypes)]
+        self.counts: dict[int, int] = {}  # of the parts that are written, and have not moved
+        self.placed = self.entries = 0  # parts that are in place, and their entries
+        self.moving = threading.Lock()
+
+    def write(self, fill: Callable[..., int], part: int) -> None:
+        own = [buffer[self.starts[part] : self.starts[part + 1]] for buffer in self.buffers]
+        self.counts[part] = fill(*self.spans[part], self.indptr, *own)
+        if not self.moving.locked():
+            self.close_gaps()
+
+    def close_gaps(self) -> int:
+        """Move all parts that can be moved, and return the number of entries that are in place."""
+        with self.moving:
+            while (count := self.counts.pop(self.placed, None)) is not None:
+                (start, stop), source, target = (
+                    self.spans[self.placed],
+                    self.starts[self.placed],
+                    self.entries,
+                )
+                self.indptr[start[0] + 1 : stop[0] + 1] += target
+                for buffer in self.buffers if source > target else ():
+                    buffer[target : target + count] = buffer[source : source + count]
+                self.placed, self.entries = self.placed + 1, target + count
+            return self.entries

@@ -33,7 +33,10 @@ class _Blocks:
     def _address(self, array: tuple[Any, Any], start: Any) -> Any:
         kind, value = array
         first = self.context.make_array(kind)(self.context, self.builder, value).data
-        block = ir.VectorType(self.context.get_data_type(kind.dtype), LANES)
+        if isinstance(kind.dtype, types.Complex):  # A value of 16 bytes takes two lanes.
+            block = ir.VectorType(_I64, 2 * LANES)
+        else:
+            block = ir.VectorType(self.context.get_data_type(kind.dtype), LANES)
         return self.builder.bitcast(self.builder.gep(first, [start]), block.as_pointer())
 
     def load(self, array: tuple[Any, Any], start: Any) -> Any:
@@ -81,13 +84,17 @@ class _Blocks:
 
     def fetch(self, block: Any, origins: Any, shift: int) -> Any:
         """Return the lanes of one operand's block that `origins` names, and zeros where it names none."""
-        builder = self.builder
+        builder, words = self.builder, block.type
+        if words.count > LANES:
+            halves = (shuffle(builder, block, range(first, 2 * LANES, 2)) for first in (0, 1))
+            even, odd = (self.fetch(half, origins, shift) for half in halves)
+            return shuffle(builder, even, [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)], odd)
+        if words.element in (ir.IntType(8), ir.IntType(16)):
+            return builder.trunc(self.fetch(builder.zext(block, _NUMBERS), origins, shift), words)
         lanes = builder.and_(
             builder.lshr(origins, _constant(_NUMBERS, shift)), _constant(_NUMBERS, LANES - 1)
         )
-        return builder.select(
-            self.has_bits(origins, LANES << shift), self.permute(block, lanes), block.type(None)
-        )
+        return builder.select(self.has_bits(origins, LANES << shift), self.permute(block, lanes), words(None))
 
     def apply(self, opcode: Any, x: Any, y: Any) -> Any:
         builder = self.builder
@@ -97,7 +104,7 @@ class _Blocks:
         # In this order, as LLVM turns a choice of sum or difference into x + (-y), which flips a nan's sign.
         return builder.select(subtracts, difference, builder.select(multiplies, product, total))
 
-    def join(self, left: Any, right: Any, padding: Any, intersects: Any) -> tuple[Any, ...]:
+    def join(self, left: Any, right: Any, padding: Any, is_union: Any) -> tuple[Any, ...]:
         """Merge the least ids of two blocks.
 
         Return the ids, their origins, and flags that count what `left` gave, `right` gave, and is kept.
@@ -124,43 +131,40 @@ class _Blocks:
         origins = builder.select(compare("==", ids, shuffle(builder, ids, following)), both, origins)
         before = builder.insert_element(shuffle(builder, ids, preceding), ids.type.element(-1), _I32(0))
         union = builder.and_(compare("!=", ids, before), compare("!=", ids, padding))
-        keep = builder.select(intersects, self.has_bits(origins, LANES | LANES << _B_BITS), union)
+        keep = builder.select(is_union, union, self.has_bits(origins, LANES | LANES << _B_BITS))
         order = self.flagged_first(keep)
         return self.permute(ids, order), self.permute(origins, order), from_a, from_b, keep
 
 
 @operation
 def merge_block(
-    typer: Any, a: Any, b: Any, opcode: Any, a_data: Any, b_data: Any, ids: Any, out: Any, b_out: Any
-) -> Any:
+    typer: Any, a: Any, b: Any, opcode: Any, a_data: Any, b_data: Any, ids: Any, out: Any, b_out: Any,
+    union: Any,
+) -> Any:  # fmt: skip
     """Write the next block of `merge.fill`'s outputs, and return how far both operands and they move on.
 
     `a` and `b` are ids, a slot, and how many are left from there. `ids` is the result's, and a slot.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        blocks, wants_slots = _Blocks(context, builder), a_data == types.none
+        blocks = _Blocks(context, builder)
         (a_ids, i, a_left), (b_ids, j, b_left), (out_ids, k) = (
             cgutils.unpack_tuple(builder, values[position]) for position in (0, 1, 5)
         )
         largest = a[0].dtype.maxval  # No id is, as a length must fit the type too.
         left = blocks.load_ids((a[0], a_ids), i, a_left, largest)
         right = blocks.load_ids((b[0], b_ids), j, b_left, largest)
-        padding, ones = _constant(left.type, largest), _constant(left.type, 1)
-        if wants_slots:  # They count from one until they are stored, so that zero means absent.
-            numbers = left.type([lane + 1 for lane in _LANE_NUMBERS])
-            x, y = (builder.add(blocks.repeat(at, left.type), numbers) for at in (i, j))
-        else:
-            x, y = blocks.load((a_data, values[3]), i), blocks.load((b_data, values[4]), j)
+        padding = _constant(left.type, largest)
+        x, y = blocks.load((a_data, values[3]), i), blocks.load((b_data, values[4]), j)
         steps = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
 
         def finish(keys: Any, x: Any, y: Any, *flags: Any) -> None:
             blocks.store(keys, (ids[0], out_ids), k)
-            if wants_slots:
-                blocks.store(builder.sub(x, ones), (out, values[6]), k)
-                blocks.store(builder.sub(y, ones), (b_out, values[7]), k)
+            if b_out == types.none:
+                x = blocks.apply(values[2], x, y)
             else:
-                blocks.store(blocks.apply(values[2], x, y), (out, values[6]), k)
+                blocks.store(y, (b_out, values[7]), k)
+            blocks.store(x, (out, values[6]), k)
             builder.store(cgutils.pack_array(builder, list(map(blocks.count, flags))), steps)
 
         differences = blocks.as_number(builder.icmp_signed("!=", left, right))
@@ -168,9 +172,8 @@ def merge_block(
             with equal:
                 finish(left, x, y, *[builder.icmp_signed("!=", left, padding)] * 3)
             with unequal:
-                intersects = builder.icmp_signed("==", values[2], _I64(MULTIPLY))
-                keys, origins, *flags = blocks.join(left, right, padding, intersects)
+                keys, origins, *flags = blocks.join(left, right, padding, values[8])
                 finish(keys, blocks.fetch(x, origins, 0), blocks.fetch(y, origins, _B_BITS), *flags)
         return builder.load(steps)
 
-    return types.UniTuple(types.int64, 3)(a, b, opcode, a_data, b_data, ids, out, b_out), emit
+    return types.UniTuple(types.int64, 3)(a, b, opcode, a_data, b_data, ids, out, b_out, types.boolean), emit

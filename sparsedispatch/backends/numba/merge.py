@@ -55,17 +55,16 @@ def cut(a: Ids, b: Ids, work: int) -> Cut:
 
 @kernel
 def fill(
-    operation: int, a_data: Any, b_data: Any, a: Ids, b: Ids, start: Cut, stop: Cut,
+    union: bool, operation: Any, a_data: NDArray, b_data: NDArray, a: Ids, b: Ids, start: Cut, stop: Cut,
     indptr: NDArray, ids: NDArray, out: NDArray, b_out: Any,
 ) -> int:  # fmt: skip
     """Write a part of a merge to the front of `ids` and `out`, and return the number of its entries.
 
-    `MULTIPLY` gives the intersection, and the others the union. `out` gets the values. Without `a_data` and
-    `b_data`, `out` and `b_out` get each entry's slot in `a` and in `b`, or -1.
+    `out` gets the operation's values. Without one, `out` and `b_out` get the bits of `a` and of `b`.
     """
     (a_ptr, a_ids), (b_ptr, b_ids) = a, b
     (first, a_start, b_start), (last, a_end, b_end) = start, stop
-    zero, union, k = out.dtype.type(0), operation != MULTIPLY, 0
+    k = 0
     a_safe, b_safe, k_safe = len(a_ids) - LANES, len(b_ids) - LANES, len(ids) - LANES
     for row in range(first, last + 1):
         i, j = a_start, b_start
@@ -75,7 +74,7 @@ def fill(
             if i <= a_safe and j <= b_safe and k <= k_safe:
                 left, right = (a_ids, i, a_stop - i), (b_ids, j, b_stop - j)
                 from_a, from_b, written = merge_block(
-                    left, right, operation, a_data, b_data, (ids, k), out, b_out
+                    left, right, operation, a_data, b_data, (ids, k), out, b_out, union
                 )
                 i, j, k = i + from_a, j + from_b, k + written
                 continue
@@ -83,10 +82,11 @@ def fill(
             in_b = i == a_stop or (j < b_stop and b_ids[u(j)] <= a_ids[u(i)])
             if union or (in_a and in_b):
                 ids[u(k)] = a_ids[u(i)] if in_a else b_ids[u(j)]
-                if b_out is not None:  # Numba drops a branch only for an argument that is None: two tests.
-                    out[u(k)], b_out[u(k)] = i if in_a else -1, j if in_b else -1
-                if a_data is not None:
-                    x, y = a_data[u(i)] if in_a else zero, b_data[u(j)] if in_b else zero
+                x = a_data[u(i)] if in_a else a_data.dtype.type(0)
+                y = b_data[u(j)] if in_b else b_data.dtype.type(0)
+                if b_out is not None:
+                    out[u(k)], b_out[u(k)] = x, y
+                if operation is not None:  # Numba drops a branch only for an argument that is None.
                     out[u(k)] = _apply(operation, x, y)
                 k += 1
             i, j = i + in_a, j + in_b
