@@ -108,10 +108,3 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same
 @composes(np.argwhere)
 def argwhere(a: Array) -> Any:
     return stack(ops.nonzero(a), 1) if a.ndim else NotImplemented
-
-
-@composes(np.array_equal)
-def array_equal(a1: Any, a2: Any) -> Any:
-    if not all(isinstance(x, Array) and x.stype != "dense" for x in (a1, a2)):
-        return NotImplemented
-    return a1.shape == a2.shape and not ops.any(ops.not_equal(a1, a2))
