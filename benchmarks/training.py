@@ -251,7 +251,8 @@ def our_step(model: Model, batches):
 def as_tensor(x):
     if not scipy.sparse.issparse(x):
         return torch.from_numpy(x)
-    return torch.sparse_csr_tensor(*map(torch.from_numpy, (x.indptr, x.indices, x.data)), x.shape)
+    buffers = map(torch.from_numpy, (x.indptr, x.indices, x.data))
+    return torch.sparse_csr_tensor(*buffers, x.shape, check_invariants=True)
 
 
 def their_step(model: Model, batches):

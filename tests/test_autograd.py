@@ -332,11 +332,11 @@ def test_a_bad_request(options, match):
 def test_copies_and_numpy_functions_lose_no_gradient():
     x = leaf([2, 1])
     with sd.record():
-        copied, sorted_ = copy.copy(x) + x, np.sort(x) + x
+        copied, unwrapped = copy.copy(x) + x, np.unwrap(x) + x
     copied.backward()
     assert x.grad.tolist() == [2, 2]
-    with pytest.raises(RuntimeError, match=r"sort at .* has no gradient"):
-        sorted_.backward()
+    with pytest.raises(RuntimeError, match=r"unwrap at .* has no gradient"):
+        unwrapped.backward()
 
 
 @pytest.mark.parametrize("name", special._GRADIENTS)

@@ -259,3 +259,31 @@ def test_the_dense_gradient_of_a_sparse_array_obeys_the_limit():
         assert sd.plan(program, edges.spec, h, True).over_limit == []
         program(edges, h, True)
         program(edges.tostype("dense"), h, False)
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        lambda w, x: sd.tanh(w * 2),
+        lambda w, x: w @ x[:3] + x[0],
+        lambda w, x: w.reshape(-1).reshape(8, 3),
+        lambda w, x: sd.concatenate([w[:4], w[4:]]),
+        lambda w, x: w[np.arange(8)] @ x[:3],
+        lambda w, x: sd.eye(8) @ w,
+    ],
+)
+def test_many_ids_of_a_hidden_layer_leave_a_tables_other_rows_out(hidden, rng):
+    w, x = rng.normal(size=(2, 8, 3))
+    found, _ = sd.grad(lambda w, x: hidden(w, x)[[1, 5] * 8], (0, 1))(w, x)
+    few, _ = sd.grad(lambda w, x: hidden(w, x)[[1, 5]] * 8, (0, 1))(w, x)
+    assert (found.stype, found.nnz) == (few.stype, few.nnz)
+    np.testing.assert_allclose(found.to_numpy(), few.to_numpy())
+
+
+@pytest.mark.parametrize(("repeats", "stype"), [(1, "row_sparse"), (4, "dense")])
+def test_a_hidden_layer_that_is_read_many_times_has_a_dense_gradient(repeats, stype, rng):
+    x, w, ids = rng.normal(size=(8, 3)), rng.normal(size=(3, 3)), [1, 5] * repeats
+    with sd.trace() as calls:
+        found = sd.grad(lambda w: (x @ w)[ids])(w)
+    assert [e for e in calls.events if e.op == "matmul"][-1].inputs[1].stype == stype
+    np.testing.assert_allclose(found.to_numpy(), x[ids].T @ np.ones((len(ids), 3)))

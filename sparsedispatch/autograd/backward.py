@@ -4,6 +4,7 @@ import functools
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from .requests import Leaf
 from .sums import Sum
 from .tape import Node, pause, recorder
 
+_HALF = np.dtype(np.float16)
 _adding = threading.RLock()  # so that threads that add to one gradient lose none of their parts
 held_at_fork.insert(0, _adding)  # first, as its holder may go on to import and compile
 
@@ -34,15 +36,16 @@ def _live(root: Node, wanted: Callable[[Leaf], bool]) -> dict[Node | Leaf, Any]:
     """
     nodes, stack = {root}, [root]
     while stack:
-        found = {source for source in stack.pop().sources if isinstance(source, Node)} - nodes
-        nodes |= found
-        stack += found
+        for source in stack.pop().sources:
+            if type(source) is Node and source not in nodes:
+                nodes.add(source)
+                stack.append(source)
     live: dict[Node | Leaf, Any] = {}
-    for node in sorted(nodes, key=lambda node: node.number):
-        for source, value in zip(node.sources, node.inputs, strict=True):
+    for node in sorted(nodes, key=attrgetter("number")):
+        for position, source in enumerate(node.sources):
             if isinstance(source, Leaf) and wanted(source):
-                live[source] = value
-        if any(source in live for source in node.sources):
+                live[source] = node.inputs[position]
+        if not live.keys().isdisjoint(node.sources):
             live[node] = None
     return live
 
@@ -81,7 +84,10 @@ def _fit(grad: Any, value: Any, source: Node | Leaf, origin: Node | Leaf) -> Any
 
     The gradient of float16 is float32 until the end, as in float16 ``2048 + 1`` is 2048.
     """
-    if grad.dtype == np.float16:
+    have, want = grad._storage, value._storage
+    if have.shape == want.shape and have.dtype == want.dtype != _HALF and not source.stored_only:
+        return grad
+    if have.dtype == _HALF:
         grad = ops.astype(grad, np.float32)
     if grad.shape != value.shape:
         try:
@@ -135,12 +141,13 @@ def _step(
     calls.origin.site = node.site
     calls.limit_like(out, *node.inputs)
     grad = pending.pop(node).total()
-    for position, (source, value) in enumerate(zip(node.sources, node.inputs, strict=True)):
-        if source is None or source not in live or value.dtype.kind not in "fc":
+    for position, source in enumerate(node.sources):
+        if source is None or source not in live:
             continue
-        if (formula := _formula(node, position)) is None:
+        value = node.inputs[position]._storage
+        if (kind := value.dtype.kind) not in "fc" or (formula := _formula(node, position)) is None:
             continue
-        if value.dtype.kind == "c" or out.dtype.kind == "c":
+        if "c" in (kind, node.out.dtype.kind):
             raise TypeError(f"backward: {node} has complex values, and gradients are real only")
         operands = inputs = inputs or _operands(node, intact)
         masks = node.op.masked_grads
@@ -151,9 +158,12 @@ def _step(
         if (part := formula(grad, out, *operands, **node.params)) is not None:
             part = _fit(as_array(part), inputs[position], source, node)
             # A user's formula may return an Array that it keeps.
-            is_own = node.op.kind == "built-in" and all(part is not x for x in (grad, out, *operands))
+            is_own = node.op.kind == "built-in" and id(part) not in map(id, (grad, out, *operands))
             calls.causes.passed(node, source, part)
             pending[source].add(part, is_own)
+            if part.stype == "row_sparse" and type(source) is Node and not source.feeds_rows:
+                # So large a head is likely to reach most rows, and dense calls are then the quicker.
+                pending[source].is_full |= grad.stype == value.stype == "dense" and grad.size >= value.size
 
 
 def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, tuple[Any, np.dtype[Any]]]:

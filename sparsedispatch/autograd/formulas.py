@@ -34,6 +34,7 @@ class FormulaCalls(Layer):
         for x in values:
             if is_sparse(x) and x.size * x.dtype.itemsize > max(settings.current().densify_limit, x.nbytes):
                 self.origin.allowed_bytes = max(getattr(value, "nbytes", 0) for value in values)
+        self.runs_plain = self.below.runs_plain and self.origin.allowed_bytes is None
 
     def resolve(self, *call: Any) -> Resolved:
         """A sparse array that a dense one scales stays sparse, as if ``stype=`` had asked for that."""

@@ -24,6 +24,7 @@ class Sum:
         self.owns_dense = False
         self.sparse: list[Any] = []  # sums of fewer and fewer parts, one for each set bit of `count`
         self.count = 0
+        self.is_full = False  # the sum is wanted dense, whatever its parts are
 
     def add(self, part: Any, is_own: bool) -> None:
         """Take a part. One that `is_own` is held by nothing else, and may be written to."""
@@ -45,4 +46,6 @@ class Sum:
         if not self.sparse:
             return self.dense
         sparse = functools.reduce(ops.add, reversed(self.sparse))
-        return sparse if self.dense is None else _added(self.dense, sparse, self.owns_dense)
+        if self.dense is not None:
+            return _added(self.dense, sparse, self.owns_dense)
+        return ops.cast_storage(sparse, "dense") if self.is_full else sparse

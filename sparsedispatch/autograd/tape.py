@@ -14,6 +14,7 @@ from ..backends.views import unbroadcast
 from ..core.boundary import constructor
 from ..core.call import Call
 from ..core.callsite import call_site, user_frame
+from ..core.decision import is_sparse
 from ..core.declaration import Declaration
 from ..core.dispatch import apply
 from ..core.handle import Handle, wrap
@@ -45,6 +46,7 @@ class Node:
     out: Storage  # not the Array, which points back here
     site: tuple[str, int]
     flows: bool  # a gradient that reaches the result goes on to some leaf
+    feeds_rows: bool  # which rows that gradient stores may decide which rows a leaf's does
     stored_only: bool = False  # the result's gradient is needed at its stored positions alone
     widened: Any = None  # if so, an equal Array that also stores the zeros that `eliminate_zeros` dropped
     viewed: Watch | None = None  # the leaf whose values the result views
@@ -83,6 +85,13 @@ def _has_formula(op: Declaration, position: int) -> bool:
     return not isinstance(op.grads, tuple) or position >= len(op.grads) or op.grads[position] is not None
 
 
+def _sums_over_rows(op: Declaration, operands: Sequence[Any], x: Storage, result: Storage) -> bool:
+    """Tell whether all the result's rows add to each element of a dense gradient, as for a layer's weight."""
+    return (
+        x.shape[:1] != result.shape[:1] and type(op.dense) is np.ufunc and not any(map(is_sparse, operands))
+    )
+
+
 def _keep_to_pattern(node: Node, suffices: Callable[..., bool]) -> None:
     """Note whether the gradient of a sparse result is needed on its pattern alone, and on which pattern.
 
@@ -111,16 +120,19 @@ def make_node(
     op: Declaration, operands: Sequence[Any], params: Mapping[str, Any], result: Storage, from_dense: bool
 ) -> Node:
     """Return the record of a call. `from_dense` says that its result was computed dense, and then cast."""
-    inputs, watches, flows = list(operands), [], False
+    inputs, watches, flows, feeds_rows = list(operands), [], False, False
     sources: list[Node | Leaf | None] = [None] * len(inputs)
     for position, x in enumerate(operands):
         if isinstance(x, Handle):
             source = sources[position] = x._node
             inputs[position], watch = _held(position, x)
             watches.append(watch)
-            flows = flows or (source is not None and source.flows and _has_formula(op, position))
+            if source is not None and source.flows:
+                flows = flows or _has_formula(op, position)
+                if not feeds_rows and (isinstance(source, Leaf) or source.feeds_rows):
+                    feeds_rows = not _sums_over_rows(op, operands, watch.storage, result)
     flows = flows and result.dtype.kind in "fc"
-    node = Node(op, inputs, watches, sources, params, result, call_site(), flows)
+    node = Node(op, inputs, watches, sources, params, result, call_site(), flows, feeds_rows)
     # A result that was cast from dense has lost its zeros, so its pattern says nothing of the gradient.
     if result.stype != "dense" and op.pattern_suffices is not None and not from_dense:
         _keep_to_pattern(node, op.pattern_suffices)

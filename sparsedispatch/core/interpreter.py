@@ -20,6 +20,7 @@ class Interpreter:
     """The interpreter that runs calls, and the base of the others."""
 
     decisions: dict[Hashable, Resolved] = {}  # noqa: RUF012 (the cache of all that resolve alike)
+    runs_plain = False  # a plain call that nobody watches may pass it by, and go straight to NumPy
 
     def resolve(self, *call: Any) -> Resolved:
         """Decide a call that is not among `decisions`. The arguments are those of the function `resolve`."""
@@ -74,11 +75,12 @@ class Layer(Interpreter):
 
     def onto(self, bottom: Interpreter) -> Interpreter:
         layer = copy.copy(self)
-        layer.below = self.below.onto(bottom)
+        layer.below, layer.runs_plain = self.below.onto(bottom), False
         return layer
 
 
 RUN = Interpreter()
+RUN.runs_plain = True
 _top: ContextVar[Interpreter] = ContextVar("sparsedispatch_interpreter", default=RUN)
 current: Callable[[], Interpreter] = _top.get
 
