@@ -153,3 +153,18 @@ def test_the_gradient_of_rows_adds_in_the_order_of_the_ids(spread, row, dtype, r
     found = scatter_add(head, ids, (height, *row))
     np.testing.assert_array_equal(found.indices, used)
     assert found.data.tobytes() == expected.tobytes()
+
+
+@each_float
+@pytest.mark.parametrize("name", ["maximum", "minimum", "fmax", "fmin"])
+def test_the_gradient_of_a_choice(name, dtype, rng):
+    x, y, head = rng.choice(np.array([0, -0.0, 1, -2, np.nan, np.inf, -np.inf], dtype), (3, ROWS, 33))
+    ours, theirs = getattr(sd, name), getattr(np, name)
+    with np.errstate(all="ignore"):
+        for other in (y, 1, y[0], y.astype("f2"), np.asfortranarray(y)):
+            best = theirs(x, other)
+            expected = head * np.where(x == other, 0.5, best == x).astype(dtype)
+            for order in (1, -1):
+                found = sd.grad(lambda x: ours(*[x, other][::order]) * head)(x)  # noqa: B023
+                np.testing.assert_array_equal(found.to_numpy(), expected, strict=True)
+        np.testing.assert_array_equal(sd.grad(lambda x: sd.relu(x) * head)(x).to_numpy(), head * (x > 0))

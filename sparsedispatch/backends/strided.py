@@ -204,3 +204,25 @@ def _without_branches(marks: NDArray, a: NDArray, b: NDArray) -> NDArray:
     flat = (read_only(as_bits(x.reshape(-1))) for x in (marks, a, b))
     pool.over_range(numba.strided.select, out.size, out.size // _PER_WORK, *flat, as_bits(out.reshape(-1)))
     return out
+
+
+def _routing_work(grad: NDArray, best: NDArray, x: NDArray, y: NDArray, tie: float) -> Work | None:
+    arrays = grad, best, x, y
+    fits = all(z.flags.c_contiguous and z.dtype == grad.dtype and z.size in (1, grad.size) for z in arrays)
+    is_plain = fits and grad.size and grad.dtype.char in "fd"
+    return Work(grad.size // _PER_WORK, (grad.dtype,)) if is_plain else None
+
+
+@primitive(_routing_work, same_bits=True)
+def routed(grad: NDArray, best: NDArray, x: NDArray, y: NDArray, tie: float) -> NDArray:
+    """Return the share of `grad` that goes to `x`, where `best` is the one chosen of `x` and `y`."""
+    shares: NDArray = grad * np.where(x == y, grad.dtype.type(tie), best == x)
+    return shares
+
+
+@routed.numba
+def _in_one_pass(grad: NDArray, best: NDArray, x: NDArray, y: NDArray, tie: float) -> NDArray:
+    out = allocate(grad.shape, grad.dtype)
+    arguments = *(read_only(z.reshape(-1)) for z in (grad, best, x, y)), grad.dtype.type(tie), out.reshape(-1)
+    pool.over_range(numba.strided.route, out.size, out.size // 2, *arguments)
+    return out

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import ops, settings
 from ..arrays import Array, array, random, row_sparse
-from ..autograd import record
+from ..autograd import grad, record
 from ..backends import deferral, numba
 from ..optim import SGD, Adam
 
@@ -50,7 +50,7 @@ def _train(optimizer: Callable[..., Any], x: _Operands) -> None:
 
 def _dense_layers(x: _Operands) -> object:
     h = x.dense(_SIDE, 64) + x.dense(64)
-    return h.sum(axis=0), ops.softmax(h), ops.where(h > 0, h, 0)
+    return h.sum(axis=0), ops.softmax(h), ops.where(h > 0, h, 0), grad(lambda h: ops.relu(h) * h)(h)
 
 
 def _at_width(width: int, x: _Operands) -> object:

@@ -30,6 +30,11 @@ def selected(data: NDArray, selection: Selection) -> NDArray:
     return view[key] if view.ndim else view.copy()
 
 
+def _is_comparable(data: NDArray, selection: Selection) -> bool:
+    """Tell whether it pays to number all the elements, as ``add.at`` is quick along one axis alone."""
+    return data.flags.c_contiguous and data.size <= 4 * math.prod(selection.shape) <= 8 * data.size
+
+
 def put(data: NDArray, selection: Selection, values: NDArray, add: bool) -> None:
     """Set values that broadcast to a selection, or add them in order. Of repeated ids, any may be set."""
     if selection.is_empty:
@@ -40,6 +45,9 @@ def put(data: NDArray, selection: Selection, values: NDArray, add: bool) -> None
     view, key = selection.view(data)
     if not add:
         view[key] = values
+    elif selection.indexed and view.ndim > 1 and _is_comparable(data, selection):
+        places = selected(np.arange(data.size).reshape(data.shape), selection)
+        np.add.at(data.reshape(-1), places.ravel(), np.broadcast_to(values, places.shape).ravel())
     elif selection.indexed:
         np.add.at(view, key[:-1], np.broadcast_to(values, selection.shape))
     else:

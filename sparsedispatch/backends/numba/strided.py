@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from ...storage import NDArray
 from .arithmetic import read, write
-from .intrinsics import at, call, operation, put, shuffle, zeros
+from .intrinsics import at, call, operation, put, shuffle, uncounted, zeros
 from .jit import helper, kernel
 
 _PARTIAL_SUMS = 8  # that NumPy keeps along a row
@@ -138,9 +138,14 @@ def sum_inner(
     Each of `pieces` is a length, and the count of earlier sums that the sum of that piece then joins.
     """
     waiting, middle = np.empty(_MOST_HALVINGS, out.dtype), out.shape[1]
+    a, b, whole = uncounted(a), uncounted(b), at(pieces, 0)
     i, j = divmod(start, middle)
     for row in range(start, stop):
         a_place, b_place, depth = i * a_steps[0] + j * a_steps[1], i * b_steps[0] + j * b_steps[1], 0
+        i, j = (i, j + 1) if j + 1 < middle else (i + 1, 0)
+        if len(pieces) == 1:
+            put(out, row, _piece_total(a, a_place, a_steps[2], b, b_place, b_steps[2], whole))
+            continue
         for piece in range(len(pieces)):
             length = at(pieces, 2 * piece)
             total = _piece_total(a, a_place, a_steps[2], b, b_place, b_steps[2], length)
@@ -150,7 +155,6 @@ def sum_inner(
             put(waiting, depth, total)
             a_place, b_place, depth = a_place + length * a_steps[2], b_place + length * b_steps[2], depth + 1
         put(out, row, at(waiting, 0))
-        i, j = (i, j + 1) if j + 1 < middle else (i + 1, 0)
 
 
 @functools.cache
@@ -176,3 +180,14 @@ def select(marks: NDArray, a: NDArray, b: NDArray, out: NDArray, start: int, sto
     for k in range(start, stop):
         x, y = at(a, k) if len(a) > 1 else a_only, at(b, k) if len(b) > 1 else b_only
         put(out, k, x if at(marks, k) else y)
+
+
+@kernel
+def route(
+    grad: NDArray, best: NDArray, x: NDArray, y: NDArray, tie: Any, out: NDArray, start: int, stop: int
+) -> None:
+    """Scale `grad` by 1 where `x` alone is `best`, by `tie` where it equals `y`, and else by 0."""
+    one, zero, x_only, y_only = out.dtype.type(1), out.dtype.type(0), at(x, 0), at(y, 0)
+    for k in range(start, stop):
+        own, other = at(x, k) if len(x) > 1 else x_only, at(y, k) if len(y) > 1 else y_only
+        put(out, k, at(grad, k) * (tie if own == other else one if own == at(best, k) else zero))

@@ -13,7 +13,7 @@ from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one
 from ...storage import Csr, Spec, Storage, check_dtype
 from ..storage import pass_through
 from .family import operator
-from .gradients import everywhere
+from .gradients import everywhere, of_choice
 from .rule import sparse_outcome
 from .ufuncs import square
 
@@ -26,7 +26,7 @@ def _function(
     return declare(operator(name, function, bind=bind, grads=grads, summary=summary, **options), *aliases)
 
 
-relu = _function("relu", "`maximum(x, 0)`.", large.relu, lambda grad, out, x: grad * (x > 0))
+relu = _function("relu", "`maximum(x, 0)`.", large.relu, of_choice(lambda grad, out, x: grad * (x > 0), 0))
 softsign = _function(
     "softsign",
     "`x / (1 + abs(x))`.",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...algorithms import large
-from ...backends.strided import summed_products
+from ...backends.strided import routed, summed_products
 from ...core.decision import Layout, is_sparse
 from ...core.handle import Handle, as_array
 from ...core.operator import Gradient, Operator
@@ -93,6 +93,31 @@ _sum_products = Operator(
     describe=_describe_summed,
     rule=dense_result(),
 )
+
+
+_route = Operator(
+    name="route_gradient",
+    bind=lambda *operands, tie: (operands, {"tie": tie}),
+    dense=routed,
+    describe=lambda grad, *others, tie: Layout(grad.shape, grad.dtype),
+    rule=dense_result(),
+)
+
+
+def of_choice(formula: Gradient, tie: float) -> Gradient:
+    """Return the gradient of a maximum or minimum, which on large dense arrays takes one pass.
+
+    `tie` is the share of each operand where they are equal. A single operand is compared with 0.
+    """
+
+    def gradient(grad: Any, out: Any, *inputs: Any) -> Any:
+        arrays = (z for z in (grad, out, *inputs) if isinstance(z, Handle))
+        if grad.size < large.SIZE or any(is_sparse(z) or z._storage.dtype != grad.dtype for z in arrays):
+            return formula(grad, out, *inputs)
+        pair = inputs if len(inputs) == 2 else (out, 0)
+        return _route(grad, out, *(z if isinstance(z, Handle) else grad.dtype.type(z) for z in pair), tie=tie)
+
+    return gradient
 
 
 def of_factor(grad: Any, x: Any, other: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.operator import Gradient, MultiOperator, Operator, declare
 from ..storage import pass_through
 from .family import from_ufunc
-from .gradients import of_factor
+from .gradients import of_choice, of_factor
 
 
 def _ufunc(ufunc: np.ufunc, *grads: Gradient | None, **options: Any) -> Operator:
@@ -77,10 +77,10 @@ square: Operator = _ufunc(np.square, lambda grad, out, x: grad * (2 * x))
 sqrt = _ufunc(np.sqrt, lambda grad, out, x: grad / (2 * out))
 cbrt = _ufunc(np.cbrt, lambda grad, out, x: grad / (3 * square(out)))
 hypot = _ufunc(np.hypot, *_symmetric(lambda grad, out, x, y: grad * x / out))
-maximum = _ufunc(np.maximum, *_symmetric(_chosen))
-minimum = _ufunc(np.minimum, *_symmetric(_chosen))
-fmax = _ufunc(np.fmax, *_symmetric(_chosen))
-fmin = _ufunc(np.fmin, *_symmetric(_chosen))
+maximum = _ufunc(np.maximum, *_symmetric(of_choice(_chosen, 0.5)))
+minimum = _ufunc(np.minimum, *_symmetric(of_choice(_chosen, 0.5)))
+fmax = _ufunc(np.fmax, *_symmetric(of_choice(_chosen, 0.5)))
+fmin = _ufunc(np.fmin, *_symmetric(of_choice(_chosen, 0.5)))
 gcd = _ufunc(np.gcd)
 lcm = _ufunc(np.lcm)
 
