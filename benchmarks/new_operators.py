@@ -1,4 +1,4 @@
-"""Time assembly, `keep_top`, `matmul_top` and `logsumexp` beside the best of their peers' spellings.
+"""Time assembly, NumPy's shape functions and the top-k operators beside their peers' best spellings.
 
     python -m benchmarks.new_operators [CASE ...] [--scale 1] [--threads N]
 
@@ -64,6 +64,17 @@ CASES = {
         "sp.kron(A, d, format='csr')",
         "sp.kron(A, d, format='bsr').tocsr()",
     ),
+    "diff": ("np.diff(A)", "A[:, 1:] - A[:, :-1]"),
+    "flip": ("np.flip(A)", "A[::-1, ::-1].sorted_indices()"),
+    "roll": ("np.roll(A, 7, 1)", "sp.hstack([A[:, -7:], A[:, :-7]])"),
+    "pad": (
+        "np.pad(A, 2)",
+        "sp.block_diag([sp.csr_array((2, 2)), A, sp.csr_array((2, 2))], format='csr')",
+    ),
+    "tile": ("np.tile(A, (2, 2))", "sp.block_array([[A, A], [A, A]], format='csr')"),
+    "repeat": ("np.repeat(A, 2, 0)", "A[np.arange(A.shape[0]).repeat(2)]"),
+    "delete": ("np.delete(A, 5, 1)", "A[:, np.delete(np.arange(A.shape[1]), 5)]"),
+    "insert": ("np.insert(A, 0, 1, 1)", "sp.hstack([sp.csr_array(np.ones((A.shape[0], 1))), A])"),
 }
 
 

@@ -64,7 +64,7 @@ def test_every_step_runs(monkeypatch, capsys):
 def test_a_cache_that_cannot_be_written_is_reported(monkeypatch, capsys):
     from numba.core.caching import NullCache
 
-    monkeypatch.setattr(numba.finite.all_finite, "_cache", NullCache())
+    monkeypatch.setattr(numba.scale.all_finite, "_cache", NullCache())
     assert cli.main(["warmup"]) == 1
     assert "NUMBA_CACHE_DIR" in capsys.readouterr().err
 

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import io
 import sys
 from collections.abc import Callable
 from time import perf_counter
@@ -13,6 +14,7 @@ from .. import ops, settings
 from ..arrays import Array, array, random, row_sparse
 from ..autograd import grad, record
 from ..backends import deferral, numba
+from ..io import from_triplets, load, read_libsvm
 from ..optim import SGD, Adam
 
 _SIDE = 8192
@@ -64,6 +66,13 @@ def _batch_gradients(x: _Operands) -> object:
     return vector, [batch.T @ x.dense(256, 16) for batch in batches]
 
 
+def _read_files(x: _Operands) -> object:
+    count = _SIDE * 64
+    header = f"%%MatrixMarket matrix coordinate real general\n1 1 {count}\n".encode()
+    rows = read_libsvm(io.BytesIO(b"1 1:1\n" * count), dtype=x.dtype)
+    return rows, load(io.BytesIO(header + b"1 1 1\n" * count)), from_triplets(x.a.indices, x.a.indices)
+
+
 _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
     "arithmetic": {
         "csr + csr": lambda x: x.a + x.b,
@@ -77,6 +86,7 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
         "csr to dense": lambda x: x.slab.to_numpy(),
         "csr.T, built": lambda x: (x.a.T.tostype("csr"), x.thin.T.tostype("csr")),
     },
+    "files": {"LIBSVM, Matrix Market and tables": _read_files},
     "products": {
         "csr @ vector": lambda x: (x.a @ x.dense(_SIDE), x.a.T @ x.dense(_SIDE)),
         **{f"csr @ {width} columns": functools.partial(_at_width, width) for width in _WIDTHS},
@@ -108,7 +118,7 @@ def _group(name: str) -> str:
 
 def _cache_folder() -> str:
     """Return where kernels are kept, or raise, as compiling them would then gain nothing."""
-    folder = cast(Any, numba.finite.all_finite).stats.cache_path
+    folder = cast(Any, numba.scale.all_finite).stats.cache_path
     if folder is None:
         raise OSError("no folder for compiled kernels can be written; name one in NUMBA_CACHE_DIR")
     return str(folder)
