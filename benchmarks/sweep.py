@@ -3,14 +3,14 @@
     python -m benchmarks.sweep [OPERATOR ...] [--storage ...] [--sizes ...] [--part K/N]
 
 No list of operators is kept. Calls come from the registry, and SciPy's spelling is found by trying its
-methods, functions and Python operators of that name. The fastest that gives our values is the peer.
+methods, functions and Python operators of that name, or else a short recipe. The fastest that gives our
+values is the peer.
 """
 
 import argparse
 import collections
 import fnmatch
 import functools
-import operator
 import statistics
 import sys
 import time
@@ -19,7 +19,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-import scipy.sparse.linalg as sla
 
 import sparsedispatch as sd
 from sparsedispatch.backends import tiers
@@ -27,6 +26,7 @@ from sparsedispatch.core.nests import leaves, map_leaves
 
 from .agreement import agree
 from .calls import SPARSE, Call, Operands, built_in, calls_of
+from .spellings import spellings
 
 # The rows of a square matrix, and the entries in each. Spellings are found at the first size.
 SIZES = {"tiny": (40, 4), "small": (200, 5), "middle": (5000, 10), "large": (100_000, 10)}
@@ -51,46 +51,10 @@ class Row(NamedTuple):
         return f"{self.label:48}{self.size:7}{times}{self.theirs / self.ours:8.2f}x"
 
 
-class _Spy(np.lib.mixins.NDArrayOperatorsMixin):
-    """A Python operator applied to this gives the name of its ufunc."""
-
-    def __array_ufunc__(self, ufunc, *args, **kwargs):
-        return ufunc.__name__
-
-
-def _python_operators(op: sd.Operator):
-    for name in operator.__all__:
-        function = getattr(operator, name)
-        for count in () if f"__{name}__" not in vars(operator) or name[1:] in vars(operator) else (1, 2):
-            try:
-                if name == op.name or function(*[_Spy()] * count) == op.name:
-                    yield function
-                    break
-            except (TypeError, AttributeError):
-                pass
-
-
-def _method(name, x, *args, **kwargs):
-    if not sp.issparse(x):
-        raise TypeError("only the methods of a sparse array are SciPy's")
-    found = getattr(x, name)
-    return found(*args, **kwargs) if callable(found) else found
-
-
 def _on_a_copy(function, x, *args, **kwargs):
     """Our operators return a new array where some of SciPy's work in place."""
     x = x.copy()
     return x if function(x, *args, **kwargs) is None else None
-
-
-def spellings(op: sd.Operator) -> list:
-    """Return whatever in SciPy has one of this operator's names."""
-    found = list(_python_operators(op))
-    for name in (name for name, other in sd.operators().items() if other is op):
-        methods = [method for method in (name, f"__{name}__") if hasattr(sp.csr_array, method)]
-        found += [functools.partial(_method, method) for method in methods]
-        found += [getattr(module, name) for module in (sp, sla) if name in module.__all__]
-    return found
 
 
 def _for_scipy(x):
@@ -226,7 +190,7 @@ def main(argv=None) -> int:
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")
-        for op in [op for op in chosen if spellings(op)][part - 1 :: parts]:
+        for op in chosen[part - 1 :: parts]:
             for row in (row for kind in args.storage for row in sweep(op, kind, args.sizes, args.seconds)):
                 if isinstance(row, str):
                     left_out += 1
@@ -248,6 +212,8 @@ def main(argv=None) -> int:
         ratios[row.label.partition("(")[0]].append(row.theirs / row.ours)
     mean = statistics.geometric_mean(map(statistics.geometric_mean, ratios.values()))
     print(f"{mean:.2f}x with each of the {len(ratios)} operators counted once")
+    if untimed := [op.name for op in chosen[part - 1 :: parts] if op.name not in ratios]:
+        print(f"not timed, for want of a peer at these sizes: {', '.join(untimed)}")
     print(f"{left_out} calls are left out as dense or too slow at their size")
     return int(any(row.is_behind for row in rows))
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import sparsedispatch as sd
 from benchmarks import __main__ as command
-from benchmarks import publish, sweep
+from benchmarks import publish, small_calls, spellings, sweep
 from benchmarks.agreement import agree
 from benchmarks.calls import Operands, calls_of
 from benchmarks.cases import CASES
@@ -75,10 +75,26 @@ def test_the_sweep_finds_scipys_spellings_and_reports_what_is_behind(capsys):
     text = capsys.readouterr().out
     for label in ("add(csr, csr.T)", "sum(row_sparse, axis=0)", "vstack(csr, csr)", "getitem(csr.T, [ix_])"):
         assert label in text
-    assert "6 operators" in text and "softmax" not in text and "in geometric mean" in text
+    assert "6 operators" in text and "sizes: softmax\n" in text and "in geometric mean" in text
     assert sweep.main(["softmax", *options]) == 2
     rows = [sweep.Row("", "", *times) for times in [(1, 1.2), (1, 1.05), (1e-6, 9e-6), (1e-6, 20e-6)]]
     assert [row.is_behind for row in rows] == [True, False, False, True]
+
+
+@pytest.mark.parametrize("op", [*spellings._RECIPES, sd.block, sd.relu], ids=lambda op: op.name)
+def test_each_recipe_gives_our_values(op):
+    operands = Operands("csr", (12, 12), 40)
+    with sd.config(fallback="ignore"):
+        assert any(
+            sweep.equivalents(call, spellings.spellings(op), operands) for call in calls_of(op, operands)
+        )
+
+
+def test_small_calls_are_timed_and_a_miss_fails(monkeypatch, capsys):
+    assert small_calls.main(["--seconds", "0"]) in (0, 1)
+    assert "conjugate_gradients(K, b)" in capsys.readouterr().out
+    monkeypatch.setattr(small_calls, "GROUPS", [small_calls.Group("no time", lambda theirs: 0, ["V + V"])])
+    assert small_calls.main(["--seconds", "0"]) == 1
 
 
 def test_the_sweep_takes_no_spelling_that_gives_other_values():
