@@ -22,7 +22,7 @@ from sparsedispatch.core.nests import map_leaves
 from .agreement import agree
 from .measure import best
 
-_TOPN = "topn.sp_matmul_topn({}, n_threads=threads)"
+_TOPN = "top_by_topn({}, threads)"
 CASES = {
     "matmul_top, names": ("sd.matmul_top(N, NT, 10)", _TOPN.format("N, NT, 10")),
     "matmul_top, names, float32": ("sd.matmul_top(F, FT, 10)", _TOPN.format("F, FT, 10")),
@@ -78,6 +78,13 @@ CASES = {
 }
 
 
+def top_by_topn(a, b, k, threads):
+    """Its rows are left unsorted, which is quickest."""
+    from sparse_dot_topn import sp_matmul_topn
+
+    return sp_matmul_topn(sp.csr_matrix(a), sp.csr_matrix(b), k, n_threads=threads)
+
+
 def top_by_sorting(x, k):
     rows = np.arange(x.shape[0]).repeat(np.diff(x.indptr))
     kept = np.lexsort((-x.data, rows))[np.arange(x.nnz) - x.indptr[rows] < k]
@@ -123,8 +130,6 @@ def _namespaces(scale: float, threads: int) -> tuple[dict, dict]:
     }
     plain = {"m": m, "v": rng.random(m), "d": rng.random((2, 2)), "offsets": [-side, -1, 0, 1, side]}
     plain |= {**globals(), "threads": threads}
-    if importlib.util.find_spec("sparse_dot_topn"):
-        plain["topn"] = importlib.import_module("sparse_dot_topn")
     return plain | map_leaves(sd.array, sparse), plain | sparse
 
 
@@ -136,15 +141,12 @@ def main(argv=None) -> int:
     parser.add_argument("--seconds", type=float, default=0.2, help="of timing for each spelling")
     args = parser.parse_args(argv)
     own, others = _namespaces(args.scale, args.threads)
+    has_topn = importlib.util.find_spec("sparse_dot_topn")
     time = functools.partial(best, budget=args.seconds, least=3)
     print(f"{'case':28}{'best peer':>13}{'ours':>13}")
     with sd.config(threads=args.threads):
         for name, (spelling, *spellings) in CASES.items():
-            peers = [
-                eval(f"lambda: {code}", others)
-                for code in spellings
-                if "topn" in others or "topn" not in code
-            ]
+            peers = [eval(f"lambda: {code}", others) for code in spellings if has_topn or "topn" not in code]
             if not peers or not any(fnmatch.fnmatch(name, pattern) for pattern in args.cases):
                 continue
             call = eval(f"lambda: {spelling}", own)

@@ -60,7 +60,8 @@ def with_leaves(call, stored_only):
 
 def is_announced(op, result):
     """Tell whether a result's size follows from the decision: it is dense, or was asked for by name."""
-    return result.stype == "dense" or op is sd.cast_storage or (op.update and result.stype == "row_sparse")
+    by_name = op in (sd.cast_storage, sd.kron)  # The latter stores every pair of its operands' entries.
+    return result.stype == "dense" or by_name or (op.update and result.stype == "row_sparse")
 
 
 def excess(call, title, limit):

@@ -11,6 +11,7 @@ from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Operator, also_dense, declare
 from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape
 from ..shapes.rearrange import reshape, reshape_gradient, transpose
+from ..storage import sparse_mask
 from .rule import all_stored_only, stored_as
 
 
@@ -57,6 +58,10 @@ def _gradient(is_left: bool, grad: Any, out: Any, a: Any, b: Any) -> Any:
     return reshape(pairs @ factors if is_left else factors @ pairs, own.shape)
 
 
+def _stored_gradient(is_left: bool, grad: Any, out: Any, a: Any, b: Any) -> Any:
+    return _gradient(is_left, sparse_mask(grad, out) if out.stype == "csr" else grad, out, a, b)
+
+
 kron = declare(
     Operator(
         name="kron",
@@ -70,6 +75,7 @@ kron = declare(
         kernel=lambda call, a, b: kronecker.kron(a, b, call.out, call),
         nnz_bound=lambda out, a, b: stored_as(out, a.stored * b.stored),
         grads=(partial(_gradient, True), partial(_gradient, False)),
+        masked_grads=(partial(_stored_gradient, True), partial(_stored_gradient, False)),
         pattern_suffices=all_stored_only,
     )
 )
