@@ -50,6 +50,29 @@ def test_a_long_sum_is_as_accurate_as_a_pairwise_one(dtype, axis):
     assert x.sum(axis).item() == pytest.approx(exact, rel=64 * float(np.finfo(dtype).eps))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "uint64", "bool", "complex128"])
+def test_large_operands_of_each_storage(dtype, rng, monkeypatch):
+    monkeypatch.setattr("sparsedispatch.backends.pool.GRAIN", 256)
+    dense = (rng.integers(0, 7, (3001, 37)) * (rng.random((3001, 1)) < 0.6)).astype(dtype)
+    dense[:2] = 1  # The first absent element is then in a later row.
+    for x in (
+        sd.array(dense, stype="csr"),
+        sd.array(dense.T, stype="csr").T,
+        sd.array(dense, stype="row_sparse"),
+    ):
+        for axis in (None, 0, 1):
+            for name in ("sum", "max", "nanmin", "argmin", "argmax", "count_nonzero", "all"):
+                assert_equals(getattr(sd, name)(x, axis), getattr(np, name)(dense, axis))
+            wide = dense.astype(np.result_type(dtype, float))
+            np.testing.assert_allclose(sd.var(x, axis).to_numpy(), wide.var(axis), 1e-4)
+            np.testing.assert_allclose(sd.norm(x, 2, axis).to_numpy(), np.linalg.norm(wide, axis=axis), 1e-6)
+
+
+def test_a_nan_in_a_normalized_row_stays_in_it():
+    x = sd.row_sparse(([[1, np.nan], [3, 4]], [1, 3]), shape=(4, 2))
+    assert_equals(sd.normalize(x), np.array([[0, 0], [np.nan, np.nan], [0, 0], [0.6, 0.8]]))
+
+
 def test_a_float32_column_sum_does_not_stall():
     values = np.ones((100_000, 1), np.float32)
     values[0] = 2**24
@@ -80,7 +103,7 @@ def test_bits_do_not_depend_on_the_threads(rng):
 
     def results(threads):
         with sd.config(threads=threads):
-            found = [f(x, axis=axis) for f in (sd.sum, sd.var, sd.max, sd.normalize) for axis in (0, 1)]
+            found = [f(x, axis=axis) for f in (sd.sum, sd.var, sd.max, sd.normalize) for axis in (0, 1, None)]
         return [result.to_numpy().tobytes() for result in found]
 
     assert results(1) == results(2) == results(5)

@@ -15,6 +15,7 @@ from .tiers import Work
 
 DType: TypeAlias = np.dtype[Any]
 
+_INT = np.dtype(np.int64)
 _SIGNS: dict[object, int] = {np.maximum: 1, np.minimum: -1}
 _VALUES_PER_WORK = 8  # A vector takes many values in a step, so the work is mostly in the runs.
 # Each part of a sum by label has sums of its own. It pays for them with this many values to a label.
@@ -32,10 +33,13 @@ def _reduce_runs(ufunc: np.ufunc, indptr: NDArray, values: NDArray, dtype: DType
     return found
 
 
-def _over_runs(kernel: Callable[..., None], indptr: NDArray, values: NDArray, *arguments: Any) -> NDArray:
-    out = np.empty(len(indptr) - 1, values.dtype)
-    parts = pool.split_rows(indptr, pool.part_count(len(out) + len(values) // _VALUES_PER_WORK))
-    pool.run(kernel, [(indptr, values, *arguments, out, *part) for part in parts])
+def _over_runs(
+    kernel: Callable[..., None], dtype: DType, indptr: NDArray, values: NDArray, *arguments: Any
+) -> NDArray:
+    out = np.empty(len(indptr) - 1, dtype)
+    pool.over_rows(
+        kernel, indptr, len(out) + len(values) // _VALUES_PER_WORK, indptr, values, *arguments, out
+    )
     return out
 
 
@@ -53,7 +57,33 @@ def sum_runs(indptr: NDArray, values: NDArray, dtype: DType) -> NDArray:
 
 @sum_runs.numba
 def _sum_by_blocks(indptr: NDArray, values: NDArray, dtype: DType) -> NDArray:
-    return _over_runs(numba.segments.sum_runs, indptr, values)
+    return _over_runs(numba.segments.sum_runs, dtype, indptr, values, None, 0.0)
+
+
+@primitive(lambda indptr, values, dtype: Work(len(values), (values.dtype,)), same_bits=True)
+def sum_integer_runs(indptr: NDArray, values: NDArray, dtype: DType) -> NDArray:
+    """Return the sum of each run of integers or bools, in an integer type."""
+    return _reduce_runs(np.add, indptr, values, dtype)
+
+
+@sum_integer_runs.numba
+def _sum_integers_by_blocks(indptr: NDArray, values: NDArray, dtype: DType) -> NDArray:
+    """A block of bools is summed in a byte. All else wraps around in 64 bits as it would in fewer."""
+    terms = values.view(np.uint8) if values.dtype == bool else values.astype(_INT, copy=False)
+    sums = _over_runs(numba.segments.sum_runs, _INT, indptr, np.ascontiguousarray(terms), None, 0)
+    return sums.astype(dtype, copy=False)
+
+
+@primitive(lambda indptr, values, centres: _vector_work(values), same_bits=False)
+def square_runs(indptr: NDArray, values: NDArray, centres: NDArray) -> NDArray:
+    """Return for each run of floats the sum of its squared distances from its centre."""
+    distances = values - centres.repeat(indptr[1:] - indptr[:-1])
+    return _reduce_runs(np.add, indptr, np.square(distances, out=distances), values.dtype)
+
+
+@square_runs.numba
+def _squares_by_blocks(indptr: NDArray, values: NDArray, centres: NDArray) -> NDArray:
+    return _over_runs(numba.segments.sum_runs, values.dtype, indptr, values, centres, 0.0)
 
 
 @primitive(
@@ -68,7 +98,8 @@ def fold_runs(ufunc: np.ufunc, indptr: NDArray, values: NDArray, length: int) ->
 
 @fold_runs.numba
 def _extremes_by_blocks(ufunc: np.ufunc, indptr: NDArray, values: NDArray, length: int) -> NDArray:
-    return _over_runs(numba.segments.extreme_runs, indptr, values, values.dtype.type(_SIGNS[ufunc]), length)
+    sign = values.dtype.type(_SIGNS[ufunc])
+    return _over_runs(numba.segments.extreme_runs, values.dtype, indptr, values, sign, length)
 
 
 def _summing_parts(stored: int, count: int) -> list[tuple[int, int]]:
@@ -77,9 +108,19 @@ def _summing_parts(stored: int, count: int) -> list[tuple[int, int]]:
     return pool.split_range(stored, 1 << max(parts.bit_length() - 1, 0))
 
 
-@primitive(lambda labels, count, values, dtype: Work(len(values), (values.dtype, dtype)), same_bits=True)
-def sum_labels(labels: NDArray, count: int, values: NDArray, dtype: DType) -> NDArray:
-    """Return the sum for each of `count` labels, added one by one in `dtype`."""
+@primitive(
+    lambda labels, count, values, dtype, centres=None: Work(len(values), (values.dtype, dtype)),
+    same_bits=True,
+)
+def sum_labels(
+    labels: NDArray, count: int, values: NDArray, dtype: DType, centres: NDArray | None = None
+) -> NDArray:
+    """Return the sum for each of `count` labels, added one by one in `dtype`.
+
+    With `centres`, of the type of the values, the terms are the squared distances from the label's own.
+    """
+    if centres is not None:
+        values = np.square(values - centres.take(labels))
 
     def part_sums(start: int, stop: int) -> NDArray:
         if dtype.char == "d":
@@ -92,8 +133,11 @@ def sum_labels(labels: NDArray, count: int, values: NDArray, dtype: DType) -> ND
 
 
 @sum_labels.numba
-def _sum_labels_in_parts(labels: NDArray, count: int, values: NDArray, dtype: DType) -> NDArray:
-    parts = [(labels, values, np.empty(count, dtype), *part) for part in _summing_parts(len(values), count)]
+def _sum_labels_in_parts(
+    labels: NDArray, count: int, values: NDArray, dtype: DType, centres: NDArray | None = None
+) -> NDArray:
+    spans = _summing_parts(len(values), count)
+    parts = [(labels, values, centres, np.empty(count, dtype), *span) for span in spans]
     sums: NDArray = functools.reduce(operator.iadd, pool.run(numba.segments.sum_labels, parts))
     return sums
 
@@ -106,6 +150,10 @@ def count_labels(labels: NDArray, count: int) -> NDArray:
 
 @count_labels.numba
 def _count_buckets(labels: NDArray, count: int) -> NDArray:
-    counts = np.zeros(count, labels.dtype)
-    numba.sort.count_buckets(np.ascontiguousarray(labels), 0, counts, 0, len(labels))
-    return counts.astype(np.intp)
+    labels, spans = np.ascontiguousarray(labels), _summing_parts(len(labels), count)
+    counts = np.zeros((len(spans), count), labels.dtype)
+    pool.run(
+        numba.sort.count_buckets, [(labels, 0, own, *span) for own, span in zip(counts, spans, strict=True)]
+    )
+    found: NDArray = np.add.reduce(counts, dtype=np.intp)
+    return found

@@ -9,17 +9,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...backends import segments
+from ...backends import segments, tiers, totals
 from ...backends.segments import DType
 from ...backends.views import unbroadcast
-from ...storage import Csc, Csr, NDArray, Rows, Shape, Storage
-from .. import convert
+from ...storage import Csc, Csr, NDArray, Rows, Shape, Storage, index_dtype
+from .. import convert, large
 from ..guard import Guard
 
 # So many columns may each have a group, however little is stored.
 FEW_COLUMNS = 1 << 16
 _COLUMNS_PER_ENTRY = 4  # Beyond those, so many for each stored entry: the groups then cost as the entries do.
-_SINGLE = np.dtype(np.float32)
+_SINGLE, _DOUBLE, _COUNT = map(np.dtype, (np.float32, np.float64, np.intp))
+_SHORT_ROW = 256  # NumPy spends more on starting a row of up to this length than on its values.
 _WIDEST = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
 
 
@@ -28,6 +29,16 @@ def _summands(values: NDArray, dtype: DType) -> tuple[NDArray, DType]:
     if values.dtype != dtype and not np.can_cast(values.dtype, dtype):
         values = values.astype(dtype)
     return values, _SINGLE if dtype.char == "e" else dtype
+
+
+def squared_size(values: NDArray) -> NDArray:
+    squares: NDArray = np.square(values.real)
+    return squares + np.square(values.imag) if values.dtype.kind == "c" else squares
+
+
+def _is_plain(values: NDArray, dtype: DType, centres: NDArray | None) -> bool:
+    """Tell whether a sum of squares is all in one type that the kernels have."""
+    return values.dtype == dtype and dtype.char in "fd" and (centres is None or centres.dtype == dtype)
 
 
 class Groups(Protocol):
@@ -48,6 +59,14 @@ class Groups(Protocol):
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         """Sum the values, cast to `dtype`. A sum of floats may come back in a wider type."""
 
+    def count(self, marks: NDArray) -> NDArray:
+        """Count the marked values. Where all are, as is usual, the pattern tells."""
+        return np.asarray(self.counts()) if marks.all() else self.total(marks, _COUNT)
+
+    def squares(self, values: NDArray, dtype: DType, centres: NDArray | None = None) -> NDArray:
+        """`total` of the squared sizes of the values, or of their distances from a number for each group."""
+        return self.total(squared_size(values if centres is None else values - self.spread(centres)), dtype)
+
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
         """Reduce by a ufunc for which one zero is as good as many. Without `zeros`, only what is stored."""
 
@@ -60,6 +79,10 @@ class Ordered(Groups, Protocol):
 
     def leading(self) -> NDArray:
         """Mark the values that come before every absent element of their group."""
+
+    def first_absent(self) -> NDArray:
+        """Return the position of each group's first absent element, or `length`."""
+        return self.total(np.broadcast_to(self.leading(), self.values.shape), _COUNT)
 
     def first(self, marks: NDArray) -> NDArray:
         """Return the position of each group's first marked value, or `length`. Any, if it stores nothing."""
@@ -84,15 +107,34 @@ class Block(Ordered):
     def counts(self) -> int:
         return self.repeats * math.prod([self.values.shape[axis] for axis in self.axes])
 
+    def _result_shape(self) -> Shape:
+        return tuple(1 if axis in self.axes else length for axis, length in enumerate(self.values.shape))
+
+    def _as_runs(self, values: NDArray) -> NDArray | None:
+        """Return an indptr for the groups, if they are many short rows of a row_sparse."""
+        is_last = self.targets is not None and self.axes == tuple(range(values.ndim))[-len(self.axes) :]
+        if not (is_last and self.length <= _SHORT_ROW and values.size >= tiers.LARGE):
+            return None
+        return np.arange(0, values.size + 1, self.length, index_dtype(values.size + 1))
+
+    def count(self, marks: NDArray) -> NDArray:
+        return np.full(self._result_shape(), self.counts()) if marks.all() else self.total(marks, _COUNT)
+
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         values, wide = _summands(values, dtype)
         if values.dtype.kind == "b" and wide.kind == "i" and len(self.axes) == values.ndim:
             sums: NDArray = np.array(np.count_nonzero(values), ndmin=values.ndim).astype(wide)
+        elif wide.kind in "iu" and (indptr := self._as_runs(values)) is not None:
+            sums = segments.sum_integer_runs(indptr, values.reshape(-1), wide).reshape(self._result_shape())
+        elif values.dtype == wide and large.is_plain(values):
+            sums = large.total(values, self.axes, keepdims=True)
         else:
             sums = np.add.reduce(values, self.axes, wide, keepdims=True)
         return sums if self.repeats == 1 else sums * np.array(self.repeats).astype(wide)
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
+        if (indptr := self._as_runs(values)) is not None:
+            return segments.fold_runs(ufunc, indptr, values.reshape(-1), 0).reshape(self._result_shape())
         start: Any = {} if values.size else {"initial": 0}
         found: NDArray = ufunc.reduce(values, self.axes, values.dtype, keepdims=True, **start)
         return ufunc(found, values.dtype.type(0)) if zeros and self.absent() else found
@@ -134,7 +176,14 @@ class Runs(Ordered):
         return self.indptr[1:] - self.indptr[:-1]
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
-        return segments.sum_runs(self.indptr, *_summands(values, dtype))
+        add = segments.sum_integer_runs if dtype.kind in "iu" else segments.sum_runs
+        return add(self.indptr, *_summands(values, dtype))
+
+    def squares(self, values: NDArray, dtype: DType, centres: NDArray | None = None) -> NDArray:
+        if len(values) < tiers.LARGE or not _is_plain(values, dtype, centres):
+            return super().squares(values, dtype, centres)
+        centres = np.zeros(len(self.indptr) - 1, dtype) if centres is None else centres
+        return segments.square_runs(self.indptr, values, centres)
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
         return segments.fold_runs(ufunc, self.indptr, values, self.length if zeros else 0)
@@ -161,26 +210,31 @@ class Labels(Groups):
 
     def __init__(self, x: Csr, targets: Any = None) -> None:
         self.values, self.labels, self.first_row = x.data, x.indices, int(x.indptr[min(x.shape[0], 1)])
-        self.length, self.count = x.shape
+        self.length, self.width = x.shape
         self.targets = targets
 
     def counts(self) -> NDArray:
-        return segments.count_labels(self.labels, self.count)
+        return segments.count_labels(self.labels, self.width)
 
     def total(self, values: NDArray, dtype: DType) -> NDArray:
         values, dtype = _summands(values, dtype)
         values = values.astype(_SINGLE) if values.dtype.char == "e" else values
         # Floats are added one by one, and so in double precision.
         sums = segments.sum_labels(
-            self.labels, self.count, values, np.promote_types(dtype, _WIDEST[dtype.kind])
+            self.labels, self.width, values, np.promote_types(dtype, _WIDEST[dtype.kind])
         )
         return sums if dtype.kind in "fc" else sums.astype(dtype, copy=False)
+
+    def squares(self, values: NDArray, dtype: DType, centres: NDArray | None = None) -> NDArray:
+        if centres is None or not _is_plain(values, dtype, centres):
+            return super().squares(values, dtype, centres)
+        return segments.sum_labels(self.labels, self.width, values, _DOUBLE, centres)
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
         # The first row, zeros included, is the start. So only its columns can still lack a zero, and the
         # entries of all columns are counted only if that would change one.
         seeds = self.first_row if zeros else len(values)
-        found = np.zeros(self.count, values.dtype)
+        found = np.zeros(self.width, values.dtype)
         found[self.labels[:seeds]] = values[:seeds]
         rest = slice(seeds if zeros else 0, None)
         ufunc.at(found, self.labels[rest], values[rest])
@@ -192,6 +246,87 @@ class Labels(Groups):
         return numbers.take(self.labels)
 
 
+class Whole(Groups):
+    """All stored values as one group. Its numbers are NumPy scalars."""
+
+    targets = None
+
+    def __init__(self, x: Storage) -> None:
+        self.values, self.length = x.data, x.size
+
+    def counts(self) -> int:
+        return self.values.size
+
+    def count(self, marks: NDArray) -> Any:
+        return np.intp(np.count_nonzero(marks))
+
+    def total(self, values: NDArray, dtype: DType) -> Any:
+        if values.dtype.kind == "b" and dtype.kind == "i":
+            return self.count(values).astype(dtype)
+        values, dtype = _summands(values, dtype)
+        return totals.total(values.ravel(), dtype)
+
+    def squares(self, values: NDArray, dtype: DType, centres: NDArray | None = None) -> Any:
+        if values.dtype.kind == "c" and centres is None:
+            values = values.ravel().view(values.real.dtype)
+        if not _is_plain(values, dtype, centres):
+            return super().squares(values, dtype, centres)
+        return totals.square_total(values.ravel(), 0 if centres is None else centres)
+
+    def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> Any:
+        found = totals.reduced(ufunc, values.ravel(), values.dtype)
+        return ufunc(found, values.dtype.type(0)) if zeros and values.size < self.length else found
+
+    def spread(self, numbers: NDArray) -> NDArray:
+        return numbers
+
+
+class WholeMatrix(Whole, Ordered):
+    """All entries of a csr or its lazy transpose, whose positions count in row-major order."""
+
+    def __init__(self, x: Csr | Csc) -> None:
+        super().__init__(x)
+        self.lines = x.T if isinstance(x, Csc) else x
+        self.transposed, self.width = x.transposed, x.shape[1]
+
+    def _positions(self, slots: Any) -> Any:
+        indptr, within = self.lines.indptr, self.lines.indices[slots]
+        lines = indptr.searchsorted(slots.astype(indptr.dtype), "right") - 1
+        rows, columns = (within, lines) if self.transposed else (lines, within)
+        return rows.astype(np.int64) * self.width + columns
+
+    def _near_the_start(self) -> tuple[NDArray, NDArray]:
+        """Return the slots and the positions of all entries that may be leading, and of some more."""
+        lines, full_rows = self.lines, self.values.size // self.width  # at most
+        if self.transposed:
+            slots = (lines.indices <= full_rows).nonzero()[0]
+        else:
+            slots = np.arange(lines.indptr[min(full_rows + 1, lines.shape[0])])
+        return slots, self._positions(slots)
+
+    def first_absent(self) -> Any:
+        positions = np.sort(self._near_the_start()[1])
+        return np.count_nonzero(positions == np.arange(len(positions)))
+
+    def leading(self) -> NDArray:
+        marks, (slots, positions) = np.zeros(self.values.size, bool), self._near_the_start()
+        marks[slots] = positions < self.first_absent()
+        return marks
+
+    def first(self, marks: NDArray) -> Any:
+        if not marks[slot := marks.argmax()]:
+            return self.length
+        if not self.transposed:
+            return self._positions(slot)
+        rows = self.lines.indices[slots := marks.nonzero()[0]]
+        return self._positions(slots[rows.argmin()])
+
+    def product(self, values: NDArray, start: Any) -> Any:
+        values = values[self.lines.indices.argsort(kind="stable")] if self.transposed else values
+        found = np.multiply.reduce(values, dtype=values.dtype, initial=start)
+        return found * values.dtype.type(0) if self.absent() else found
+
+
 def of_view(values: NDArray, axes: Shape) -> Block:
     """Group a broadcast view at the cost of what it holds. The groups broadcast too."""
     distinct = unbroadcast(values)
@@ -199,21 +334,14 @@ def of_view(values: NDArray, axes: Shape) -> Block:
     return Block(distinct, axes, values.shape, repeats=repeats)
 
 
-def _as_one_run(x: Csr | Csc) -> Runs:
-    rows, columns = x.to_coo().coords
-    order = rows.argsort(kind="stable") if isinstance(x, Csc) else slice(None)
-    # Rows that would overflow a position lie past an absent element, and nothing more is asked of them.
-    positions = np.minimum(rows[order], (2**63 - 1) // x.shape[1] - 1, dtype=np.int64) * x.shape[1]
-    positions += columns[order]
-    return Runs(Csr(x.data[order], positions, np.array([0, x.nnz]), (1, min(x.size, 2**63 - 1))))
-
-
 def of_stored(x: Storage, axes: Shape, guard: Guard, ordered: bool = False) -> Groups:
     """Group what `x` stores. The groups keep the order of ``x.data``, or are `Ordered` if that is asked."""
-    if not isinstance(x, Csr | Csc):
+    if isinstance(x, Rows) and len(axes) == len(x.shape) and not ordered:
+        return Whole(x)
+    if not isinstance(x, (Csr, Csc)):
         return Block(x.data, axes, x.shape, x.indices if isinstance(x, Rows) else None)
     if len(axes) == 2:
-        return _as_one_run(x) if ordered else Block(x.data, (0,), (x.size,))
+        return WholeMatrix(x) if ordered else Whole(x)
     if not axes:
         singles = Block(x.data, (), x.data.shape)
         singles.targets = tuple(x.to_coo().coords)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...backends import tiers
 from ...backends.elementwise import mapped
 from ...backends.segments import DType
 from ...storage import NDArray
-from .groups import Block, Groups, Ordered
+from .groups import Groups, Ordered, Runs, squared_size
 
 _COUNT = np.dtype(np.intp)
 
@@ -29,24 +30,20 @@ def _summed(groups: Groups, skip_nan: bool) -> tuple[NDArray, NDArray | None, An
     return values, nans, count if nans is None else count - groups.total(nans, _COUNT)
 
 
-def _squared_size(values: NDArray) -> NDArray:
-    squares: NDArray = np.square(values.real)
-    return squares + np.square(values.imag) if values.dtype.kind == "c" else squares
-
-
 def total(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
     return groups.total(_without_nan(groups.values, 0)[0] if skip_nan else groups.values, dtype)
 
 
 def square_sum(groups: Groups, dtype: DType, cast: bool = False) -> NDArray:
-    return groups.total(np.square(groups.values.astype(dtype) if cast else groups.values), dtype)
+    values = groups.values.astype(dtype, copy=False) if cast else groups.values
+    return (
+        groups.squares(values, dtype) if values.dtype.kind == "f" else groups.total(np.square(values), dtype)
+    )
 
 
 def count_nonzero(groups: Groups, dtype: DType) -> NDArray:
     marks = groups.values if groups.values.dtype.kind == "b" else np.asarray(groups.values != 0)
-    if type(groups) is not Block and marks.all():  # the usual case, in which the pattern tells
-        return np.asarray(groups.counts())
-    return groups.total(marks, dtype)
+    return groups.count(marks)
 
 
 def mean(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
@@ -61,13 +58,17 @@ def variance(
     """Sum the squared distances from the mean, in NumPy's types. `cast`: a dtype was asked for."""
     values, nans, count = _summed(groups, skip_nan)
     mean_type = values.dtype if values.dtype.kind == "c" and not cast else dtype
-    centre = (groups.total(values, mean_type).astype(mean_type) / count).astype(mean_type)
-    distances = values - groups.spread(centre)
-    if nans is not None:
-        distances = np.where(nans, 0, distances)
+    if values.dtype.kind in "biu" and mean_type == np.float64:
+        values = values.astype(mean_type)
+    centre = (groups.total(values, mean_type).astype(mean_type, copy=False) / count).astype(
+        mean_type, copy=False
+    )
+    if nans is None:
+        squares = groups.squares(values, dtype, centre)
+    else:
+        squares = groups.squares(np.where(nans, 0, values - groups.spread(centre)), dtype)
     absent = np.asarray(groups.absent(), np.float64)
-    of_absent = np.where(absent, absent * _squared_size(centre), 0)
-    squares = (groups.total(_squared_size(distances), dtype) + of_absent).astype(dtype)
+    squares = (squares + np.where(absent, absent * squared_size(centre), 0)).astype(dtype, copy=False)
     found: NDArray = squares / np.maximum(count - ddof, 0)
     return np.where(count > ddof, found, np.nan) if skip_nan and values.dtype.kind in "fc" else found
 
@@ -90,6 +91,15 @@ def extreme(ufunc: np.ufunc, groups: Groups, dtype: DType) -> NDArray:
     return groups.fold(ufunc, groups.values.astype(dtype, copy=False))
 
 
+def extreme_of_numbers(ufunc: np.ufunc, groups: Groups, dtype: DType) -> NDArray:
+    """`extreme` by `fmax` or `fmin`. Where there is no nan, the quicker functions give the same."""
+    if groups.values.size >= tiers.LARGE and isinstance(groups, Runs):
+        found = extreme(np.maximum if ufunc is np.fmax else np.minimum, groups, dtype)
+        if not np.isnan(found).any():
+            return found
+    return extreme(ufunc, groups, dtype)
+
+
 def position(ufunc: np.ufunc, groups: Ordered, dtype: DType, skip_nan: bool = False) -> NDArray:
     """The first position of the maximum or minimum, or of a nan."""
     values = groups.values
@@ -98,11 +108,11 @@ def position(ufunc: np.ufunc, groups: Ordered, dtype: DType, skip_nan: bool = Fa
         if nans is not None and (groups.total(nans, _COUNT) == groups.length).any():
             raise ValueError("All-NaN slice encountered")
     best = groups.fold(ufunc, values)
-    first = groups.first((values == groups.spread(best)) | (values != values))
+    marks = values == groups.spread(best)
+    first = groups.first(marks | (values != values) if (best != best).any() else marks)
     if not (is_zero := best == 0).any():
         return first
-    first_absent = groups.total(np.broadcast_to(groups.leading(), values.shape), _COUNT)
-    return np.where(is_zero, np.minimum(first, first_absent), first)
+    return np.where(is_zero, np.minimum(first, groups.first_absent()), first)
 
 
 def inexact_type(dtype: DType) -> DType:
@@ -112,6 +122,8 @@ def inexact_type(dtype: DType) -> DType:
 
 def inexact(values: NDArray) -> NDArray:
     """Return the values in a type that takes roots and exponentials, and holds the square of a float16."""
+    if values.dtype.char in "fd":
+        return values
     return values.astype(np.promote_types(inexact_type(values.dtype), np.float32), copy=False)
 
 
@@ -133,7 +145,7 @@ def norm(groups: Groups, dtype: DType, ord: float = 2) -> NDArray:
     values = inexact(groups.values)
     real = values.real.dtype
     if ord == 2:
-        return np.sqrt(groups.total(_squared_size(values), real))
+        return np.sqrt(groups.squares(values, real))
     if ord == 0:
         return count_nonzero(groups, _COUNT)
     sizes = np.abs(values)

@@ -11,8 +11,9 @@ from llvmlite import ir
 from numba import types
 
 from ...storage import NDArray
+from . import arithmetic  # noqa: F401 - It gives vectors their operators.
 from .intrinsics import at, keep, lanes_before, load, operation, prefetch, put, shuffle, splat, total
-from .jit import kernel
+from .jit import helper, kernel
 
 _BLOCK = 32
 _STRETCH = 256 * _BLOCK  # Sums of stretches are added last, so that no chain of additions is long.
@@ -39,20 +40,34 @@ def _largest(typer: Any, vector: Any, sign: Any, count: Any) -> Any:
     return vector.dtype(vector, vector.dtype, types.int64), emit
 
 
+@helper
+def _term(value: Any, centres: Any, group: int) -> Any:
+    """Return a value, or with `centres` its squared distance from that of its group."""
+    if centres is not None:
+        distance = value - at(centres, group)
+        return distance * distance
+    return value
+
+
 @kernel
-def sum_runs(indptr: NDArray, values: NDArray, out: NDArray, start: int, stop: int) -> None:
-    """Write the sum of each run: by halves within a block, and in double precision between blocks."""
+def sum_runs(
+    indptr: NDArray, values: NDArray, centres: Any, zero: Any, out: NDArray, start: int, stop: int
+) -> None:
+    """Write the sum of each run: by halves within a block, and in the type of `zero` between blocks.
+
+    With `centres`, the terms are the squared distances from the run's own.
+    """
     last_block = len(values) - _BLOCK
     for run in range(start, stop):
         slot, end = np.int64(at(indptr, run)), np.int64(at(indptr, run + 1))
-        found = 0.0
+        found = zero
         while slot < end:
-            limit, partial = min(end, slot + _STRETCH), 0.0
+            limit, partial = min(end, slot + _STRETCH), zero
             while slot < limit and slot <= last_block:
-                partial += total(keep(load(values, slot, _BLOCK), 0, limit - slot))
+                partial += total(keep(_term(load(values, slot, _BLOCK), centres, run), 0, limit - slot))
                 slot += _BLOCK
             while slot < limit:
-                partial += at(values, slot)
+                partial += _term(at(values, slot), centres, run)
                 slot += 1
             found += partial
         put(out, run, found)
@@ -80,16 +95,20 @@ def extreme_runs(
 
 
 @kernel
-def sum_labels(labels: NDArray, values: NDArray, sums: NDArray, start: int, stop: int) -> NDArray:
-    """Return `sums`, set to the sum for each label of a range of the values."""
+def sum_labels(
+    labels: NDArray, values: NDArray, centres: Any, sums: NDArray, start: int, stop: int
+) -> NDArray:
+    """Return `sums`, set to the sum for each label of the `_term`s of a range of the values."""
     for label in range(len(sums)):  # Zeroed here, they are in the cache of the thread that adds to them.
         put(sums, label, 0)
     while start + _STEP <= stop:
         prefetch(labels, start + _AHEAD, 1)
         prefetch(values, start + _AHEAD, 1)
         for step in range(_STEP):
-            sums[np.uintp(at(labels, start + step))] += sums.dtype.type(at(values, start + step))
+            label = at(labels, start + step)
+            sums[np.uintp(label)] += sums.dtype.type(_term(at(values, start + step), centres, label))
         start += _STEP
     for slot in range(start, stop):
-        sums[np.uintp(at(labels, slot))] += sums.dtype.type(at(values, slot))
+        label = at(labels, slot)
+        sums[np.uintp(label)] += sums.dtype.type(_term(at(values, slot), centres, label))
     return sums

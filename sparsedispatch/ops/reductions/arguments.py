@@ -9,6 +9,7 @@ import numpy as np
 from ...core.handle import PYTHON_SCALARS
 from ...core.operator import Bound
 from ...storage import check_dtype
+from ..masks import as_mask
 from .axes import check_axis
 
 
@@ -30,7 +31,7 @@ def _bound(
         return (a,), params
     others = {}
     if where is not True:
-        others["where"] = np.array(where, bool) if isinstance(where, int | list | tuple) else where
+        others["where"] = as_mask(where)
     if type(mean) in PYTHON_SCALARS and hasattr(a, "dtype"):  # As an array, it would widen the result.
         mean = np.array(mean, np.result_type(a.dtype, mean))
     if mean is not None:

@@ -140,7 +140,9 @@ def _extreme_gradient(frame: Frame, grad: Any, out: Any, initial: Any = None) ->
 
 
 def _extreme(name: str, what: str, ufunc: np.ufunc, *aliases: str) -> Operator:
-    statistic = partial(statistics.extreme, ufunc)
+    statistic = partial(
+        statistics.extreme_of_numbers if name.startswith("nan") else statistics.extreme, ufunc
+    )
     fields = {"joins": ufunc, "has_identity": False, "aliases": aliases}
     return _numpy(name, what, like_max, statistic, _extreme_gradient, **fields)
 
