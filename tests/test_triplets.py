@@ -24,6 +24,9 @@ COLUMNS = {
     "pandas nullable": pd.array,
     "pandas categories": lambda items: pd.Series(items, dtype="category"),
     "polars": pl.Series,
+    "polars categories": lambda items: pl.Series(
+        items, dtype=pl.Categorical if str in map(type, items) else None
+    ),
     "arrow": pa.array,
     "arrow chunks": lambda items: pa.chunked_array([pa.array(items)[:1], pa.array(items)[1:]]),
     "arrow dictionary": lambda items: pa.array(items).dictionary_encode(),
@@ -53,6 +56,12 @@ def test_values_from_any_column_are_copied(column):
     x = sd.from_triplets([0, 1], [0, 0], values)[0]
     x *= 2
     assert (x.tolist(), np.asarray(values).tolist()) == ([[3], [5]], [1.5, 2.5])
+
+
+def test_polars_labels_that_share_a_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(pl.Series, "hash", lambda column: pl.Series([7] * len(column)))
+    x, rows, _ = sd.from_triplets(pl.Series(["b", "a", "b"]), [0, 0, 0])
+    assert (x.tolist(), rows.tolist()) == ([[1], [2]], ["a", "b"])
 
 
 def test_values_may_be_numbers_held_as_objects():

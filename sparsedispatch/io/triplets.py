@@ -64,6 +64,15 @@ def _from_arrow(column: Any) -> Codes:
     return encoded.indices.cast("int64").fill_null(-1).to_numpy(), labels
 
 
+def _from_polars(column: Any) -> Codes:
+    """Number text by Polars' own hashes, so that only the distinct labels become Python's strings."""
+    codes, firsts = factorize(column.hash().to_numpy().astype(np.int64))
+    labels = column.gather(firsts)
+    if labels.gather(codes).equals(column):
+        return codes, _objects(labels.to_list())
+    return _from_objects(column.to_list())  # Two labels share a hash.
+
+
 def _codes(column: Any) -> Codes:
     if isinstance(column, str | bytes | set | dict) or not hasattr(column, "__len__"):
         raise TypeError(f"it must be a column of labels, not {type(column).__name__}")
@@ -72,6 +81,8 @@ def _codes(column: Any) -> Codes:
         return codes, np.asarray(labels)
     if hasattr(column, "dictionary_encode"):
         return _from_arrow(column)
+    if hasattr(column, "gather") and type(column.dtype).__name__ in ("String", "Categorical", "Enum"):
+        return _from_polars(column)
     if not hasattr(column, "__array__"):
         return _from_list(column if isinstance(column, list) else list(column))
     codes, labels = _from_numpy(np.asarray(column))
