@@ -28,15 +28,17 @@ a.sum(0); a.sum(axis=-1); np.sum(a, axis=1); a.mean(0); a.mean(axis=1); a.mean()
 a.max(0); a.max(axis=1); a.min(-2); a.argmax(0); a.argmin(axis=1)
 a[ids]; a[[3, -1, 3]]; a[u > 0]; a[ids, :]; a[2:9]; a[-9:]; a[:, ids]; a[:, v > 0]; a[:, 3:12]
 a[2:19, 3:12]; a[ids, 3:12]; a[2:19, ids]; a[np.ix_(ids, ids)]; a[:, ids.astype('i')]
+a.diagonal(); a.diagonal(k=-3)
 a.asformat(other.format); a.tocoo(); a.tocoo(copy=True); edges.tocsr(); edges.tocsc(); type(a)(edges)
 type(a)((edges.data, edges.coords), shape=a.shape); edges.sum_duplicates(); abs(edges)
 a @ w.view(np.matrix); u.view(np.matrix) @ a; a @ (v * 1j); a.sum(1, np.float64); a.mean(0, dtype='d')
+edges @ w; u @ edges; edges @ v; a.diagonal(40); type(a)((list(edges.data), edges.coords), dtype='f')
 """
 # Calls that SciPy answers, refuses or warns of, and those that we take for some classes alone.
 OTHERS = """
 a * b; a * v; u * a; a * 2; a / 3; a / (v + 9); a * s; a ** 2; a @ list(v); a @ u; a @ b; a @ 2; a @ None
 a @ v.astype('e'); a @ np.ones((2, 17, 3)); a @ v.view(np.matrix).T; a @ w[:, :0]; v @ a
-right @ right; right @ v; edges @ v; a + s; a + 1; a + 0; a + full; right + s; s - right; a - a
+right @ right; right @ v; a + s; a + 1; a + 0; a + full; right + s; s - right; a - a
 a == b; a >= b; a == 0; a > -1; a != np.nan; a > np.inf; a.maximum(1); a < s; a == None; a > full
 a.multiply(np.inf); a.multiply(1e308); a.multiply(np.full(17, 1e308)); a.multiply(np.full(17, np.nan))
 a.multiply(u); a.multiply(a[[0]]); a.multiply([2]); a.multiply(v.view(np.matrix)); a.multiply(1j)
@@ -48,6 +50,8 @@ a[3]; a[3, 4]; a[:, 3]; a[::2]; a[:]; a[ids, ids]; a[[99]]; a[:, [99]]; a[v > 0]
 a[None]; a[..., ids]; a[1:2, 2:3, 3:4]; a[1.5:]; a[ids[:, None]]; a[np.array(2)]; a[a > 0]; a[()]
 a.tocsr(); a.tocsc(order='F'); a.tocoo(copy=False); a.todense(); a.toarray(out=full.astype(a.dtype))
 a.sum_duplicates(); a.sort_indices(); a.sorted_indices(); a.astype('f'); a.toarray(1, 2, 3)
+a.getnnz(0); a.getnnz(axis=-1); a.getnnz(); a.diagonal(1.5); type(a)((v, (ids, ids))); type(a)((ids, [ids]))
+type(a)((ids, (ids, ids))); type(a)((ids, (abs(ids), abs(ids))), (3, 3)); type(a)(([], ([], [])), (2, 2))
 """
 
 

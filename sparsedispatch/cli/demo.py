@@ -1,4 +1,4 @@
-"""The ``demo`` command: a short mixed-storage computation, traced and timed beside SciPy."""
+"""The ``demo`` command: one short computation, on the SciPy accelerator and on Arrays, beside SciPy."""
 
 import argparse
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from .. import ops, settings
 from ..arrays import Array, array, random
 from ..core.events import trace
 from ..io.files import arrays_in, load_any
+from ..storage import NDArray
 
 _COLUMNS = 32
 _REPEATS = 7
@@ -42,32 +43,36 @@ def _best_seconds(function: Callable[[], Any]) -> float:
     return min(times)
 
 
-def _race(x: Array) -> None:
-    rng = np.random.default_rng(0)
-    scale, features = rng.random(x.shape[1]), rng.random((x.shape[1], _COLUMNS))
-    ours = x, array(scale), array(features)
-    theirs = x.to_scipy().copy(), scale, features
-    print("Timing (a first run also compiles the kernels)...", flush=True)
-    we, they = _best_seconds(lambda: _compute(*ours)), _best_seconds(lambda: _compute(*theirs))
+def _race(title: str, operands: tuple[Any, ...], expected: NDArray, scipys_seconds: float) -> None:
+    seconds = _best_seconds(lambda: _compute(*operands))
     with trace() as calls:
-        result = _compute(*ours)
-    print(f"\nx.T @ ((x * scale + x) @ features)\n{calls}\n")
-
-    found, expected = result.to_numpy(), _compute(*theirs)
-    largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
-    agrees = np.allclose(found, expected, rtol=1e-9, atol=1e-9 * largest, equal_nan=True)
+        found = np.asarray(_compute(*operands))
+    print(f"\n{title}\n{calls if calls.events else 'Calls this small are left to SciPy.'}")
     is_compiled = any(event.backend == "numba" for event in calls.events)
     threads = settings.current().threads
-    how = f"compiled kernels, threads: {threads}" if is_compiled else "the path for small inputs"
-    print(f"sparsedispatch {we * 1e3:9.3f} ms  ({how})")
-    print(
-        f"SciPy          {they * 1e3:9.3f} ms  ({they / we:.2f} times as long; best of {_REPEATS} runs each)"
-    )
+    how = f"compiled kernels, threads: {threads}" if is_compiled else "no compiled kernel"
+    print(f"{seconds * 1e3:.3f} ms, {scipys_seconds / seconds:.2f} times as fast as SciPy ({how})")
+    largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
+    agrees = np.allclose(found, expected, rtol=1e-9, atol=1e-9 * largest, equal_nan=True)
     print(
         "The results agree."
         if agrees
         else "The results differ: SciPy skips absent entries beside nan and inf."
     )
+
+
+def _both_ways(x: Array) -> None:
+    from ..interop.scipy import accelerated  # The other commands start without SciPy.
+
+    rng = np.random.default_rng(0)
+    scale, features = rng.random(x.shape[1]), rng.random((x.shape[1], _COLUMNS))
+    theirs = x.tocsr(), scale, features
+    baseline = _compute(*theirs), _best_seconds(lambda: _compute(*theirs))
+    print(f"x.T @ ((x * scale + x) @ features) takes SciPy {baseline[1] * 1e3:.3f} ms, at best of {_REPEATS}")
+    print("Timing ours (a first run also compiles the kernels)...", flush=True)
+    with accelerated():
+        _race("1. The same SciPy code, as `sparsedispatch run script.py` runs it", theirs, *baseline)
+    _race("2. On Arrays, which give NumPy's answers", (x, array(scale), array(features)), *baseline)
 
 
 def _zero_times_nan() -> None:
@@ -84,11 +89,11 @@ def _zero_times_nan() -> None:
 
 
 def demo(args: argparse.Namespace) -> int:
-    """Run a short mixed-storage computation on a matrix, and compare it with SciPy."""
+    """Time a short computation on a matrix: in SciPy, on the SciPy accelerator, and on Arrays."""
     x = _matrix(args.file)
     print(f"x, {args.file or 'a seeded random matrix'}: {x!r}")
     with settings.config(fallback="ignore"), np.errstate(all="ignore"):  # The traces show any fallback.
-        _race(x)
+        _both_ways(x)
         _zero_times_nan()
     return 0
 

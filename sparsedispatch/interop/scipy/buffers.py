@@ -15,7 +15,8 @@ import scipy.sparse
 from ... import ops
 from ...algorithms import finite
 from ...arrays import Array
-from ...backends import sort
+from ...backends import pool, sort
+from ...backends.elementwise import mapped
 from ...core.handle import as_array, wrap
 from ...storage import Csr, NDArray, Shape, index_dtype
 from .table import CLASSES, COMPRESSED, KNOWN, Matrix, only_if
@@ -23,6 +24,7 @@ from .table import CLASSES, COMPRESSED, KNOWN, Matrix, only_if
 # SciPy and NumPy promote uint64 differently, and no kernel of ours is compiled for long doubles.
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIfdFD"))
 _INDEX_DTYPES = frozenset(map(np.dtype, "iq"))
+_COPIED_BYTES_PER_WORK = 32
 
 
 def is_matrix(m: Matrix) -> bool:
@@ -114,7 +116,9 @@ def without_warnings(result: Array) -> Array:
 
 def without_zeros(x: Array) -> Array:
     """Drop the zeros that a result stores, as SciPy's merges and products do."""
-    return x if x._storage.data.all() else ops.eliminate_zeros(x)
+    values = x._storage.data
+    is_kept = values if values.dtype == bool else mapped(np.not_equal, values, 0)  # `all` is slow on numbers.
+    return x if is_kept.all() else ops.eliminate_zeros(x)
 
 
 def _index_buffers(m: Matrix) -> tuple[NDArray, ...]:
@@ -124,11 +128,23 @@ def _index_buffers(m: Matrix) -> tuple[NDArray, ...]:
     return tuple(m.coords) if m.format == "coo" else ()
 
 
+def copied(buffer: NDArray, dtype: Any = None) -> NDArray:
+    """Return a copy of a 1-D buffer. Threads share a large one."""
+    out = np.empty(len(buffer), dtype or buffer.dtype)
+
+    def copy(start: int, stop: int) -> None:
+        out[start:stop] = buffer[start:stop]
+
+    pool.over_range(copy, len(out), out.nbytes // _COPIED_BYTES_PER_WORK)
+    return out
+
+
 def own(buffer: NDArray, operands: tuple[Matrix, ...], dtype: Any = None) -> NDArray:
     """Return a buffer of a result, as a copy if it is read-only or views an operand."""
     theirs = (other for m in operands for other in (m.data, *_index_buffers(m)))
     is_shared = any(np.may_share_memory(buffer, other) for other in theirs)
-    return buffer.astype(dtype or buffer.dtype, copy=is_shared or not buffer.flags.writeable)
+    is_ready = not is_shared and buffer.flags.writeable and (dtype is None or dtype == buffer.dtype)
+    return buffer if is_ready else copied(buffer, dtype)
 
 
 def hand_over(x: Array, format: str, *operands: Matrix) -> Matrix:

@@ -17,6 +17,7 @@ from ...interrupts import uninterrupted
 from ...storage import Coo, Dense, NDArray, index_dtype
 from .buffers import (
     check,
+    copied,
     csr_of,
     flipped,
     hand_over,
@@ -28,10 +29,11 @@ from .buffers import (
     own,
     without_warnings,
 )
-from .table import CLASSES, Matrix, Measure, only_if, takes
+from .table import Args, Kwargs, CLASSES, COMPRESSED, MANY, SOME, Matrix, Measure, only_if, takes
 
 # A coo may have far more rows than an indptr could hold. Beyond this, SciPy's sort is the cheaper.
 _ROWS_PER_ENTRY = 16
+_VALUES = (np.ndarray, list)
 
 # No Array is in coordinate form or out of order, so these steps are operators here alone.
 _from_coo = Operator(
@@ -39,6 +41,12 @@ _from_coo = Operator(
     describe=lambda data, rows, columns, shape: Layout(shape, data.dtype, explicit=True),
     rule=also_dense(lambda *operands, shape: Decision(Mode.FCompute, "csr", "the entries are sorted by row")),
     dense=lambda data, rows, columns, shape: build.csr_from_coo(Coo((rows, columns), data, shape)),
+)
+_group_rows = Operator(
+    name="group_rows",
+    describe=_from_coo.describe,
+    rule=_from_coo.rule,
+    dense=lambda data, rows, columns, shape: sort.group_by_row(Coo((rows, columns), data, shape)),
 )
 _row_ids = Operator(
     name="row_ids",
@@ -56,14 +64,24 @@ _sort_rows = Operator(
 )
 
 
+def _entries(m: Matrix, format: str) -> tuple[NDArray, ...]:
+    """Return the values, rows and columns of a coo, as the major form of `format` has them."""
+    check(m)
+    data, *coords = map(lend_buffer, (m.data, *m.coords))
+    only_if(all(len(ids) == len(data) and ids.dtype.kind == "i" for ids in coords))
+    return data, *(coords if format == "csr" else coords[::-1])
+
+
+def in_rows(m: Matrix) -> Array:
+    """Return the entries of a coo as csr rows, in the order that they have and with their repeats."""
+    return apply(_group_rows, _entries(m, "csr"), {"shape": m.shape})
+
+
 def converted(m: Matrix, format: str) -> Array:
     """Return the major form of ``m.asformat(format)``."""
     check(m)
     if m.format == "coo":
-        data, *coords = map(lend_buffer, (m.data, *m.coords))
-        only_if(all(len(ids) == len(data) and ids.dtype.kind == "i" for ids in coords))
-        operands = data, *(coords if format == "csr" else coords[::-1])
-        return apply(_from_coo, operands, {"shape": major_shape(m.shape, format)})
+        return apply(_from_coo, _entries(m, format), {"shape": major_shape(m.shape, format)})
     if m.format == "dia":
         return major(m.asformat(format))
     return major(m) if m.format == format else ops.cast_storage(flipped(major(m)), "csr")
@@ -80,8 +98,22 @@ def _convert(format: str, m: Matrix, copy: bool = False) -> Matrix:
     return result
 
 
-takes("tocsr", ("csc", "coo"))(functools.partial(_convert, "csr"))
-takes("tocsc", ("csr", "coo"))(functools.partial(_convert, "csc"))
+for _format, _other in (COMPRESSED, COMPRESSED[::-1]):
+    takes(f"to{_format}", ("coo",))(functools.partial(_convert, _format))
+    takes(f"to{_format}", (_other,), least=SOME)(functools.partial(_convert, _format))
+
+
+def _triplets(m: Matrix, args: Args, kwargs: Kwargs) -> int:
+    """Count the values of a constructor's ``(data, (rows, columns))``. Its other forms give -1."""
+    given = args[0]
+    return len(given[0]) if type(given) is tuple and len(given) == 2 and type(given[0]) in _VALUES else -1
+
+
+@takes("__init__", size=_triplets)
+def from_triplets(m: Matrix, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> None:
+    built = _convert(m.format, CLASSES["coo", is_matrix(m)](arg1, shape=shape, dtype=dtype))
+    type(m).__init__(m, built)
+    m.has_canonical_format = True
 
 
 class _Habits(NamedTuple):
@@ -104,7 +136,8 @@ def coo_pattern(m: Matrix, *, copy: bool) -> Matrix:
     indices = csr_of(x).indices
     only_if(indices.view(f"u{indices.itemsize}").max() < x.shape[1])  # Else SciPy raises.
     index = index_dtype(*m.shape) if is_matrix(m) else indices.dtype
-    coords = _row_of_each(x).astype(index, copy=False), m.indices.astype(index, copy=copy)
+    across = copied(m.indices, index) if copy else m.indices.astype(index, copy=False)
+    coords = _row_of_each(x).astype(index, copy=False), across
     # The constructor would scan the coordinates four more times.
     result = CLASSES["coo", is_matrix(m)](m.shape, dtype=m.dtype)
     result.data, result.coords = m.data, coords if m.format == "csr" else coords[::-1]
@@ -112,11 +145,11 @@ def coo_pattern(m: Matrix, *, copy: bool) -> Matrix:
     return result
 
 
-@takes("tocoo")
+@takes("tocoo", least=MANY)
 def tocoo(m: Matrix, copy: bool | None = None) -> Matrix:
     copy = _habits(type(m)).copies if copy is None else bool(copy)
     result = coo_pattern(m, copy=copy)
-    result.data = m.data.copy() if copy else m.data
+    result.data = copied(m.data) if copy else m.data
     return result
 
 
@@ -140,7 +173,7 @@ def _reorder(m: Matrix, *, add: bool) -> None:
 
 def _unless(flag: str) -> Measure:
     """Return the measure of a call that does nothing when a flag of SciPy's is set."""
-    return lambda m, args: -1 if getattr(m, flag) else m.data.size
+    return lambda m, args, kwargs: -1 if getattr(m, flag) else m.data.size
 
 
 @takes("sum_duplicates", size=_unless("has_canonical_format"))

@@ -46,7 +46,7 @@ def _event(m: Matrix) -> events.Event:
     return events.Event("toarray", (given,), dense, Mode.Fallback, reason, *cost, *call_site(), _ADVICE)
 
 
-@takes("toarray", (*COMPRESSED, "coo"), size=lambda m, args: math.prod(m.shape), is_ours=False)
+@takes("toarray", (*COMPRESSED, "coo"), size=lambda m, args, kwargs: math.prod(m.shape), is_ours=False)
 def toarray(original: Callable[..., Any], m: Matrix, *args: Any, **kwargs: Any) -> Any:
     has_out = kwargs.get("out") is not None or any(out is not None for out in args[1:])
     if has_out or m.dtype.kind not in "biufc":  # It allocates nothing, or SciPy refuses it.

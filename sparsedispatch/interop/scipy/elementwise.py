@@ -23,7 +23,7 @@ from .buffers import (
 )
 from .conversions import canonical, converted, coo_pattern, sum_duplicates
 from .products import result_format
-from .table import CLASSES, COMPRESSED, KNOWN, Matrix, only_if, takes
+from .table import Args, Kwargs, CLASSES, COMPRESSED, FEW, KNOWN, MANY, MOST, SOME, Matrix, only_if, stored, takes
 
 _MERGED = (*COMPRESSED, "coo")
 
@@ -60,8 +60,9 @@ def _add(op: Operator, m: Matrix, other: Any) -> Matrix:
     return _merge(op, m, other)
 
 
-takes("__add__", (*_MERGED, "dia"))(functools.partial(_add, ops.add))
-takes("__sub__", (*_MERGED, "dia"))(functools.partial(_add, ops.subtract))
+for _name, _op in (("__add__", ops.add), ("__sub__", ops.subtract)):
+    takes(_name, _MERGED)(functools.partial(_add, _op))
+    takes(_name, ("dia",), least=MOST)(functools.partial(_add, _op))
 
 
 def _is_number(value: Any) -> bool:
@@ -96,10 +97,18 @@ for _name, _op in (
     ("maximum", ops.maximum),
     ("minimum", ops.minimum),
 ):
-    takes(_name, _MERGED)(functools.partial(_compare, _op))
+    takes(_name, _MERGED, least=SOME)(functools.partial(_compare, _op))
 
 
-@takes("multiply", _MERGED)
+def _multiply_gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
+    """We gain most beside another matrix, and least beside a number."""
+    count = stored(m, args, kwargs)
+    if count < FEW or type(args[0]) in KNOWN:
+        return count
+    return count * FEW // (SOME if np.ndim(args[0]) else MOST)
+
+
+@takes("multiply", _MERGED, gain=_multiply_gain)
 def multiply(m: Matrix, other: Any) -> Matrix:
     """``*`` of SciPy's arrays, and ``/`` by a dense operand, come here too."""
     if type(other) in KNOWN:
@@ -126,10 +135,10 @@ def _map(op: Operator, numbers: tuple[Any, ...], m: Matrix) -> Matrix:
 
 # The functions that cost more than the copy of the indices. On the others we would gain nothing.
 for _op in (ops.arcsin, ops.arcsinh, ops.arctan, ops.expm1, ops.log1p, ops.sin, ops.sqrt, ops.tan, ops.tanh):
-    takes(_op.name)(functools.partial(_map, _op, ()))
+    takes(_op.name, least=MANY)(functools.partial(_map, _op, ()))
 
 
-@takes("power")
+@takes("power", least=MOST)
 def power(m: Matrix, n: Any, dtype: Any = None) -> Matrix:
     only_if(dtype is None and _is_number(n) and n > 0)
     return _map(ops.power, (n,), m)

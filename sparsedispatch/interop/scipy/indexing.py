@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from ... import ops
 from ...storage import NDArray
-from .buffers import hand_over, major
+from .buffers import hand_over, is_canonical, major
 from .conversions import canonical
-from .table import MIN_STORED, Matrix, only_if, takes
+from .table import Args, Kwargs, MANY, SOME, Matrix, only_if, takes
 
 _ALL = slice(None)
 
 
-def _gain(m: Matrix, args: tuple[Any, ...]) -> int:
+def _gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
     """Estimate the entries that a subscript reads: those of the rows, or a csc's columns, that it selects."""
     count: int = m.data.size
-    if count < MIN_STORED:
+    if count < SOME:
         return 0
     key, lines = args[0], len(m.indptr) - 1
     if type(key) is tuple:
@@ -25,7 +26,8 @@ def _gain(m: Matrix, args: tuple[Any, ...]) -> int:
     kind = type(key)
     if kind is slice:
         return count * len(range(lines)[key]) // lines
-    return count * len(key) // lines if kind is list or kind is np.ndarray else 0
+    # SciPy copies whole rows nearly as fast as we do, so they count half.
+    return count * len(key) // (2 * lines) if kind is list or kind is np.ndarray else 0
 
 
 def _selection(key: Any) -> slice | NDArray:
@@ -54,7 +56,7 @@ def _is_all(selection: slice | NDArray) -> bool:
     return isinstance(selection, slice) and selection == _ALL
 
 
-@takes("__getitem__", gain=_gain)
+@takes("__getitem__", gain=_gain, least=SOME)
 def getitem(m: Matrix, key: Any) -> Matrix:
     rows, columns = _rows_and_columns(key)
     first, second = (rows, columns) if m.format == "csr" else (columns, rows)
@@ -65,3 +67,10 @@ def getitem(m: Matrix, key: Any) -> Matrix:
         only_if(ordered.nnz == x.nnz)  # SciPy keeps repeats.
         x = ordered[:, second]
     return hand_over(x, m.format, m)
+
+
+@takes("diagonal", least=MANY)
+def diagonal(m: Matrix, k: int = 0) -> NDArray:
+    x = major(m)
+    only_if(type(k) is int and is_canonical(x))
+    return ops.diagonal(x, k if m.format == "csr" else -k, stype="dense")._storage.data

@@ -17,7 +17,7 @@ import numpy as np
 from ... import settings
 from ...core import interpreter
 from ...errors import FallbackError
-from .table import KNOWN, MIN_STORED, TABLE, Declined, Entry, Matrix
+from .table import KNOWN, TABLE, Declined, Entry, Matrix
 
 Method: TypeAlias = Callable[..., Any]
 Timer: TypeAlias = Callable[[str, float], None]
@@ -83,11 +83,11 @@ def _standing_for(kind: type, name: str, original: Method, method: Method) -> Me
 
 
 def _accelerated(original: Method, entry: Entry, min_stored: float | None) -> Method:
-    measure, least = (entry.gain, MIN_STORED) if min_stored is None else (entry.size, min_stored)
+    measure, least = (entry.gain, entry.least) if min_stored is None else (entry.size, min_stored)
 
     def method(self: Matrix, *args: Any, **kwargs: Any) -> Any:
         try:
-            is_large = measure(self, args) >= least
+            is_large = measure(self, args, kwargs) >= least
         except (AttributeError, LookupError, TypeError, ValueError):  # SciPy will say what is wrong.
             is_large = False
         if is_large and (result := _take(entry, original, self, args, kwargs)) is not NotImplemented:

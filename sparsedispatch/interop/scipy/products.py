@@ -19,11 +19,13 @@ from .buffers import (
     with_one_index_dtype,
     without_zeros,
 )
-from .conversions import converted
-from .table import COMPRESSED, KNOWN, Matrix, only_if, takes
+from .conversions import converted, in_rows
+from .table import Args, Kwargs, COMPRESSED, KNOWN, Matrix, only_if, takes
 
 # With a vector SciPy's loop is nearly as fast as ours on one thread, so more entries are needed to gain.
-_VECTOR_HANDICAP = 3
+_VECTOR_HANDICAP = 10
+# Columns of a dense factor whose product costs as much as putting a coo in rows.
+_GROUPING_WIDTH = 8
 # What SciPy spends on a term of a sparse product, which it visits twice, is worth this many entries.
 _TERM_WEIGHT = 2
 
@@ -33,12 +35,14 @@ def result_format(m: Matrix) -> str:
     return "csc" if m.format == "csc" else "csr"
 
 
-def _gain(m: Matrix, args: tuple[Any, ...]) -> int:
+def _gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
     """Estimate a product's terms. A short row times a large matrix has few."""
     other, kind = args[0], type(args[0])
     count: int = m.data.size
     if kind is np.ndarray or kind is np.matrix:
         width: int = 1 if other.ndim == 1 else min(other.shape)
+        if m.format == "coo":
+            width -= _GROUPING_WIDTH
         return count * width // _VECTOR_HANDICAP
     if kind not in KNOWN:
         return 0
@@ -50,8 +54,9 @@ def _gain(m: Matrix, args: tuple[Any, ...]) -> int:
 def _times_dense(m: Matrix, dense: Any, *, transposed: bool) -> NDArray:
     """Return ``m @ dense``, or ``m.T @ dense``."""
     only_if(type(dense) is np.ndarray or type(dense) is np.matrix)
-    x, right = major(m), lend_dense(np.asarray(dense))
-    left = flipped(x) if transposed == (m.format == "csr") else x
+    right = lend_dense(np.asarray(dense))
+    x = in_rows(m) if m.format == "coo" else major(m)
+    left = flipped(x) if transposed == (m.format != "csc") else x
     product = np.ascontiguousarray(ops.matmul(left, right, stype="dense")._storage.data)
     return product.view(type(dense)) if type(dense) is np.matrix and is_matrix(m) else product
 
@@ -98,8 +103,8 @@ def matmul(m: Matrix, other: Any) -> Any:
     return _times_sparse(m, other) if type(other) in KNOWN else _times_dense(m, other, transposed=False)
 
 
-@takes("__rmatmul__", gain=_gain)
-@takes("__rmul__", gain=_gain, matrices_only=True)
+@takes("__rmatmul__", (*COMPRESSED, "coo"), gain=_gain)
+@takes("__rmul__", (*COMPRESSED, "coo"), gain=_gain, matrices_only=True)
 def rmatmul(m: Matrix, other: Any) -> NDArray:
     only_if(isinstance(other, np.ndarray))
     return _times_dense(m, other.T, transposed=True).T

@@ -7,11 +7,12 @@ import numpy as np
 
 from ... import ops
 from ...arrays import Array
+from ...core.handle import wrap
 from ...core.operator import Operator
 from ...storage import NDArray
-from .buffers import is_canonical, is_finite, is_matrix, major, without_warnings
+from .buffers import csr_of, is_canonical, is_finite, is_matrix, major, without_warnings
 from .conversions import sum_duplicates
-from .table import CLASSES, Matrix, only_if, takes
+from .table import Args, Kwargs, CLASSES, FEW, SOME, Matrix, only_if, takes
 
 
 def _reduced(op: Operator, x: Array, m: Matrix, axis: Any, **options: Any) -> NDArray:
@@ -29,10 +30,32 @@ def _total(op: Operator, m: Matrix, axis: Any = None, dtype: Any = None, out: An
     return _reduced(op, major(m), m, axis, dtype=dtype)
 
 
-@takes("count_nonzero")
+def _with_axis(m: Matrix, args: Args, kwargs: Kwargs) -> int:
+    """Without an axis, SciPy hands its values to NumPy, and we gain nothing."""
+    count: int = 0 if (args[0] if args else kwargs.get("axis")) is None else m.data.size
+    return count
+
+
+def _gain_across(m: Matrix, args: Args, kwargs: Kwargs) -> int:
+    count: int = m.data.size
+    return count if count >= FEW and _is_across(m, args[0] if args else kwargs.get("axis")) else 0
+
+
+def _is_across(m: Matrix, axis: Any) -> bool:
+    """Tell the axis that runs across the rows of the major form. Along them, SciPy counts from `indptr`."""
+    return type(axis) is int and axis in ((0, -2) if m.format == "csr" else (1, -1))
+
+
+@takes("getnnz", gain=_gain_across, least=SOME)
+def getnnz(m: Matrix, axis: Any = None) -> NDArray:
+    only_if(_is_across(m, axis))
+    x = csr_of(major(m))
+    return ops.sum(wrap(x.with_data(np.ones(x.nnz, bool))), 0, stype="dense")._storage.data
+
+
+@takes("count_nonzero", gain=_gain_across)
 def count_nonzero(m: Matrix, axis: Any = None) -> NDArray:
-    """Count across the rows of the major form. Along them, SciPy's dtype depends on the values."""
-    only_if(type(axis) is int and axis in ((0, -2) if m.format == "csr" else (1, -1)))
+    only_if(_is_across(m, axis))
     sum_duplicates(m)
     return ops.count_nonzero(major(m), 0, stype="dense")._storage.data
 
@@ -53,10 +76,10 @@ def _position(op: Operator, m: Matrix, axis: Any = None, out: Any = None, *, exp
     return _reduced(op, _in_order(m), m, axis)
 
 
-for _reduce, _operators in (
-    (_total, (ops.sum, ops.mean)),
-    (_extreme, (ops.max, ops.min)),
-    (_position, (ops.argmax, ops.argmin)),
+for _reduce, _operators, _least in (
+    (_total, (ops.sum, ops.mean), FEW),
+    (_extreme, (ops.max, ops.min), FEW),
+    (_position, (ops.argmax, ops.argmin), FEW // 10),  # SciPy loops over the rows in Python.
 ):
     for _op in _operators:
-        takes(_op.name)(functools.partial(_reduce, _op))
+        takes(_op.name, gain=None if _op is ops.mean else _with_axis, least=_least)(functools.partial(_reduce, _op))

@@ -7,12 +7,15 @@ import scipy.sparse
 
 # SciPy's sparse array or matrix. SciPy has no type annotations.
 Matrix: TypeAlias = Any
-# Gives the size of a call from its matrix and positional arguments. Every call pays for it.
-Measure: TypeAlias = Callable[[Matrix, tuple[Any, ...]], int]
+Args: TypeAlias = tuple[Any, ...]
+Kwargs: TypeAlias = dict[str, Any]
+# Gives the size of a call from its matrix and arguments. Every call pays for it.
+Measure: TypeAlias = Callable[[Matrix, Args, Kwargs], int]
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Stored entries from which our kernels win back the time that lending and handing over take.
-MIN_STORED = 100_000
+# Stored entries from which our kernels win back the time that lending, waking threads and handing over take.
+# That is sooner where SciPy sorts or branches on each entry, and later where it only streams through them.
+FEW, SOME, MANY, MOST = 100_000, 300_000, 1_000_000, 3_000_000
 COMPRESSED = ("csr", "csc")
 # Each class that we wrap, by its format and whether it is one of the ``*_matrix`` classes.
 CLASSES: dict[tuple[str, bool], type] = {
@@ -33,7 +36,7 @@ def only_if(condition: object) -> None:
         raise Declined
 
 
-def stored(matrix: Matrix, args: tuple[Any, ...]) -> int:
+def stored(matrix: Matrix, args: Args, kwargs: Kwargs) -> int:
     """Return the entries of a call's sparse operands. SciPy's ``nnz`` takes ten times as long."""
     count: int = matrix.data.size
     return count + args[0].data.size if args and type(args[0]) in KNOWN else count
@@ -42,7 +45,8 @@ def stored(matrix: Matrix, args: tuple[Any, ...]) -> int:
 class Entry(NamedTuple):
     run: Callable[..., Any]  # has the arguments of SciPy's method, or those that we know
     size: Measure  # is compared with a `min_stored` that the user gave
-    gain: Measure  # is compared with `MIN_STORED` otherwise: the size, weighted by how much faster we are
+    gain: Measure  # is compared with `least` otherwise: the size, weighted by what the arguments ask for
+    least: int
     is_ours: bool  # `run` calls our operators. If not, it only watches SciPy's method, which it is given
 
 
@@ -55,6 +59,7 @@ def takes(
     *,
     size: Measure = stored,
     gain: Measure | None = None,
+    least: int = FEW,
     matrices_only: bool = False,
     is_ours: bool = True,
 ) -> Callable[[F], F]:
@@ -63,7 +68,7 @@ def takes(
     def enter(run: F) -> F:
         for (format, is_matrix), kind in CLASSES.items():
             if format in formats and (is_matrix or not matrices_only):
-                TABLE[kind, name] = Entry(run, size, gain or size, is_ours)
+                TABLE[kind, name] = Entry(run, size, gain or size, least, is_ours)
         return run
 
     return enter
