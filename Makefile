@@ -3,8 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_SCIPY := $(VENV)/oldest-scipy
+ONE_IN ?= 8
+UPSTREAM = $(BIN)/python -m scripts.upstream_tests --one-in $(ONE_IN) -m "not slow and not xslow"
 
-.PHONY: demo test lint docs bench gpu
+.PHONY: demo test upstream lint docs bench gpu
 
 demo: $(VENV)/.base
 	$(BIN)/sparsedispatch demo $(FILE)
@@ -13,6 +15,11 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev $(OLDEST_SCIPY)
 	SPARSEDISPATCH_OLDEST_SCIPY=$(abspath $(OLDEST_SCIPY)) \
 	$(BIN)/python -m pytest --strict-markers --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# SciPy's and scikit-learn's own tests, with the accelerator on. ONE_IN=1 runs them all, in about half an hour.
+upstream: $(VENV)/.dev
+	$(UPSTREAM) scipy.sparse.tests scipy.sparse.csgraph.tests
+	$(UPSTREAM) sklearn -k "sparse or csr or csc or coo_"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -181,9 +181,7 @@ def main(arguments=None):
             theirs, ours = race(known[name], PROGRAMS[known[name]](args.scale), args.repeats)
         ratios.append(theirs / ours)
         print(f"| {name} | {theirs * 1e3:.0f} ms | {ours * 1e3:.0f} ms | {ratios[-1]:.2f} |", flush=True)
-    print(
-        f"\n{statistics.geometric_mean(ratios):.2f} in geometric mean, and {min(ratios):.2f} at least"
-    )
+    print(f"\n{statistics.geometric_mean(ratios):.2f} in geometric mean, and {min(ratios):.2f} at least")
     added = ", ".join(f"`{call}` {added_seconds(call, args.repeats) * 1e9:.0f}" for call in SMALL_CALLS)
     print(f"Nanoseconds added to a call that is left to SciPy: {added}")
 

@@ -4,17 +4,35 @@ Usage: python -m scripts.upstream_tests PACKAGE... [--one-in N] [--part K] [pyte
 
     python -m scripts.upstream_tests scipy.sparse.tests scipy.sparse.csgraph.tests
     python -m scripts.upstream_tests sklearn -k "sparse or csr or csc or coo"
+
+A test that fails is run again without the accelerator, and counts only if it then passes.
 """
 
 import collections
 import os
 import sys
 import zlib
+from collections.abc import Generator
 
 import pytest
 
 from sparsedispatch.core import events
-from sparsedispatch.interop.scipy import accelerated
+from sparsedispatch.interop.scipy import install, uninstall
+
+_FAILURES = Exception, pytest.fail.Exception
+# It replaces a private helper of SciPy's by one that raises, and expects sums to reach that.
+_ABOUT_SCIPYS_INSIDES = "test_downcast_intp"
+
+
+def _fails_without_us(item: pytest.Item) -> bool:
+    uninstall()
+    try:
+        item.runtest()
+    except _FAILURES:
+        return True
+    finally:
+        install(min_stored=0)
+    return False
 
 
 class Plugin:
@@ -35,16 +53,28 @@ class Plugin:
         parts, part = config.option.one_in, config.option.part
         names = (item.nodeid.partition("::")[2].encode() for item in items)
         items[:] = [item for item, name in zip(items, names, strict=True) if zlib.crc32(name) % parts == part]
+        for item in items:
+            if item.name == _ABOUT_SCIPYS_INSIDES:
+                item.add_marker(pytest.mark.xfail(reason="our kernels do not call SciPy's private helpers"))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        try:
+            return (yield)
+        except _FAILURES:
+            if _fails_without_us(item):
+                pytest.xfail("it fails without the accelerator too")
+            raise
 
 
 def main(arguments: list[str]) -> int:
     plugin = Plugin()
     events.process_sinks.append(plugin.count)
     options = ["-c", os.devnull, "--rootdir", ".", "-p", "no:cacheprovider", "-q", "--disable-warnings"]
-    with accelerated(min_stored=0):
-        status = pytest.main([*options, "--pyargs", *arguments], plugins=[plugin])
+    install(min_stored=0)
+    status = pytest.main([*options, "--pyargs", *arguments], plugins=[plugin])
     print(f"calls taken: {plugin.taken.total()}, by {len(plugin.taken)} operators")
-    return status
+    return status or not plugin.taken
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The explain, ops and demo commands."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -60,6 +62,9 @@ def test_demo_on_a_real_matrix(shared):
     printed = python("-m", "sparsedispatch", "demo", shared / "data/mtx/bayer10.mtx.gz").stdout
     for part in ("compiled kernels", "fallbacks: 0", "The results agree.", "sparsedispatch  [[nan, 0.0]"):
         assert part in printed
+    _, accelerator, arrays = re.split(r"^[12]\. ", printed, flags=re.MULTILINE)
+    assert "sparsedispatch run" in accelerator and "On Arrays" in arrays
+    assert all("matmul(csr " in part and "The results agree." in part for part in (accelerator, arrays))
 
 
 def test_demo_on_a_rectangular_npz(tmp_path, capsys):

@@ -28,7 +28,7 @@ def _is_data(op: Operator, x: "Array", other: Any, in_place: bool) -> bool:
     libraries = {kind.__module__.partition(".")[0] for kind in type(other).__mro__}
     if not libraries.isdisjoint(_FRAME_LIBRARIES):  # They label a result of their own shape alone.
         return in_place or op is ops.matmul or len(getattr(other, "shape", ())) < x.ndim
-    return "torch" in libraries or foreign.is_scipy(other)
+    return "torch" in libraries or isinstance(other, foreign.RowSparse) or foreign.is_scipy(other)
 
 
 def _theirs(op: Operator, x: "Array", other: Any, *, mirror: str = "", in_place: bool = False) -> Any:

@@ -46,14 +46,14 @@ def _best_seconds(function: Callable[[], Any]) -> float:
 def _race(title: str, operands: tuple[Any, ...], expected: NDArray, scipys_seconds: float) -> None:
     seconds = _best_seconds(lambda: _compute(*operands))
     with trace() as calls:
-        found = np.asarray(_compute(*operands))
+        result = _compute(*operands)
     print(f"\n{title}\n{calls if calls.events else 'Calls this small are left to SciPy.'}")
     is_compiled = any(event.backend == "numba" for event in calls.events)
     threads = settings.current().threads
     how = f"compiled kernels, threads: {threads}" if is_compiled else "no compiled kernel"
     print(f"{seconds * 1e3:.3f} ms, {scipys_seconds / seconds:.2f} times as fast as SciPy ({how})")
     largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
-    agrees = np.allclose(found, expected, rtol=1e-9, atol=1e-9 * largest, equal_nan=True)
+    agrees = np.allclose(np.asarray(result), expected, rtol=1e-9, atol=1e-9 * largest, equal_nan=True)
     print(
         "The results agree."
         if agrees

@@ -29,7 +29,7 @@ from .buffers import (
     own,
     without_warnings,
 )
-from .table import Args, Kwargs, CLASSES, COMPRESSED, MANY, SOME, Matrix, Measure, only_if, takes
+from .table import CLASSES, COMPRESSED, MANY, SOME, Args, Kwargs, Matrix, Measure, only_if, takes
 
 # A coo may have far more rows than an indptr could hold. Beyond this, SciPy's sort is the cheaper.
 _ROWS_PER_ENTRY = 16

@@ -23,7 +23,21 @@ from .buffers import (
 )
 from .conversions import canonical, converted, coo_pattern, sum_duplicates
 from .products import result_format
-from .table import Args, Kwargs, CLASSES, COMPRESSED, FEW, KNOWN, MANY, MOST, SOME, Matrix, only_if, stored, takes
+from .table import (
+    CLASSES,
+    COMPRESSED,
+    FEW,
+    KNOWN,
+    MANY,
+    MOST,
+    SOME,
+    Args,
+    Kwargs,
+    Matrix,
+    only_if,
+    stored,
+    takes,
+)
 
 _MERGED = (*COMPRESSED, "coo")
 

@@ -8,7 +8,7 @@ from ... import ops
 from ...storage import NDArray
 from .buffers import hand_over, is_canonical, major
 from .conversions import canonical
-from .table import Args, Kwargs, MANY, SOME, Matrix, only_if, takes
+from .table import MANY, SOME, Args, Kwargs, Matrix, only_if, takes
 
 _ALL = slice(None)
 

@@ -20,7 +20,7 @@ from .buffers import (
     without_zeros,
 )
 from .conversions import converted, in_rows
-from .table import Args, Kwargs, COMPRESSED, KNOWN, Matrix, only_if, takes
+from .table import COMPRESSED, KNOWN, Args, Kwargs, Matrix, only_if, takes
 
 # With a vector SciPy's loop is nearly as fast as ours on one thread, so more entries are needed to gain.
 _VECTOR_HANDICAP = 10

@@ -12,7 +12,7 @@ from ...core.operator import Operator
 from ...storage import NDArray
 from .buffers import csr_of, is_canonical, is_finite, is_matrix, major, without_warnings
 from .conversions import sum_duplicates
-from .table import Args, Kwargs, CLASSES, FEW, SOME, Matrix, only_if, takes
+from .table import CLASSES, FEW, SOME, Args, Kwargs, Matrix, only_if, takes
 
 
 def _reduced(op: Operator, x: Array, m: Matrix, axis: Any, **options: Any) -> NDArray:
@@ -82,4 +82,5 @@ for _reduce, _operators, _least in (
     (_position, (ops.argmax, ops.argmin), FEW // 10),  # SciPy loops over the rows in Python.
 ):
     for _op in _operators:
-        takes(_op.name, gain=None if _op is ops.mean else _with_axis, least=_least)(functools.partial(_reduce, _op))
+        _gain = None if _op is ops.mean else _with_axis
+        takes(_op.name, gain=_gain, least=_least)(functools.partial(_reduce, _op))
