@@ -15,7 +15,7 @@ import scipy.sparse.linalg
 import sparsedispatch as sd
 
 from .support.checks import assert_equals
-from .support.tracing import peak_bytes
+from .support.tracing import peak_bytes, traced
 from .test_optim import CLASSES, everything, make
 
 STYPES = ("dense", "row_sparse", "csr")
@@ -315,6 +315,38 @@ def test_dropped_zeros_keep_their_gradient_at_the_cost_of_the_edges(use, rng):
             gradient(sd.eliminate_zeros).to_numpy(), gradient(sd.copy).to_numpy(), atol=1e-12
         )
         assert peak_bytes(lambda: gradient(sd.eliminate_zeros)) < 2**21
+
+
+GRAPH_STEPS = {
+    "squared": lambda e, g: e @ e,
+    "times a constant": lambda e, g: g @ e,
+    "times its transpose": lambda e, g: e @ e.T,
+    "transposed": lambda e, g: e.T,
+    "with loops": lambda e, g: e + sd.eye(len(g)),
+    "masked": lambda e, g: e * g.T,
+    "scaled": lambda e, g: e * sd.cos(e.sum(axis=1, keepdims=True)),
+    "dropped": lambda e, g: sd.eliminate_zeros(e * (np.arange(len(g)) % 2)),
+    "permuted": lambda e, g: e[:, np.arange(len(g))[::-1]],
+    "triangle": lambda e, g: sd.triu(e),
+    "function": lambda e, g: sd.tanh(e),
+}
+
+
+@pytest.mark.parametrize("path", ["small"], indirect=True)
+@pytest.mark.parametrize("first", GRAPH_STEPS)
+def test_any_two_steps_on_a_graph_cost_its_edges(first, path, rng):
+    graph, h = ring(1000), rng.normal(size=(1000, 2))
+    weights, direction = rng.normal(size=(2, graph.nnz))
+    for second in GRAPH_STEPS.values():
+
+        def f(w, second=second):
+            return sd.square(second(GRAPH_STEPS[first](graph.with_data(w), graph), graph) @ h).sum()
+
+        with sd.config(fallback="raise", densify_limit=2**19):
+            found, peak = traced(lambda: sd.grad(f)(weights))
+        slope = float(f(weights + 1e-6 * direction) - f(weights - 1e-6 * direction)) / 2e-6
+        assert float(found @ direction) == pytest.approx(slope, rel=1e-5)
+        assert peak < 2**21
 
 
 def test_dropped_zeros_take_no_part_in_a_call_about_the_pattern():

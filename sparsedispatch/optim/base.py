@@ -12,6 +12,7 @@ from ..core.dispatch import apply_together
 from ..core.interpreter import Restorable
 from ..core.naming import with_context
 from ..core.nests import leaves
+from ..interrupts import uninterrupted
 from ..ops.updates import Update, checked
 from ..storage import Dense, Spec, Storage, allocate
 
@@ -183,7 +184,8 @@ class Optimizer(Restorable):
                 progress = [self._restored(at, state, update, options) for at, state in enumerate(states)]
         except (TypeError, ValueError) as error:
             raise with_context(error, f"{type(self).__name__}.load_state_dict") from None
-        self._options, self._update, self._lr, self._progress = options, update, lr, progress
+        with uninterrupted():
+            self._options, self._update, self._lr, self._progress = options, update, lr, progress
 
     def _restored(self, position: int, state: Any, update: Update, options: Mapping[str, Any]) -> _Progress:
         param, where = self._params[position], f"state[{position}]"
