@@ -12,11 +12,11 @@ from .support.programs import python
 
 PROGRAM = """
 import sparsedispatch as sd
-from sparsedispatch.backends.numba import entries, transpose
+from sparsedispatch.backends.numba import entries, sort
 
 x = sd.random((3000, 5000), density=0.04, seed=5).astype("float32")
 assert (x.T.tostype("csr").to_numpy() == x.to_numpy().T).all()
-for kernel in (entries.write, transpose.fill_buckets, transpose.sort_buckets):
+for kernel in (entries.write, sort.fill_buckets, sort.sort_buckets):
     print(len(kernel.stats.cache_hits), len(kernel.stats.cache_misses))
 """
 WARM_ONE_WIDTH = """

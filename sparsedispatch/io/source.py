@@ -10,7 +10,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TypeAlias, cast
 
 from ..core.callsite import user_frame
 from ..errors import format_bytes
@@ -107,8 +107,8 @@ class Source:
         from xopen import xopen
 
         self._left, self._free = length, FREE_EXPANSION
-        self._raw: Any = _Stream(self._read_file)
-        self._contents: Any = _Stream(self._read_contents)
+        self._raw = cast(Any, _Stream(self._read_file))
+        self._contents = cast(Any, _Stream(self._read_contents))
         with refusing_damage(self._place):
             self._unpacked: Any = xopen(self._raw, "rb", threads=0)
             self.head = self._contents.peek(_HEAD)

@@ -34,7 +34,7 @@ def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Any:
         raise ValueError(f"rot90: axes must name two axes, not {len(axes)}")
     first, second = normalize_axis_tuple(axes, m.ndim, "axes")
     turns = operator.index(k) % 4
-    flipped = np.flip(m, [(), second, (first, second), first][turns])
+    flipped = np.flip(m, ((), (second,), (first, second), (first,))[turns])
     return np.swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
