@@ -1,6 +1,7 @@
 """Building from triplets and from unsorted rows, against `np.add.at`, on every path that the sorts have."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -67,3 +68,36 @@ def test_the_highest_columns_sort_last(path, rng, width, count):
 def test_an_index_that_a_cast_would_wrap_is_refused(column):
     with pytest.raises(ValueError, match=r"column indices\[0\].*out of range"):
         sd.csr(([1.0], ([0], np.array([column]))), shape=(1, 300))
+
+
+def test_any_one_damaged_index_is_refused_or_sorted(path):
+    dense = np.array([[1.0, 0, 2, 3], [0, 0, 0, 0], [0, 4, 0, 0], [5, 0, 0, 6]] * 2)
+    sound = sd.array(dense, stype="csr")
+    for name, value in itertools.product(["indices", "indptr"], [-(2**31), -1, 0, 3, 4, 13, 2**31 - 1]):
+        for place in range(len(getattr(sound, name))):
+            buffers = {"indices": sound.indices.copy(), "indptr": sound.indptr.copy()}
+            buffers[name][place] = value
+            columns, offsets = buffers["indices"], buffers["indptr"].astype(int)
+            lengths = np.diff(offsets)
+            if (
+                0 <= columns.min() <= columns.max() < 4
+                and lengths.min() >= 0 == offsets[0] == offsets[-1] - 12
+            ):
+                expected = added_up(sound.data, np.arange(8).repeat(lengths), columns, dense.shape)
+                assert_equals(sd.csr((sound.data, *buffers.values()), shape=dense.shape), expected)
+            else:
+                with pytest.raises(ValueError, match=name):
+                    sd.csr((sound.data, *buffers.values()), shape=dense.shape)
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_large_pickle_is_used_in_place_until_a_write(protocol, lazy):
+    x = sd.random((200, 100), 0.5, seed=0)
+    x = x.T if lazy else x
+    restored = pickle.loads(pickle.dumps(x, protocol))
+    assert restored.spec == x.spec
+    before = restored._storage.data
+    restored[restored > 0] = 2
+    assert_equals(restored, 2.0 * (x.to_numpy() > 0))
+    np.testing.assert_array_equal(before, x._storage.data)

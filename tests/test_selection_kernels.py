@@ -69,3 +69,31 @@ def test_reshaping(path, matrices):
 def test_many_parts_side_by_side(path, matrices):
     for x, dense in matrices:
         assert_stores(sd.hstack([x, x[:, :0], x[::-1], x]), np.hstack([dense, dense[::-1], dense]))
+
+
+def test_assigning_stored_absent_and_zero_elements(path, rng, matrices):
+    for x, dense in matrices:
+        before, snapshot, (height, width) = dense.copy(), x[:], dense.shape
+        for count in (1, 3, 200):
+            pairs = rng.integers(-height, height, count), rng.integers(-width, width, count)
+            element = pairs[0][0], int(pairs[1][0])
+            writes = [(pairs, rng.choice([0, 5, 6.5], count)), (pairs, 7), (pairs, rng.random(count))]
+            writes += [(element, value) for value in (0, 0.0, np.float64(3), 4)]
+            writes += [((pairs[0][:2], slice(None, None, -2)), 8), (np.ix_(*(ids[:4] for ids in pairs)), 0)]
+            for key, value in writes:
+                x[key] = dense[key] = value
+                assert_stores(x, dense)
+        assert_equals(x[x > 1.5], dense[dense > 1.5])
+        for bound, value in [(1.5, [9]), (8.5, 0)]:
+            x[x > bound] = dense[dense > bound] = value
+            assert_stores(x, dense)
+        assert_stores(snapshot, before)
+
+
+@pytest.mark.parametrize("key", [lambda x: (0, 0), lambda x: ([0], [0]), lambda x: x > 0])
+def test_a_nan_that_is_written_in_place_is_remembered(key):
+    x, zeros = sd.eye(2), sd.zeros((1, 2), stype="csr")
+    assert (zeros @ x).tolist() == [[0, 0]]
+    x[key(x)] = np.nan
+    with sd.config(fallback="ignore"):
+        assert np.isnan((zeros @ x).to_numpy()[0, 0])

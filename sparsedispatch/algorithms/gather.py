@@ -8,6 +8,8 @@ from ..backends.gather import find_slots, gather_rows, read_entries, take_or_zer
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from ..storage.coo import search
 
+_FEW = 512  # positions, up to which NumPy takes their values sooner than a kernel is called
+
 
 def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
     """Return the slot in ``x.data`` of each position, and whether it is stored. Both inputs are 1-D.
@@ -18,15 +20,17 @@ def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
     return np.maximum(slots, 0, dtype=np.intp), slots >= 0
 
 
-def element(x: Csr | Csc, row: int, column: int) -> NDArray:
-    """Return one element, as a 0-d array."""
-    if isinstance(x, Csc):
-        return element(x.T, column, row)
+def slot_of(x: Csr, row: int, column: int) -> int:
+    """Return the slot of one position, or -1 if it is not stored."""
     start, stop = x.indptr[row : row + 2].tolist()
     slot = bisect.bisect_left(x.indices.data, column, start, stop)
-    if slot < stop and x.indices.item(slot) == column:
-        return x.data[slot, ...].copy()
-    return np.zeros((), x.data.dtype)
+    return slot if slot < stop and x.indices.item(slot) == column else -1
+
+
+def element(x: Csr | Csc, row: int, column: int) -> NDArray:
+    """Return one element, as a 0-d array."""
+    slot = slot_of(x.T, column, row) if isinstance(x, Csc) else slot_of(x, row, column)
+    return x.data[slot, ...].copy() if slot >= 0 else np.zeros((), x.data.dtype)
 
 
 def lookup(x: Storage, rows: NDArray, columns: NDArray) -> NDArray:
@@ -34,7 +38,8 @@ def lookup(x: Storage, rows: NDArray, columns: NDArray) -> NDArray:
     if isinstance(x, Csc):
         return lookup(x.T, columns, rows)
     if isinstance(x, Csr):
-        return take_or_zero(x.data, find_slots(x, rows, columns))
+        take = take_or_zero if len(rows) > _FEW else take_or_zero.forms["numpy"]
+        return take(x.data, find_slots(x, rows, columns))
     if isinstance(x, Rows):
         slots, found = search(x.indices, rows)
         slots = np.where(found, slots * x.shape[1] + columns.astype(np.intp, copy=False), -1)

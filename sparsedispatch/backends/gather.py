@@ -7,7 +7,16 @@ from ..storage import Csr, NDArray, coo, read_only
 from . import numba, pool
 from .primitive import primitive
 from .tiers import Work
-from .views import as_bits, as_bytes, as_matrix, bits_dtype, flatten, flatten_operand, reading_work
+from .views import (
+    as_bits,
+    as_bytes,
+    as_matrix,
+    bits_dtype,
+    flatten,
+    flatten_operand,
+    for_kernel,
+    reading_work,
+)
 
 _ADDED = frozenset(map(np.dtype, "fd"))  # the dtypes of gradients; each costs a compile
 _OWNED = 16  # elements of a row, which pay for one more thread
@@ -116,7 +125,7 @@ def find_slots(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
 @find_slots.numba
 def _bisect_rows(x: Csr, rows: NDArray, columns: NDArray) -> NDArray:
     slots = np.empty(len(rows), x.indices.dtype)
-    positions = (np.require(ids, slots.dtype, ("C", "W")) for ids in (rows, columns))
+    positions = for_kernel(rows, slots.dtype), for_kernel(columns, slots.dtype)
     pool.over_range(numba.entries.locate, len(rows), 8 * len(rows), x.indptr, x.indices, *positions, slots)
     return slots
 

@@ -1,10 +1,10 @@
-"""Putting buffers end to end, and csr matrices side by side."""
+"""Putting buffers end to end, csr matrices side by side, and new entries into a csr."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..storage import Csr, NDArray, allocate, coo
+from ..storage import Coo, Csr, NDArray, allocate, coo, index_dtype
 from . import numba, pool
 from .primitive import primitive
 from .tiers import Work
@@ -66,3 +66,25 @@ def _append_to_rows(parts: Sequence[Csr], out: Csr) -> None:
     # Every part writes to a tile of rows while that is in the cache.
     tiles = min(out.nnz // pool.GRAIN, out.shape[0] // _ROWS_PER_CALL)
     pool.run(fill, pool.split_rows(out.indptr, max(tiles, pool.part_count(out.nnz))))
+
+
+@primitive(lambda x, new: Work(x.nnz // 4 + 8 * len(new.data), (bits_dtype(x.data),)), same_bits=True)
+def insert_entries(x: Csr, new: Coo) -> Csr:
+    """Return `x` with more entries of its dtype. They are row-major, have intp ids, and are not stored."""
+    rows, columns = new.coords
+    stored, wanted = coo.sort_keys(x.shape, (x.row_ids(), x.indices), (rows, columns))
+    slots = stored.searchsorted(wanted)
+    indptr = Csr.from_sorted(new.data, rows, columns, x.shape).indptr
+    indptr = np.add(x.indptr, indptr, dtype=index_dtype(*x.shape, x.nnz + len(slots)))
+    return Csr.of(np.insert(x.data, slots, new.data), np.insert(x.indices, slots, columns), indptr, x.shape)
+
+
+@insert_entries.numba
+def _insert_between_runs(x: Csr, new: Coo) -> Csr:
+    count = x.nnz + len(new.data)
+    out = Csr.unwritten(x.dtype, np.empty(len(x.indptr), index_dtype(*x.shape, count)), x.shape, count)
+    source, target = (x.indptr, x.indices, as_bits(x.data)), (out.indptr, out.indices, as_bits(out.data))
+    added = *new.coords, as_bits(new.data)
+    pool.over_rows(numba.indexing.insert_entries, x.indptr, count // 2, *source, *added, *target)
+    out.indptr[-1] = count
+    return out

@@ -12,7 +12,7 @@ from ..storage import Csr, NDArray, coo, index_dtype
 from . import numba, pool
 from .primitive import primitive
 from .tiers import Work
-from .views import as_bits, as_bytes, bits_dtype
+from .views import as_bits, as_bytes, bits_dtype, for_kernel
 
 Reserve: TypeAlias = Callable[[int], None]
 
@@ -121,8 +121,9 @@ def select_entries(x: Csr, keep: NDArray) -> Csr:
 
 @select_entries.numba
 def _by_flags(x: Csr, keep: NDArray) -> Csr:
-    flags = keep if keep.dtype == bool and keep.flags.carray else keep.astype(bool)
-    return _compact(x, range(x.shape[1]), flags, _NO_TABLE)
+    if np.count_nonzero(keep) == len(keep):
+        return x.with_data(x.data.copy())
+    return _compact(x, range(x.shape[1]), for_kernel(keep, np.dtype(bool)), _NO_TABLE)
 
 
 @primitive(_entry_work, same_bits=True)

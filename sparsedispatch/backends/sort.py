@@ -12,7 +12,7 @@ from ..storage import Coo, Csr, NDArray, Shape, allocate, coo, index_dtype
 from . import numba, pool
 from .primitive import primitive
 from .tiers import Work
-from .views import as_bits, bits_dtype
+from .views import as_bits, bits_dtype, for_kernel
 
 # Entries that are sorted within the cache. Writing many more to scattered rows misses it every time.
 _BUCKET = 1 << 15
@@ -54,7 +54,7 @@ def group_by_row(entries: Coo) -> Csr:
 def _group_by_buckets(entries: Coo) -> Csr:
     data, shape = np.ascontiguousarray(entries.data), entries.shape
     index = index_dtype(*shape, len(data))
-    rows, columns = (np.require(axis, index, ("C", "W")) for axis in entries.coords)
+    rows, columns = (for_kernel(axis, index) for axis in entries.coords)
     if numba.sort.first_fall(rows) < len(rows):
         return _counting_sort(rows, None, columns, data, shape)
     indptr = np.zeros(shape[0] + 1, index)
@@ -112,26 +112,30 @@ def _counting_sort(
     """Group entries by row. Their columns are either listed, or given by the offsets of a CSC."""
     kernels, count, index = numba.sort, len(rows), rows.dtype
     out = Csr.unwritten(data.dtype, np.zeros(shape[0] + 1, index), shape, count)
+    source, target = (rows, column_offsets, columns, as_bits(data)), (out.indices, as_bits(out.data))
+    threads = min(settings.current().threads, count // pool.GRAIN, count // (2 * shape[0]))
     if shift := _bucket_bits(rows, shape[0]):
         cursors = np.zeros((pool.part_count(count), ((shape[0] - 1) >> shift) + 1), index)
         low_bits = allocate((count,), np.dtype(np.uint16))
-    else:  # Each part has a cursor for every row, so few entries to a row mean few parts.
-        worth = min(count // pool.GRAIN, count // (2 * shape[0]))
-        threads = min(settings.current().threads, worth) if worth > 1 else 1
-        cursors = np.zeros((threads, shape[0]), index) if threads > 1 else out.indptr[None, 1:]
-        low_bits = None
+    elif threads > 1:  # Each part has a cursor for every row, so few entries to a row mean few parts.
+        cursors, low_bits = np.zeros((threads, shape[0]), index), None
+    else:
+        ends = out.indptr[1:]
+        kernels.count_buckets(rows, 0, ends, 0, count)
+        kernels.start_buckets(ends.reshape(1, -1))
+        kernels.fill_buckets(*source, 0, ends, *target, None, 0, count)
+        return out
 
     parts = list(zip(cursors, pool.split_range(count, len(cursors)), strict=True))
     pool.run(kernels.count_buckets, [(rows, shift, own, *part) for own, part in parts])
     kernels.start_buckets(cursors)
-    source, target = (rows, column_offsets, columns, as_bits(data)), (out.indices, as_bits(out.data))
     pool.run(kernels.fill_buckets, [(*source, shift, own, *target, low_bits, *part) for own, part in parts])
 
     # The cursors of the last part have come to the end of each bucket.
     if shift:
         offsets = np.insert(cursors[-1], 0, 0)
         pool.over_rows(kernels.sort_buckets, offsets, count, offsets, shift, low_bits, out.indptr, *target)
-    elif len(parts) > 1:
+    else:
         out.indptr[1:] = cursors[-1]
     return out
 
@@ -149,6 +153,24 @@ def is_canonical(x: Csr) -> bool:
 def _has_no_disorder(x: Csr) -> bool:
     work = len(x.indices) // 4
     return not any(pool.over_rows(numba.sort.count_disorder, x.indptr, work, x.indptr, x.indices))
+
+
+@primitive(lambda x: Work(len(x.indices) // 4), same_bits=True)
+def is_sound(x: Csr) -> bool:
+    """Tell whether unchecked buffers are a canonical csr. They have the right lengths, and are not empty."""
+    indptr, indices = x.indptr, x.indices
+    if indptr.item(0) or indptr.item(-1) != len(indices) or np.count_nonzero(indptr[1:] < indptr[:-1]):
+        return False
+    least, most = indices.item(indices.argmin()), indices.item(indices.argmax())
+    return least >= 0 and most < x.shape[1] and is_canonical.forms["numpy"](x)
+
+
+@is_sound.numba
+def _has_sound_rows(x: Csr) -> bool:
+    buffers, stored = (x.indptr, x.indices), len(x.indices)
+    if x.indptr.item(0) or x.indptr.item(-1) != stored:
+        return False
+    return all(pool.over_range(numba.sort.is_sound, x.shape[0], stored // 4, *buffers, x.shape[1]))
 
 
 def _sorting_work(x: Csr, in_place: bool) -> Work | None:

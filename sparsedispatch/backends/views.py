@@ -20,6 +20,11 @@ def bits_dtype(values: NDArray) -> np.dtype[np.generic]:
     return _BITS.get(values.itemsize, values.dtype)
 
 
+def for_kernel(values: NDArray, dtype: np.dtype[np.generic]) -> NDArray:
+    """Return values of this dtype, contiguous and writable: Numba compiles again for any other kind."""
+    return values if values.dtype == dtype and values.flags.carray else values.astype(dtype, order="C")
+
+
 def as_bytes(values: NDArray) -> NDArray:
     """View C-contiguous values as bytes along one axis."""
     return values.reshape(-1).view(np.uint8)

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from .formats import allocate
 from .spec import NDArray, Shape, check_dtype, check_shape, check_stype, index_dtype
+
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_FEW = 4096  # ids, up to which the overhead of a reduction outweighs its work
 
 
 class Private(np.ndarray[Any, np.dtype[Any]]):
@@ -31,13 +33,22 @@ def check_axes(stype: str, shape: Any) -> Shape | None:
 
 def _check_range(name: str, ids: NDArray, bound: int) -> None:
     if ids.dtype.kind == "i" and ids.dtype.isnative:  # As unsigned, a negative id is past every valid one.
-        is_valid = int(ids.view(f"u{ids.itemsize}").max()) < min(bound, 1 << (8 * ids.itemsize - 1))
+        unsigned = ids.view(_UNSIGNED[ids.itemsize])
+        highest = unsigned.item(unsigned.argmax()) if len(ids) <= _FEW else int(unsigned.max())
+        is_valid = highest < min(bound, 1 << (8 * ids.itemsize - 1))
     else:
         is_valid = int(ids.min()) >= 0 and int(ids.max()) < bound
     if not is_valid:
         at = next(at for at, value in enumerate(ids.tolist()) if not 0 <= value < bound)
         expected = "is negative" if ids[at] < 0 else f"is not below {bound}"
         raise ValueError(f"{name}[{at}] is {ids[at]}, which is out of range: it {expected}")
+
+
+def own_indices(values: Any, dtype: np.dtype[Any]) -> NDArray | None:
+    """Return unchecked indices that nobody else can write to, if they are a vector of this dtype."""
+    if type(values) not in (np.ndarray, Private) or values.dtype != dtype or values.ndim != 1:
+        return None
+    return np.asarray(values) if type(values) is Private and values.flags.carray else np.array(values)
 
 
 def check_indices(name: str, values: Any, bound: int | None) -> NDArray:
@@ -58,9 +69,7 @@ def check_indices(name: str, values: Any, bound: int | None) -> NDArray:
     index = found.dtype if found.dtype == np.int32 else index_dtype(bound)
     if found.dtype != index:  # A cast could wrap an index into range.
         _check_range(name, found, bound)
-    if not (type(values) is Private and found.dtype == index and found.flags.carray):
-        found, given = allocate(found.shape, index), found
-        found[...] = given
+    found = found.astype(index)
     _check_range(name, found, bound)
     return found
 
@@ -85,13 +94,13 @@ def check_offsets(indptr: NDArray, rows: int, stored: int) -> None:
     """Refuse an indptr that does not rise from 0 to `stored` over this many rows."""
     if len(indptr) != rows + 1:
         raise ValueError(f"indptr has {len(indptr)} entries, but {rows} rows need {rows + 1}")
-    if indptr[0] != 0:
+    if indptr.item(0) != 0:
         raise ValueError(f"indptr[0] is {indptr[0]}, but must be 0")
     falls = indptr[1:] < indptr[:-1]
-    if falls.any():
+    if np.count_nonzero(falls):
         at = int(falls.argmax()) + 1
         raise ValueError(f"indptr[{at}] is {indptr[at]}, which is below indptr[{at - 1}], {indptr[at - 1]}")
-    if indptr[-1] != stored:
+    if indptr.item(-1) != stored:
         raise ValueError(f"indptr[{rows}] is {indptr[-1]}, but indices has {stored} entries")
 
 

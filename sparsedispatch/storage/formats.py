@@ -52,11 +52,12 @@ def aligned_copy(values: NDArray) -> NDArray:
 class Memory:
     """What is known about one allocation of values, which several storages may view."""
 
-    __slots__ = ("borrowed", "finite", "holders", "prepared", "values", "was_finite")
+    __slots__ = ("borrowed", "finite", "holders", "lender", "prepared", "values", "was_finite")
 
     def __init__(self, values: NDArray) -> None:
         self.values = values
         self.borrowed = False  # someone else may write to it, so nothing can be remembered
+        self.lender: object = None  # a weak reference to the owner, with which NumPy refuses to resize it
         self.finite: bool | None = None  # None until it has been scanned
         self.was_finite: bool | None = None  # before the write that is under way
         self.prepared: dict[str, Any] | None = None  # what kernels keep of these values, until a write
@@ -164,8 +165,8 @@ class Storage:
 
     def borrow(self) -> Self:
         """Mark the values as someone else's. They get a view, as the owner may reshape its own object."""
-        self.data = self.data.view()
-        self.memory.borrowed = True
+        self.data = data = self.data.view()
+        self.memory.borrowed, self.memory.lender = True, ref(data.base)
         return self
 
     def owned(self) -> Self:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...backends.views import unbroadcast
 from ...storage import Csr, Dense, NDArray, Rows, Storage, coo
-from .. import convert, gather, ids
+from .. import convert, gather, ids, take
 from ..guard import EXPLICIT, Guard, Padding
 from .selection import Selection
 from .values import as_points, lifted
@@ -62,10 +62,21 @@ def covered(x: Csr, selection: Selection) -> NDArray:
     in_rows[ids.as_slice(first) if isinstance(first, range) else first] = True
     inside = in_rows.repeat(np.diff(x.indptr))
     if not isinstance(second, range):
-        inside &= coo.search(coo.distinct(unbroadcast(second)), x.indices)[1]
+        slots = inside.nonzero()[0]
+        inside[slots] = np.isin(x.indices.take(slots), unbroadcast(second))
     elif len(second) < x.shape[1]:
         inside &= ids.within(x.indices, second)
     return inside
+
+
+def _count_covered(x: Csr, selection: Selection) -> int:
+    """Count what `covered` marks, at the cost of the selected rows."""
+    if len(selection.indexed) == 2 and not selection.grid:
+        return int(np.count_nonzero(covered(x, selection)))
+    rows, columns = (
+        item if type(item) is range else coo.distinct(unbroadcast(item)) for item in selection.axes
+    )
+    return take.submatrix(x, rows, columns, EXPLICIT, sort=False).nnz
 
 
 def _absent_rows(x: Rows, rows: range | NDArray) -> int:
@@ -88,6 +99,15 @@ def keeps_pattern(x: Storage, selection: Selection, value: Storage) -> bool:
     return bool(gather.locate(x, *everywhere.axes)[1].all() and unbroadcast(value.data).all())
 
 
+def _padding(x: Rows, selection: Selection, value: Storage) -> int:
+    """Return the bytes of the rows that a write adds, if it leaves them mostly zeros."""
+    width, written = math.prod(x.shape[1:]), math.prod(selection.shape) * value.nnz // value.size
+    held, most = x.nnz + written, min(selection.count(0), written) * width
+    if not Padding.counted(most, x.dtype.itemsize, held) or not unbroadcast(value.data).any():
+        return 0
+    return Padding.counted(min(most, _absent_rows(x, selection.axes[0]) * width), x.dtype.itemsize, held)
+
+
 def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> int:
     """Return the bytes that a sparse `x` grows by when the selection spreads `value` over more places."""
     if isinstance(x, Dense) or selection.is_empty:
@@ -103,7 +123,7 @@ def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> i
     count = math.prod(selection.block)
     is_repeated = x.stype == "csr" and count > math.prod(own[selection.at :][: len(selection.block)])
     if not (is_spread or is_repeated or (sliced and isinstance(x, Rows) and isinstance(value, Dense))):
-        return 0
+        return _padding(x, selection, value) if isinstance(x, Rows) else 0
     held = int(np.count_nonzero(unbroadcast(value.data))) if isinstance(value, Dense) else value.nnz
     if is_repeated and not is_spread and not Padding.counted(held * count, x.dtype.itemsize, held + count):
         return 0  # One value for every id takes about as much as the value and the ids.
@@ -111,5 +131,5 @@ def fill_in(x: Storage, selection: Selection, value: Storage, guard: Guard) -> i
         grown = _absent_rows(x, selection.axes[0]) * math.prod(x.shape[1:]) if held else 0
         return grown * x.dtype.itemsize if is_spread or grown > math.prod(own) else 0
     built = convert.to_csr(x, guard)
-    grown = held * math.prod(selection.shape) // math.prod(own) - int(covered(built, selection).sum())
+    grown = held * math.prod(selection.shape) // math.prod(own) - _count_covered(built, selection)
     return max(grown, 0) * (x.dtype.itemsize + built.indices.itemsize)

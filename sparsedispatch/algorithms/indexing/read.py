@@ -6,7 +6,7 @@ import numpy as np
 
 from ...storage import Coo, Csc, Csr, Dense, NDArray, Rows, Storage, coo
 from .. import build, convert, gather, ids, take
-from ..guard import Guard
+from ..guard import Guard, Padding
 from . import dense, pattern
 from .selection import Selection
 from .write import write
@@ -24,8 +24,17 @@ def _read_points(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -
     return build.from_coo(entries, stype, guard, canonical=True)
 
 
+def block(x: Csr | Csc, rows: range | NDArray, columns: range | NDArray, guard: Guard) -> Csr | Csc:
+    """Return ``x[rows][:, columns]``. Only whole columns of a lazy transpose stay one."""
+    if isinstance(x, Csr):
+        return take.submatrix(x, rows, columns, guard)
+    if type(rows) is range and rows == range(x.shape[0]):
+        return take.submatrix(x.T, columns, rows, guard).T
+    return convert.transpose(take.submatrix(x.T, columns, rows, guard, sort=False), guard)
+
+
 def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> Storage:
-    shape, at, block = selection.shape, selection.at, selection.block
+    shape, at, spanned = selection.shape, selection.at, selection.block
     if not (shape or selection.indexed):
         return Dense(gather.element(x, selection.axes[0].start, selection.axes[1].start))
     is_grid = bool(selection.grid)
@@ -36,16 +45,13 @@ def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> S
         for axis, item in enumerate(selection.axes)
     )
     lands = selection.landing(0), selection.landing(1)
-    is_matrix = lands == (0, 1) and len(shape) == 2
-    if isinstance(x, Csc) and is_matrix and not selection.keeps_rows(x.shape[0]):
-        return convert.transpose(take.submatrix(x.T, second, first, guard, sort=False), guard)
+    if lands == (0, 1) and len(shape) == 2:
+        return block(x, first, second, guard)
     core: Csr | Csc
     if isinstance(x, Csr):
         core = take.submatrix(x, first, second, guard)
     else:
         core = take.submatrix(x.T, second, first, guard).T
-    if is_matrix:
-        return core
     if len(shape) == 1 and lands == ((0, None) if x.transposed else (None, 0)):
         return Rows.of(core.data, core.buffers()["indices"], shape)
     own, values, _ = core.to_coo()
@@ -54,7 +60,7 @@ def _read_csr(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -> S
         if landed is not None:
             coordinates[landed] = own[axis]
         elif axis in selection.indexed:
-            coordinates[at : at + len(block)] = ids.unravel_places(own[axis], block)
+            coordinates[at : at + len(spanned)] = ids.unravel_places(own[axis], spanned)
     return build.from_coo(Coo(coordinates, values, shape), stype, guard, canonical=len(shape) == 1)
 
 
@@ -83,6 +89,8 @@ def _read_rows(x: Rows, selection: Selection, stype: str, guard: Guard) -> Stora
     if stype == "csr":
         (rows, slots), values, _ = Dense(values).to_coo()
         return build.csr_from_coo(Coo((rows, places[slots]), values, shape), guard, canonical=True)
+    if isinstance(guard, Padding):  # Repeated ids may select more than is stored.
+        guard.held = max(guard.held, values.size)
     arrays = ids.unravel_places(places, shape[axis : axis + count])
     where, zeros = (
         Selection.along(shape, axis, arrays, places.shape),

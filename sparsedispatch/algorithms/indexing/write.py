@@ -11,7 +11,7 @@ from ...storage import Csr, Dense, NDArray, Rows, Shape, Sparse, Storage, coo
 from .. import build, convert, finite, gather, ids, merge, take
 from ..guard import EXPLICIT, Guard
 from ..shapes.join import join_csr
-from . import dense, pattern
+from . import dense, pattern, points
 from .selection import Selection
 from .values import as_dense, as_points, check_broadcasts, in_dtype, is_uniform, lifted
 
@@ -76,11 +76,11 @@ def _write_whole_rows(x: Csr, selection: Selection, value: Storage, add: bool, g
     return _with_rows(x, named, new, guard)
 
 
-def _write_csr(x: Csr, selection: Selection, points: Selection, values: NDArray, add: bool) -> Csr:
+def _write_csr(x: Csr, selection: Selection, part: Selection, values: NDArray, add: bool) -> Csr:
     kept = x if add else merge.select(x, ~pattern.covered(x, selection))
     if not len(values):
         return x.copy() if kept is x else kept
-    where = points.axes
+    where = part.axes
     order, is_first = coo.runs(*where)
     firsts = order[is_first]
     new = Csr.from_sorted(np.ones(len(firsts), bool), where[0][firsts], where[1][firsts], x.shape)
@@ -125,16 +125,20 @@ def write(
     if selection.is_empty:
         return x if in_place else x.copy()
     value = value if add else in_dtype(value, x.dtype)
-    if isinstance(x, Csr) and not in_place:
-        if (result := _write_whole_rows(x, selection, value, add, guard)) is not None:
+    if isinstance(x, Csr):
+        if not in_place and (result := _write_whole_rows(x, selection, value, add, guard)) is not None:
             return result
-        if x.nnz >= _MANY_ENTRIES and selection.count(0) < _FEW_ROWS * x.shape[0]:
+        if not add and points.suits(x, selection, value):
+            return points.set_selected(x, selection, value.data, guard, in_place)
+        if not in_place and x.nnz >= _MANY_ENTRIES and selection.count(0) < _FEW_ROWS * x.shape[0]:
             return _write_few_rows(x, selection, value, add, guard)
+        if not add and isinstance(value, Dense) and not unbroadcast(value.data).any():
+            return merge.select(x, ~pattern.covered(x, selection))
     last = not (add or is_uniform(value, selection))
     if isinstance(x, Csr):
         distinct = Dense(lifted(value.data, len(selection.shape))) if isinstance(value, Dense) else value
         part, values = as_points(selection, distinct, last, guard)
-        if in_place and (add or (isinstance(distinct, Dense) and distinct.data.all())):  # Nothing is cleared.
+        if in_place and add:
             slots, found = gather.locate(x, *part.axes)
             if found.all():
                 return _write_values(x, x, None, Selection.points([slots]), values, add, in_place)

@@ -218,3 +218,26 @@ def append_to_rows(
             out_data[u(to)] = data[u(slot)]
             to += 1
         cursors[row] = to
+
+
+@kernel
+def insert_entries(
+    indptr: NDArray, indices: NDArray, data: NDArray, rows: NDArray, columns: NDArray, values: NDArray,
+    out_indptr: NDArray, out_indices: NDArray, out: NDArray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """Copy some rows with the new entries that fall in them, and write where each starts."""
+    first, last = _first_from(rows, 0, len(rows), start), _first_from(rows, 0, len(rows), stop)
+    slot, row = i64(at(indptr, start)), start
+    for new in range(first, last + 1):  # Each step copies the run of old entries before a new one.
+        end, next_row = i64(at(indptr, stop)), stop
+        if new < last:
+            next_row = at(rows, new) + 1
+            low, high = i64(at(indptr, next_row - 1)), i64(at(indptr, next_row))
+            end = _first_from(indices, low, high, at(columns, new))
+            put(out_indices, end + new, at(columns, new))
+            put(out, end + new, at(values, new))
+        _move(indices, slot, out_indices, slot + new, end - slot, 1)
+        _move(data, slot, out, slot + new, end - slot, 1)
+        for passed in range(row, next_row):
+            put(out_indptr, passed, at(indptr, passed) + new)
+        slot, row = end, next_row

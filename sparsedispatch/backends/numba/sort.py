@@ -176,6 +176,20 @@ def count_disorder(indptr: NDArray, indices: NDArray, start: int, stop: int) -> 
     return count
 
 
+@kernel
+def is_sound(indptr: NDArray, indices: NDArray, width: int, start: int, stop: int) -> bool:
+    """Tell whether unchecked rows have rising offsets within `indices`, and rising columns below `width`."""
+    is_bad = at(indptr, start) < 0 or at(indptr, stop) > len(indices)
+    for row in range(start, stop):
+        is_bad |= at(indptr, row) > at(indptr, row + 1)
+    if is_bad:
+        return False
+    least = most = indices.dtype.type(0)
+    for slot in range(at(indptr, start), at(indptr, stop)):
+        least, most = min(least, at(indices, slot)), max(most, at(indices, slot))
+    return bool(least == 0 and most < width and not count_disorder(indptr, indices, start, stop))
+
+
 @helper
 def _radix_sort(columns: NDArray, data: NDArray, length: int, cursors: NDArray) -> int:
     """Sort the first `length` entries, moving them between that place and the next. Return where they end."""

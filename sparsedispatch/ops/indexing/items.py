@@ -10,16 +10,18 @@ import attrs
 import numpy as np
 
 from ...algorithms import finite, gather, take
+from ...algorithms.guard import Guard
+from ...algorithms.indexing import points
 from ...core.decision import Choice, Layout
 from ...core.dispatch import apply
 from ...core.handle import PYTHON_SCALARS
-from ...core.operator import Operator, PerOperand
+from ...core.operator import Commit, Operator, PerOperand
 from ...core.rules import dense_result
 from ...core.sharing import MAY_VIEW
-from ...storage import Dense, NDArray, Shape, Spec, Storage
+from ...storage import Csr, Dense, NDArray, Shape, Spec, Storage
 from .getters import getitem, read_by_key
 from .keys import Key, Subscript
-from .setters import setitem
+from .setters import in_place_of, setitem
 from .subscripts import split
 
 
@@ -95,6 +97,23 @@ _set = Operator(
 )
 
 
+def _write_element(guard: Guard, x: Csr, value: Storage, key: Key, index: tuple[int, int]) -> Storage:
+    return points.set_element(x, *index, value.data, False)
+
+
+def _update_element(guard: Guard, x: Csr, value: Storage, key: Key, index: tuple[int, int]) -> bool | Commit:
+    return in_place_of(x, points.set_element(x, *index, value.data, True))
+
+
+_set_in_csr = attrs.evolve(
+    setitem,
+    opaque=("index",),
+    dense=lambda x, value, key, index: _replaced(x, value, index),
+    kernel=_write_element,
+    update=_update_element,
+)
+
+
 def _is_place(key: Any, shape: Shape) -> bool:
     """Tell whether a key is plain integers that are within their axes."""
     places = key if type(key) is tuple else (key,)
@@ -161,12 +180,24 @@ def _built_rows(x: Any) -> Iterator[Any]:
 def put(x: Any, key: Any, value: Any) -> None:
     """Do ``x[key] = value``."""
     storage = x._storage
-    if storage.stype == "dense" and type(value) in PYTHON_SCALARS and _is_place(key, storage.shape):
+    is_element = type(storage) is Csr and type(key) is tuple and len(key) == 2 and x._node is None
+    if is_element:
+        key = tuple([int(place) if isinstance(place, np.integer) else place for place in key])
+        value = float(value) if type(value) is np.float64 and storage.dtype.kind == "f" else value
+    if (
+        (is_element or storage.stype == "dense")
+        and type(value) in PYTHON_SCALARS
+        and _is_place(key, storage.shape)
+    ):
         try:
             held = np.array(value, storage.dtype)
         except (OverflowError, TypeError, ValueError):  # The general call raises that with its name.
             pass
         else:
-            apply(_set, (x, held), {"index": key}, None, (x,))
+            if is_element:
+                index = key[0] % storage.shape[0], key[1] % storage.shape[1]
+                apply(_set_in_csr, (x, held), {"key": _ELEMENT, "index": index}, None, (x,))
+            else:
+                apply(_set, (x, held), {"index": key}, None, (x,))
             return
     setitem(x, key, value, out=x)

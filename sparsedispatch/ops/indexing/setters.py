@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from ...algorithms.guard import EXPLICIT, Guard
-from ...algorithms.indexing import pattern
-from ...algorithms.indexing.values import check_broadcasts
+from ...algorithms.indexing import pattern, points
+from ...algorithms.indexing.selection import Selection
+from ...algorithms.indexing.values import check_broadcasts, in_dtype
 from ...algorithms.indexing.write import write, write_masked
 from ...core.decision import Decision, Layout, is_sparse
-from ...core.operator import Bound, FillIn, Operator, PerOperand, declare
-from ...storage import Dense, NDArray, Spec, Storage
+from ...core.operator import Bound, Commit, FillIn, Operator, PerOperand, declare
+from ...storage import Csr, Dense, NDArray, Spec, Storage
 from ..elementwise.gradients import masked_like
 from .getters import check_row_ids, depends_on_data, getitem, written
 from .keys import Key, Subscript, Take
+from .matrices import flags_entries
 from .sparse_ids import decide, has_sparse_ids, write_by_sparse_ids
 from .subscripts import Split, split
 
@@ -63,7 +65,14 @@ def _write(
         and not any(map(is_sparse, (x, *others)))
     ):
         return write_masked(x, indices[0].data, value, in_place)
-    selection = key.select(x.shape, *indices)
+    if isinstance(x, Csr) and flags_entries(x, indices, key) and value.stype == "dense" and value.size == 1:
+        return points.set_flagged(x, indices[0].data, in_dtype(value, x.dtype).data.reshape(()), in_place)
+    return _write_selected(guard, x, key.select(x.shape, *indices), value, add, in_place)
+
+
+def _write_selected(
+    guard: Guard, x: Storage, selection: Selection, value: Storage, add: bool, in_place: bool
+) -> Storage:
     check_broadcasts(value.shape, selection.shape)
     guard.fill_in(pattern.fill_in(x, selection, value, guard))
     return write(x, selection, value, guard, add=add, in_place=in_place)
@@ -73,14 +82,25 @@ def _write_dense(*arrays: NDArray, key: Key, add: bool) -> NDArray:
     return _write(EXPLICIT, *map(Dense, arrays), key=key, add=add).data
 
 
-def _update(guard: Guard, x: Storage, *others: Storage, key: Key, add: bool) -> bool:
-    """Write to `x` itself, and tell whether that was possible: only if its pattern can stay."""
+def in_place_of(x: Storage, result: Storage) -> bool | Commit:
+    """Return what an update gives once it has its result, which is `x` itself if the pattern could stay."""
+    return result is x or (lambda: [result])
+
+
+def _update(guard: Guard, x: Storage, *others: Storage, key: Key, add: bool) -> bool | Commit:
+    """Write to `x` itself, or tell that this is not worth a try."""
     *indices, value = others
     if has_sparse_ids(key, indices) and (add or x.stype != "dense"):
         return False
     if x.stype == "dense":
         return _write(guard, x, *others, key=key, add=add, in_place=True) is x
+    if flags_entries(x, indices, key):
+        return in_place_of(x, _write(guard, x, *others, key=key, add=add, in_place=True))
     selection = key.select(x.shape, *indices)
+    if isinstance(x, Csr) and not add:
+        if selection.is_empty or not points.suits(x, selection, value):
+            return False
+        return in_place_of(x, _write_selected(guard, x, selection, value, add, True))
     if not pattern.keeps_pattern(x, selection, value):
         return False
     return write(x, selection, value, guard, add=add, in_place=True) is x
@@ -129,7 +149,7 @@ def _writer(
             update=functools.partial(_update, add=add),
             nnz_bound=_stored,
             fill_in=FillIn(
-                "the value is repeated over positions that were not stored",
+                "the value is repeated over positions that were not stored, or adds rows of mostly zeros",
                 'Write to fewer positions, or call .tostype("dense") first.',
             ),
             grads=PerOperand(functools.partial(_gradient, add=add)),
