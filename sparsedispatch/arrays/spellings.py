@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from ..storage import NDArray, Storage
 if TYPE_CHECKING:
     from ..core.handle import Array
 
+Order: TypeAlias = Literal["C", "F"] | None
+
 # A `toarray` from one of these is a copy that the user did not ask for.
 _LIBRARIES = ("scipy.", "sklearn.")
 _SPARSE = ("csr", "row_sparse")  # which a product with a dense array leaves sparse
 
 
-def _dense(x: "Array", name: str, order: str | None, out: NDArray | None) -> NDArray:
+def _dense(x: "Array", name: str, order: Order, out: NDArray | None) -> NDArray:
     if out is not None and order is not None:
         raise ValueError(f"{name}: order cannot be specified if out is not None")
     if out is not None and (out.shape, out.dtype) != (x.shape, x.dtype):
@@ -29,17 +31,17 @@ def _dense(x: "Array", name: str, order: str | None, out: NDArray | None) -> NDA
         autograd.warn_leaving(x, name)
         values = x.to_numpy(copy=True)
     if out is None:
-        return np.asarray(values, order=order)  # type: ignore[call-overload,no-any-return]
+        return np.asarray(values, order=order)
     out[...] = values
     return out
 
 
-def toarray(self: "Array", order: str | None = None, out: NDArray | None = None) -> NDArray:
+def toarray(self: "Array", order: Order = None, out: NDArray | None = None) -> NDArray:
     """Return every element in a new, writable NumPy array. It is explicit, so it is no fallback."""
     return _dense(self, "toarray", order, out)
 
 
-def todense(self: "Array", order: str | None = None, out: NDArray | None = None) -> NDArray:
+def todense(self: "Array", order: Order = None, out: NDArray | None = None) -> NDArray:
     """The same as `toarray`."""
     return _dense(self, "todense", order, out)
 
@@ -77,7 +79,8 @@ def multiply(self: "Array", other: Any) -> "Array":
 
 def power(self: "Array", n: Any, dtype: Any = None) -> "Array":
     """Return ``self ** n``, after a cast to `dtype` if there is one."""
-    return (self if dtype is None else self.astype(dtype, copy=False)) ** n
+    base: Array = self if dtype is None else self.astype(dtype, copy=False)
+    return base**n
 
 
 def diagonal(self: "Array", *args: Any, k: int | None = None, **kwargs: Any) -> "Array":

@@ -124,8 +124,8 @@ class _Habits(NamedTuple):
 
 
 @functools.cache
-def _habits(kind: Any) -> _Habits:
-    sample = kind(np.ones((1, 1)))
+def _habits(format: str, of_matrix: bool) -> _Habits:
+    sample = CLASSES[format, of_matrix](np.ones((1, 1)))
     found = sample.tocoo()
     return _Habits(not np.shares_memory(found.data, sample.data), found.has_canonical_format)
 
@@ -141,13 +141,13 @@ def coo_pattern(m: Matrix, *, copy: bool) -> Matrix:
     # The constructor would scan the coordinates four more times.
     result = CLASSES["coo", is_matrix(m)](m.shape, dtype=m.dtype)
     result.data, result.coords = m.data, coords if m.format == "csr" else coords[::-1]
-    result.has_canonical_format = _habits(type(m)).keeps_flag and m.has_canonical_format
+    result.has_canonical_format = _habits(m.format, is_matrix(m)).keeps_flag and m.has_canonical_format
     return result
 
 
 @takes("tocoo", least=MANY)
 def tocoo(m: Matrix, copy: bool | None = None) -> Matrix:
-    copy = _habits(type(m)).copies if copy is None else bool(copy)
+    copy = _habits(m.format, is_matrix(m)).copies if copy is None else bool(copy)
     result = coo_pattern(m, copy=copy)
     result.data = copied(m.data) if copy else m.data
     return result

@@ -11,6 +11,7 @@ from .conversions import canonical
 from .table import MANY, SOME, Args, Kwargs, Matrix, only_if, takes
 
 _ALL = slice(None)
+_LISTED = list, np.ndarray
 
 
 def _gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
@@ -23,11 +24,10 @@ def _gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
         key = key[m.format != "csr"]
     elif m.format != "csr":
         return count
-    kind = type(key)
-    if kind is slice:
+    if type(key) is slice:
         return count * len(range(lines)[key]) // lines
     # SciPy copies whole rows nearly as fast as we do, so they count half.
-    return count * len(key) // (2 * lines) if kind is list or kind is np.ndarray else 0
+    return count * len(key) // (2 * lines) if isinstance(key, _LISTED) else 0
 
 
 def _selection(key: Any) -> slice | NDArray:
@@ -35,7 +35,7 @@ def _selection(key: Any) -> slice | NDArray:
     if type(key) is slice:
         only_if(key.step is None)
         return key
-    only_if(type(key) in (list, np.ndarray))
+    only_if(type(key) in _LISTED)
     ids: NDArray = np.asarray(key)
     only_if(ids.ndim == 1 and ids.dtype.kind in "bi")
     return ids
