@@ -65,14 +65,22 @@ def _call(op: Operator, x: Storage, *tensors: Tensor | None, stype: str = "dense
     return apply(op, [*map(wrap, operands)], params, stype)._storage
 
 
+def _trusting_product(x: Csr | Csc, dense: Storage, stype: str = "dense") -> Storage:
+    """Return ``x @ dense`` as if `dense`, which must be made for this call, held no nan or inf."""
+    return apply(ops.matmul, [wrap(x), wrap(dense.mark_finite())], {}, stype)._storage
+
+
 def _tensor(values: Any) -> Tensor:
     return values.tensor if isinstance(values, DeviceBuffer) else torch.from_numpy(values)
 
 
 def _sparse_tensor(rows: Any, ids: Any, height: int, *, is_coalesced: bool) -> Tensor:
-    values = _tensor(rows)
-    indices, shape = _tensor(ids).to(values.device, torch.int64, copy=True)[None], (height, *values.shape[1:])
-    return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False, is_coalesced=is_coalesced)
+    values, shape = _tensor(rows), (height, *rows.shape[1:])
+    # NumPy copies on the host, as PyTorch's threads would then spin on the cores that ours need.
+    indices = _tensor(ids.astype(np.int64)[None]) if ids.device == "cpu" else ids.tensor[None].clone()
+    return torch.sparse_coo_tensor(
+        indices, values, shape, device=values.device, check_invariants=False, is_coalesced=is_coalesced
+    )
 
 
 def _as_sparse(found: Storage) -> Tensor:
@@ -82,8 +90,8 @@ def _as_sparse(found: Storage) -> Tensor:
 
 def _product_of_used(x: Csr | Csc, dense: Tensor, stype: str = "dense") -> Storage:
     """Return ``x @ dense`` on a device, with nans as far as the rows that `x` uses or stores go."""
-    with settings.override(assume_finite=True):
-        product = _call(ops.matmul, x, dense, stype=stype)
+    dense = dense.contiguous()
+    product = _trusting_product(x, _dense(dense), stype)
     if not settings.current().assume_finite:
         device.add_nans_in_use(product, x, _dense(dense))
     return product
@@ -91,8 +99,7 @@ def _product_of_used(x: Csr | Csc, dense: Tensor, stype: str = "dense") -> Stora
 
 def _host_product_of_used(x: Csr, table: Tensor) -> Storage:
     x, table = _in_use(x, table)
-    with settings.override(assume_finite=True):
-        product = _call(ops.matmul, x, table)
+    product = _trusting_product(x, _dense(table))
     # A nan or inf in a row that the batch uses shows in the product, and only then can the rest differ.
     if settings.current().assume_finite or scan(product.data):
         return product
@@ -116,17 +123,15 @@ def matmul_rows(
 ) -> Tensor:
     """Return the gradient of the table in `matmul`, as a sparse tensor."""
     x, name = _csr(pattern, head, values), device_name(head)
-    if (
-        triton.runs_on(name) and not check_finite
-    ):  # To learn that a nan fills in, the host would have to wait.
+    # To learn that a nan fills in, the host would have to wait.
+    if triton.runs_on(name) and not check_finite:
         return _as_sparse(_product_of_used(x.T, head, "row_sparse"))
-    if name != "cpu" or x.nnz >= x.shape[1] or not scan(head.numpy(force=True)):
+    if name != "cpu" or x.nnz >= x.shape[1] or not scan(heads := as_ndarray(head)):
         return _as_sparse(_call(ops.matmul, x.T, head, stype="row_sparse"))
     # Ids seldom repeat in a tall table, and PyTorch's optimizers sort and add up the rows whether or not we
     # have. So each entry gives a row of its own.
     offsets = np.arange(x.nnz + 1, dtype=x.indptr.dtype)
-    with settings.override(assume_finite=True):
-        terms = _call(ops.matmul, Csr.of(x.data, x.row_ids(), offsets, (x.nnz, x.shape[0])), head)
+    terms = _trusting_product(Csr.of(x.data, x.row_ids(), offsets, (x.nnz, x.shape[0])), Dense(heads))
     return _sparse_tensor(terms.data, x.indices, x.shape[1], is_coalesced=False)
 
 

@@ -1,7 +1,6 @@
 """Entering an operator in ``torch.library``, and in every kind of PyTorch's differentiation."""
 
 import contextvars
-import inspect
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ... import settings
+from . import internals
 from .patterns import Pattern
 
 _PATTERN = "Tensor indptr, Tensor indices, SymInt columns"
@@ -41,21 +41,19 @@ class Derivatives(NamedTuple):
     keeps: Callable[..., tuple[Any, ...]]
 
 
-def _save(keeps: Callable[..., tuple[Any, ...]], ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    values = (*inputs[:_FIRST], *keeps(ctx.needs_input_grad[_FIRST:], output, *inputs[_FIRST:]))
-    everything = (*inputs[:_FIRST], output, *inputs[_FIRST:])
-    ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in values])
-    ctx.save_for_forward(*[value if isinstance(value, Tensor) else None for value in everything])
-    ctx.options = [None if isinstance(value, Tensor) else value for value in everything]
+def _save(keeps: Callable[..., Any], tensors: int, ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    """Keep a call, whose first `tensors` arguments after the pattern are tensors or None."""
+    indptr, indices, columns, *arguments = inputs
+    kept = keeps(ctx.needs_input_grad[_FIRST:], output, *arguments)
+    ctx.save_for_backward(indptr, indices, *kept[: 1 + tensors])
+    ctx.save_for_forward(indptr, indices, output, *arguments[:tensors])
+    ctx.options = columns, arguments[tensors:]
     ctx.caller = threading.get_ident(), contextvars.copy_context(), settings.current()
 
 
 def _saved(ctx: Any) -> Saved:
-    pairs = zip(ctx.saved_tensors, ctx.options, strict=True)
-    indptr, indices, columns, out, *arguments = [
-        other if tensor is None else tensor for tensor, other in pairs
-    ]
-    return Saved((indptr, indices, columns), arguments, out, ctx.needs_input_grad[_FIRST:], ctx)
+    (indptr, indices, out, *tensors), (columns, options) = ctx.saved_tensors, ctx.options
+    return Saved((indptr, indices, columns), tensors + options, out, ctx.needs_input_grad[_FIRST:], ctx)
 
 
 @torch.compiler.disable
@@ -80,30 +78,38 @@ def _one_by_one(call: Callable[..., Tensor], info: Any, axes: Any, *arguments: A
     return torch.stack([call(*one) for one in calls]), 0
 
 
-def _function(name: str, op: Any, derivatives: Derivatives) -> Any:
+def _function(
+    name: str, op: Any, save: Callable[..., None], gradients: Gradients, tangent: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
     """Return an operator as an ``autograd.Function``, which ``torch.func`` and forward mode require."""
 
-    def forward(*arguments: Any) -> Any:
-        return op(*arguments)
+    def declare(**methods: Callable[..., Any]) -> Any:
+        methods["backward"] = partial(_backward, gradients)
+        methods["jvp"] = lambda ctx, *tangents: tangent(_saved(ctx), *tangents[_FIRST:])
+        members = {key: staticmethod(method) for key, method in methods.items()}
+        function: Any = type(name, (torch.autograd.Function,), members)
+        return function.apply
 
-    # PyTorch asks for the signature at every call, and would otherwise work it out each time.
-    forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
-    methods = {
-        "forward": forward,
-        "setup_context": partial(_save, derivatives.keeps),
-        "backward": partial(_backward, derivatives.gradients),
-        "jvp": lambda ctx, *tangents: derivatives.tangent(_saved(ctx), *tangents[_FIRST:]),
-        "vmap": lambda *call: _one_by_one(function.apply, *call),
-    }
-    function: Any = type(name, (torch.autograd.Function,), {k: staticmethod(v) for k, v in methods.items()})
-    return function
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        with internals.below_autograd():
+            output = op(*arguments)
+        save(ctx, arguments, output)
+        return output
+
+    def call(*arguments: Any) -> Any:
+        return (transformable if internals.is_in_transform() else quick)(*arguments)
+
+    # The form that ``torch.func`` takes costs more than a small batch does, as it binds its arguments anew.
+    transformable = declare(forward=lambda *x: op(*x), setup_context=save, vmap=partial(_one_by_one, call))
+    quick = declare(forward=forward)
+    return call
 
 
 class Registered:
     """An operator in ``torch.ops.sparsedispatch``. It and its functions take a `Pattern`, then the rest.
 
     Args:
-        schema: the arguments that follow the pattern.
+        schema: the arguments that follow the pattern, with the tensors first.
         kernel: computes the result.
         empty: returns a tensor like the result, for the compiler.
         table_gradients: stands in for the gradients when the first argument's is to be sparse.
@@ -128,13 +134,12 @@ class Registered:
         torch.library.register_vmap(full, partial(_one_by_one, self.op))
         if derivatives is None:
             return
-        backward, save = partial(_backward, derivatives.gradients), partial(_save, derivatives.keeps)
-        torch.library.register_autograd(full, backward, setup_context=save)
-        self.apply = _function(name, self.op, derivatives).apply
+        gradients, tangent, keeps = derivatives
+        save = partial(_save, keeps, schema.count("Tensor"))
+        torch.library.register_autograd(full, partial(_backward, gradients), setup_context=save)
+        self.apply = _function(name, self.op, save, gradients, tangent)
         if table_gradients is not None:
-            self.apply_to_table = _function(
-                name, self.op, derivatives._replace(gradients=table_gradients)
-            ).apply
+            self.apply_to_table = _function(name, self.op, save, table_gradients, tangent)
 
     def __call__(self, pattern: Pattern, *arguments: Any, sparse_grad: bool = False) -> Tensor:
         if torch.compiler.is_dynamo_compiling():

@@ -63,13 +63,20 @@ def _is_unchanged(x: Csr, earlier: Csr) -> bool:
     return x.data is earlier.data or np.array_equal(x.data.view(np.uint8), earlier.data.view(np.uint8))
 
 
+def _held(x: Csr) -> NDArray:
+    """Return a view of owned values. For as long as it lives, a write to `x` moves `x` to a copy."""
+    values: NDArray = x.data.view()
+    weakref.finalize(values, lambda holder: None, x.view())
+    return values
+
+
 def values_beside(x: Csr, tensor: torch.Tensor) -> torch.Tensor:
     """Return the stored values of `x` for use with a tensor, out of the reach of writes before backward."""
     if torch.compiler.is_dynamo_compiling():
         return _snapshot(torch.from_numpy(x.data), sum_dtype(tensor))
     dtype = np.float64 if tensor.dtype == torch.float64 else np.float32
     if device_name(tensor) == "cpu":
-        return torch.from_numpy(x.data.astype(dtype, copy=x.borrowed or torch.is_grad_enabled()))
+        return torch.from_numpy(x.data.astype(dtype) if x.borrowed or x.dtype != dtype else _held(x))
     uploads, key = {} if torch.compiler.is_compiling() else _values.setdefault(x, {}), (tensor.device, dtype)
     if key not in uploads or not _is_unchanged(x, uploads[key][0]):
         uploads[key] = x.owned().view(), _upload(x.data.astype(dtype, copy=False), tensor.device)

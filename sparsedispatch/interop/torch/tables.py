@@ -1,15 +1,12 @@
-"""When a table's gradient is a sparse tensor, which only some parts of PyTorch can take.
-
-PyTorch has no public way to ask three of these questions, so all use of its private names is here.
-"""
+"""When a table's gradient is a sparse tensor, which only some parts of PyTorch can take."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
+from . import internals
 from .library import Saved
 
 _TABLE = 2  # its place among a call's tensors, after those of the pattern
@@ -25,22 +22,14 @@ def takes_sparse(table: Tensor) -> bool:
 
     ``torch.func`` cannot, and DistributedDataParallel only for the weight of a sparse embedding.
     """
-    if torch._C._are_functorch_transforms_active():
+    if internals.is_in_transform():
         return False
-    if (parallel := DistributedDataParallel._get_active_ddp_module()) is None:
+    if (parallel := internals.running_parallel_model()) is None:
         return True
     for module in parallel.module.modules():
         if any(parameter is table for parameter in module.parameters(recurse=False)):
             return isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and bool(module.sparse)
     return True
-
-
-def _goes_to_grad(saved: Saved) -> bool:
-    """Tell whether the running pass is a ``backward``, and not a ``torch.autograd.grad``."""
-    try:
-        return bool(torch._C._will_engine_execute_node(saved.node.next_functions[_TABLE][0]))
-    except RuntimeError:  # Its answer for a leaf whose gradient is returned.
-        return False
 
 
 def gradient(
@@ -51,7 +40,7 @@ def gradient(
     What reaches ``.grad`` is always sparse, as an optimizer expects. ``torch.autograd.grad`` gets a strided
     tensor where its callers take no other: in higher derivatives, and for the zero head of ``gradcheck``.
     """
-    head, goes_to_grad = call[1], _goes_to_grad(saved)
+    head, goes_to_grad = call[1], internals.will_accumulate(saved.node.next_functions[_TABLE][0])
     if torch.is_grad_enabled():
         saved.node.is_differentiated_again = True
         return dense(*call).to_sparse(1) if goes_to_grad else dense(*call)
