@@ -55,6 +55,7 @@ def test_functional_transforms(layer):
             torch.func.vmap(loss)(*(torch.stack([tensor, -tensor]) for tensor in inputs)),
             functional.jvp(loss, inputs, inputs)[1],
             functional.hessian(loss, inputs)[0][-1],
+            *functional.jacobian(partial(call, WIDE), inputs, vectorize=True),
         ]
 
     assert_close(derivatives(layer.call), derivatives(layer.reference))

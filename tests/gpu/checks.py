@@ -157,6 +157,11 @@ class Values(unittest.TestCase):
             aggregate(x, h, "max").sum().backward()
         self.assertEqual(h.grad.tolist(), [0, 0, 0, 0, 1, 0, 0, 0])
 
+    def test_a_result_may_be_changed_in_place(self):
+        for name in ("matmul", "mean", "edge_dot"):
+            layer = LAYERS[name]
+            self.agree(lambda *x, f=layer.call: f(GRAPH, *x).relu_(), layer.inputs(GRAPH, device=DEVICE))
+
     def test_half_precision_is_summed_in_float32(self):
         x = sd.array(np.ones((1, 5)), stype="csr")
         self.assertEqual(matmul(x, tensor([256, 1, 1, 1, 1], torch.bfloat16)).tolist(), [260])

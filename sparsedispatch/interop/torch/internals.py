@@ -6,6 +6,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 is_in_transform = torch._C._are_functorch_transforms_active  # one of ``torch.func``
+is_batched = torch._C._functorch.is_legacy_batchedtensor  # a head of ``grad(..., is_grads_batched=True)``
 below_autograd = torch._C._AutoDispatchBelowAutograd  # a block in which operators go straight to kernels
 running_parallel_model = DistributedDataParallel._get_active_ddp_module  # or None, outside its forward
 

@@ -71,7 +71,8 @@ def _trusting_product(x: Csr | Csc, dense: Storage, stype: str = "dense") -> Sto
 
 
 def _tensor(values: Any) -> Tensor:
-    return values.tensor if isinstance(values, DeviceBuffer) else torch.from_numpy(values)
+    """Return a result. PyTorch forbids writes to one that it knows as a view, such as a reshaped one."""
+    return values.tensor.detach() if isinstance(values, DeviceBuffer) else torch.from_numpy(values)
 
 
 def _sparse_tensor(rows: Any, ids: Any, height: int, *, is_coalesced: bool) -> Tensor:

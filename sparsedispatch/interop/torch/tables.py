@@ -38,7 +38,8 @@ def gradient(
     """Return a table's gradient, from one of two functions of the arguments `call`.
 
     What reaches ``.grad`` is always sparse, as an optimizer expects. ``torch.autograd.grad`` gets a strided
-    tensor where its callers take no other: in higher derivatives, and for the zero head of ``gradcheck``.
+    tensor where its callers take no other: in higher derivatives, for a batch of heads, and for the zero head
+    of ``gradcheck``, which on a device we would have to wait to recognise.
     """
     head, goes_to_grad = call[1], internals.will_accumulate(saved.node.next_functions[_TABLE][0])
     if torch.is_grad_enabled():
@@ -46,5 +47,7 @@ def gradient(
         return dense(*call).to_sparse(1) if goes_to_grad else dense(*call)
     if goes_to_grad:
         return sparse(*call)
-    is_strided = hasattr(saved.node, "is_differentiated_again") or (head.is_cpu and not head.any())
-    return dense(*call) if is_strided else sparse(*call)
+    is_batch = internals.is_batched(head) or internals.is_in_transform()
+    if is_batch or hasattr(saved.node, "is_differentiated_again"):
+        return dense(*call)
+    return dense(*call) if head.is_cpu and not head.any() else sparse(*call)
