@@ -23,6 +23,7 @@ class Settings:
     densify_limit: float
     assume_finite: bool
     threads: int
+    keep_sparse: bool = False
 
 
 class Changes(TypedDict, total=False):
@@ -32,6 +33,7 @@ class Changes(TypedDict, total=False):
     densify_limit: float
     assume_finite: bool
     threads: int
+    keep_sparse: bool
 
 
 @attrs.define

@@ -92,7 +92,7 @@ def test_numpy_opens_every_file_and_scipy_a_lone_csr(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda manifest: manifest.update(version=2, root=[]), "version 2, which is newer.*upgrade"),
+        (lambda manifest: manifest.update(version=3, root=[]), "version 3, which is newer.*upgrade"),
         (lambda manifest: manifest.update(version="1"), "not a positive integer"),
         (lambda manifest: manifest.pop("root"), "lacks the key 'root'"),
         (lambda manifest: manifest["root"].update(type="set"), "unknown type"),

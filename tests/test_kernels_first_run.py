@@ -49,7 +49,12 @@ def test_a_loop_waits_for_its_kernel(tmp_path):
 BEFORE_THE_CALL = """
 import os, signal, sys, threading, time
 import numpy as np, sparsedispatch as sd
+from sparsedispatch.backends import tiers
+
+tiers.LARGE, large = np.inf, tiers.LARGE
 x, d = sd.random((2000, 2000), density=0.02, seed=0), np.ones(2000)
+tiers.LARGE = large
+assert "numba" not in sys.modules
 
 class Hook:
     def find_spec(self, name, path=None, target=None):
@@ -77,7 +82,7 @@ meanwhile = lambda: (importing.set(), time.sleep(0.3))
 threading.Thread(target=check).start()
 assert importing.wait(120)
 if not (child := os.fork()):
-    signal.alarm(200)
+    signal.alarm(120)
     check()
     os._exit(0)
 print("usable" if os.waitpid(child, 0)[1] == 0 else "stuck")

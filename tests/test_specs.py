@@ -10,6 +10,7 @@ import pytest
 import sparsedispatch as sd
 
 from .support.checks import assert_canonical
+from .support.fills import with_fill
 from .support.operands import Operand
 from .support.programs import evaluate
 from .support.registry import BUILT_IN
@@ -34,7 +35,10 @@ def argument(value):
     if not isinstance(value, dict):
         return value
     values = dense(value)
-    stored = np.array(value.get("stored", values != 0), bool)
+    fill = np.array(value.get("fill", 0))
+    stored = np.array(value.get("stored", values != fill), bool)
+    if value["stype"] == "csr_fill":
+        return with_fill(Operand(values, "csr", stored, value.get("transposed", False)), fill).build()
     return Operand(values, value["stype"], stored, value.get("transposed", False)).build()
 
 
@@ -43,6 +47,11 @@ def check(result, out):
     expected = dense(out)
     assert (result.stype, result.shape, result.dtype) == (out["stype"], expected.shape, expected.dtype)
     assert result.nnz == out.get("nnz", result.nnz)
+    if "fill" in out:
+        np.testing.assert_allclose(
+            result.fill_value.to_numpy(), np.array(out["fill"], float), 1e-6, strict=False
+        )
+        assert result.fill_value.shape == np.shape(out["fill"])
     assert result.transposed == out.get("transposed", False)
     if expected.dtype.kind in "fc":
         np.testing.assert_allclose(result.to_numpy(), expected, rtol=1e-6)

@@ -16,9 +16,12 @@ from ..backends.columns import renumber_columns
 from ..backends.gather import add_rows, gather_rows
 from ..backends.sort import add_repeats, group_by_row, is_canonical, sort_rows
 from ..storage import (
+    FILLED,
+    MATRIX_STYPES,
     Coo,
     Csr,
     Dense,
+    Filled,
     NDArray,
     Rows,
     Shape,
@@ -29,7 +32,7 @@ from ..storage import (
     checks,
     coo,
 )
-from .convert import non_zeros, reserve_dense, reserve_indptr, reserve_rows
+from .convert import non_zeros, reserve_dense, reserve_indptr, reserve_rows, to_stype
 from .guard import EXPLICIT, Guard
 
 S = TypeVar("S", bound=Storage)
@@ -41,9 +44,9 @@ def zeros(shape: Shape, dtype: np.dtype[np.generic], stype: str, guard: Guard = 
     """Return zeros in a storage type that can hold the shape."""
     if stype == "row_sparse":
         return Rows.empty(shape, dtype)
-    if stype == "csr":
+    if stype in MATRIX_STYPES:
         reserve_indptr(shape[0], guard)
-        return Csr.empty(shape, dtype)
+        return to_stype(Csr.empty(shape, dtype), stype, guard)
     reserve_dense(shape, dtype.itemsize, guard)
     return Dense(np.zeros(shape, dtype))
 
@@ -180,11 +183,22 @@ def _dense_from_buffers(data: Any, shape: Shape) -> Dense:
     return Dense(values).borrow()
 
 
+def _filled_from_buffers(fill: Any, **buffers: Any) -> Filled:
+    entries, fill = csr_from_buffers(**buffers), as_values(fill)
+    height, width = entries.shape
+    if fill.shape not in ((), (1, width), (height, 1)):
+        raise ValueError(f"the fill has shape {fill.shape}, which is no row or column of {entries.shape}")
+    if fill.dtype != entries.dtype:
+        raise ValueError(f"the fill is {fill.dtype}, but the values are {entries.dtype}")
+    return Filled(entries, fill)
+
+
 # For each storage type, its class and what checks its buffers, which come by name.
 FORMATS: dict[str, tuple[type[Storage], Callable[..., Storage]]] = {
     "dense": (Dense, _dense_from_buffers),
     "row_sparse": (Rows, rows_from_buffers),
     "csr": (Csr, csr_from_buffers),
+    FILLED: (Filled, _filled_from_buffers),
 }
 
 
@@ -195,9 +209,10 @@ def buffer_names(stype: str) -> list[str]:
 
 def from_buffers(stype: str, buffers: Mapping[str, Any], shape: Shape, transposed: bool = False) -> Storage:
     """Undo `Storage.buffers`, with every check. `shape` is the array's own, also if it is `transposed`."""
-    if transposed:
-        return csr_from_buffers(**buffers, shape=shape[::-1]).T
-    return FORMATS[check_stype(stype)][1](**buffers, shape=tuple(shape))
+    if transposed and stype not in MATRIX_STYPES:
+        raise ValueError(f"only csr storage can be transposed lazily, not {stype}")
+    found: Any = FORMATS[check_stype(stype)][1](**buffers, shape=tuple(shape[::-1] if transposed else shape))
+    return found.T if transposed else found  # type: ignore[no-any-return]
 
 
 def from_scipy(matrix: Any, as_rows: bool = False) -> Sparse:

@@ -13,7 +13,7 @@ from ..backends.join import end_to_end
 from ..backends.select import select_entries
 from ..backends.sort import expand_indptr, transposed
 from ..backends.views import tiles
-from ..storage import Coo, Csc, Csr, Dense, NDArray, Rows, Shape, Storage, index_dtype
+from ..storage import FILLED, Coo, Csc, Csr, Dense, Filled, NDArray, Rows, Shape, Storage, index_dtype
 from .guard import Guard, Padding
 
 Matrix = TypeVar("Matrix", bound=Csr | Csc)
@@ -203,6 +203,8 @@ def to_rows(x: Storage, guard: Guard) -> Rows:
 
 def to_stype(x: Storage, stype: str, guard: Guard) -> Storage:
     """Return `x` in a storage type that can hold its shape. The result may be `x`, or view its values."""
+    if stype == FILLED and (x.transposed or x.fill is None):
+        return Filled(to_csr(x.entries, guard), 0 if x.fill is None else x.fill)
     if x.fill is None and stype != "dense":
         return to_csr(x, guard) if stype == "csr" else to_rows(x, guard)
     if isinstance(x, Dense) or x.stype == stype:

@@ -12,8 +12,10 @@ from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
 from ..core import interpreter
 from ..core.boundary import on_dense_copies
+from ..core.fills import is_filled, refusal
 from ..core.handle import Handle, as_array
 from ..errors import format_bytes
+from ..ops.fill.storage import fill_value
 from ..ops.indexing import items
 from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, spellings, tensors
@@ -31,7 +33,7 @@ def _described(name: str, doc: str = "") -> Any:
 
 
 class Array(Handle, is_array=True):
-    """A dense, row_sparse or csr array. Storage changes what a call costs, never its values.
+    """A dense, row_sparse, csr or csr_fill array. Storage changes what a call costs, never its values.
 
     Build one with ``sd.array``, ``sd.asarray``, ``sd.csr`` or ``sd.row_sparse``.
     """
@@ -43,7 +45,7 @@ class Array(Handle, is_array=True):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("build an Array with sd.array, sd.asarray, sd.csr or sd.row_sparse")
 
-    stype: str = _described("stype", '``"dense"``, ``"row_sparse"`` or ``"csr"``.')
+    stype: str = _described("stype", '``"dense"``, ``"row_sparse"``, ``"csr"`` or ``"csr_fill"``.')
     shape: Shape = _described("shape")
     ndim: int = _described("ndim")
     size: int = _described("size")
@@ -56,7 +58,7 @@ class Array(Handle, is_array=True):
 
     def _upright(self) -> Storage:
         """Return the storage in row order. A lazy transpose is built once for all three buffers."""
-        storage = self._storage
+        storage = self._storage.entries
         if not isinstance(storage, Csc):
             return storage
         if storage.borrowed:
@@ -102,6 +104,12 @@ class Array(Handle, is_array=True):
         kept = self._buffers
         return kept["indptr"] if kept and "indptr" in kept else self._buffer("indptr")
 
+    @property
+    def fill_value(self) -> "Array":
+        """What absent entries equal: of shape ``()``, ``(1, n)`` or ``(m, 1)``, and 0 unless csr_fill."""
+        autograd.check_leaving(self, ".fill_value")
+        return fill_value(self) if is_filled(self) else as_array(np.zeros((), self.dtype)[()])
+
     def tostype(self, stype: str) -> "Array":
         """Return this array in another storage type. It is explicit, so it is no fallback."""
         return ops.cast_storage(self, stype)
@@ -122,6 +130,8 @@ class Array(Handle, is_array=True):
         """
         if self.ndim != 2:
             raise ValueError(f"to_scipy needs a 2-D array, not one of shape {self.shape}")
+        if is_filled(self):
+            raise refusal("to_scipy")
         autograd.warn_leaving(self, "to_scipy")
         storage = self._upright()
         _ = storage.data  # A planned array refuses here, and names the line.
@@ -189,7 +199,7 @@ class Array(Handle, is_array=True):
         return items.iterate(self)
 
     def __contains__(self, value: Any) -> bool:
-        if not np.isscalar(value):
+        if not np.isscalar(value) or is_filled(self):
             return bool((self == value).any())
         return bool((self._storage.data == value).any() or (value == 0 and self.nnz < self.size))
 

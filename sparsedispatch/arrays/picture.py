@@ -82,7 +82,7 @@ def as_html(x: Storage, text: str) -> str:
     """Return `text`, an array's repr, with a picture of its pattern if it has one."""
     if not x.size or not x.has_values or (x.stype == "dense" and x.ndim != 2):
         return markup.render("array.html", text=text)
-    shares, is_estimate = filled(x)
+    shares, is_estimate = filled(x.entries)
     extents = x.shape[0], x.size // x.shape[0]
     height, width = (max(_LEAST_PIXELS, _PIXELS * extent // max(extents)) for extent in extents)
     what = "non-zero" if x.stype == "dense" else "stored"

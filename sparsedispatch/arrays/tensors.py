@@ -7,6 +7,7 @@ import numpy as np
 from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
 from ..core.boundary import adopt
+from ..core.fills import is_filled, refusal
 from ..core.naming import named
 from ..errors import require
 from ..storage import Csr, Dense, NDArray, Rows, Storage, as_values
@@ -59,6 +60,8 @@ def from_torch(tensor: Any) -> Any:
 
 def as_tensor(storage: Storage, share: bool) -> Any:
     """Return a tensor over a copy of the indices, and over the values themselves if they may be shared."""
+    if is_filled(storage):
+        raise refusal("to_torch")
     torch = require("torch", "torch")
     if storage.transposed:
         storage, share = convert.to_csr(storage, EXPLICIT), True

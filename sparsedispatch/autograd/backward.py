@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
+from .. import ops, settings
 from ..backends.updates import working_dtype
 from ..core.boundary import zeros
 from ..core.decision import broadcast_shapes
+from ..core.fills import dense_copy, is_filled
 from ..core.handle import as_array, wrap
 from ..core.interpreter import current, using
 from ..core.operator import PerOperand
 from ..interrupts import held_at_fork, uninterrupted
 from ..ops.elementwise.gradients import masked_like
+from ..ops.fill.gradients import project
 from ..storage import Dense, Spec, Storage
 from .formulas import FormulaCalls
 from .requests import Leaf
@@ -86,7 +88,7 @@ def _fit(grad: Any, value: Any, source: Node | Leaf, origin: Node | Leaf) -> Any
     """
     have, want = grad._storage, value._storage
     if have.shape == want.shape and have.dtype == want.dtype != _HALF and not source.stored_only:
-        return grad
+        return dense_copy(grad)
     if have.dtype == _HALF:
         grad = ops.astype(grad, np.float32)
     if grad.shape != value.shape:
@@ -105,7 +107,11 @@ def _fit(grad: Any, value: Any, source: Node | Leaf, origin: Node | Leaf) -> Any
             grad = ops.sum(grad, axis=tuple(range(extra)))
         if ones:
             grad = ops.sum(grad, axis=ones, keepdims=True)
-    if source.stored_only:
+    if not source.stored_only:
+        grad = dense_copy(grad)
+    elif is_filled(value):
+        grad = project(value, grad)
+    else:
         grad = masked_like(grad, value if source.widened is None else source.widened)
     return rounded(grad, working_dtype(value.dtype))
 
@@ -168,6 +174,9 @@ def _step(
 
 def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf, tuple[Any, np.dtype[Any]]]:
     """Return, for each wanted leaf behind `root`, its gradient and the dtype to round that to."""
+    if settings.current().keep_sparse:  # A formula that takes csr_fill results asks for them itself.
+        with settings.override(keep_sparse=False):
+            return gradients(root, head, wanted)
     node = root._node
     if node is None:
         raise RuntimeError(

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from ..core.fills import is_filled, refusal
 from ..core.handle import Handle
 from ..core.interpreter import Restorable, current
 from ..storage import check_stype
@@ -74,6 +75,8 @@ def check_trainable(x: Handle, name: str) -> None:
     """Refuse an array that has no gradient of its own, and could not be given one."""
     if x._storage.dtype.kind != "f":
         raise TypeError(f"{name} must be real floating-point, not {x._storage.dtype}")
+    if is_filled(x):
+        raise refusal(f"{name}: a lazy update")
     if x._node is not None and not request_of(x):
         raise ValueError(f"{name} is the result of a recorded call: call attach_grad() on it to train it")
 
@@ -89,6 +92,8 @@ def attach(x: Handle, req: str, stype: str | None, stored_only: bool) -> None:
         check_stype(stype, storage.shape)
     if stored_only and storage.stype == "dense":
         raise ValueError("attach_grad: stored_only needs a sparse array, and this one is dense")
+    if stored_only and is_filled(storage):
+        raise refusal("attach_grad: stored_only")
     current().changing(x, "_node")
     if leaf := request_of(x):
         # Calls that are already recorded follow the new request, unless they rely on the old stored_only.

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
+from .. import settings
 from ..storage import Spec
 from .decision import Description, Mode, can_hold, stype_of
 from .resolve import Resolved, resolve
@@ -30,7 +31,7 @@ def _nearby(
 ) -> Resolved | None:
     """Resolve a variation of a call, and return it if it is valid and no fallback."""
     try:
-        found = resolve(call.op, inputs or call.inputs, {**call.params, **params}, stype)
+        found = resolve(call.declared, inputs or call.inputs, {**call.params, **params}, stype)
     except Exception:  # A user's rule may refuse what it was never meant to see, in any way.
         return None
     return None if found.decision.mode is Mode.Fallback else found
@@ -107,6 +108,15 @@ def _with_data(call: Resolved, lead: int) -> str:
     return f"write x.with_data({prefix}{name}({', '.join(arguments)}))"
 
 
+def _by_setting(call: Resolved) -> str:
+    """Offer `keep_sparse`, which changes no value and no call."""
+    with settings.override(keep_sparse=True):
+        kept = resolve(call.declared, call.inputs, call.params, call.requested, call.in_place).decision
+    if kept.mode is Mode.Fallback:
+        return ""
+    return f"With sd.set_config(keep_sparse=True) the result is {kept.stype}, with the same values. "
+
+
 def _candidates(call: Resolved) -> Iterator[str]:
     if call.op.kind == "external":
         yield "Hand on .to_scipy() or .data to stay sparse, or .to_numpy() if you mean to make the copy."
@@ -128,5 +138,5 @@ def way_out(resolved: Resolved, fixed: str = "") -> str:
     if fixed:
         return fixed
     if resolved not in _cache:
-        _cache[resolved] = next(_candidates(resolved), EXPLICIT_COPY)
+        _cache[resolved] = _by_setting(resolved) + next(_candidates(resolved), EXPLICIT_COPY)
     return _cache[resolved]

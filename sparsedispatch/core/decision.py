@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 import numpy as np
 
-from ..storage import Shape, Spec, Storage, check_stype
+from ..storage import MATRIX_STYPES, FillKind, Shape, Spec, Storage, check_stype
 from ..storage import broadcast_shapes as broadcast_shapes
 
 Scalar: TypeAlias = bool | int | float | complex | np.generic
@@ -57,6 +57,7 @@ class Layout(NamedTuple):
     transposed: bool = False  # if the result is csr, it is lazily transposed
     upper_bound: bool = False  # the shape depends on data, and is at most this
     explicit: bool = False  # the caller asked for this storage by name, so `densify_limit` does not apply
+    fill_kind: FillKind = "scalar"  # if the result is csr_fill
 
 
 def describe(value: Storage | Scalar) -> Description:
@@ -86,7 +87,7 @@ def device_of(operands: tuple[Description, ...]) -> str:
 
 def can_hold(stype: str, shape: Shape) -> bool:
     """Tell whether a storage type has arrays of this shape."""
-    return len(shape) == 2 if stype == "csr" else stype == "dense" or len(shape) > 0
+    return len(shape) == 2 if stype in MATRIX_STYPES else stype == "dense" or len(shape) > 0
 
 
 def call_text(name: str, operands: tuple[Description, ...]) -> str:

@@ -98,6 +98,9 @@ class Declaration:
     on_device: Callable[..., Kernel | None] | None = None
     # Absent entries of the first operand take no part, so a Fallback makes only the others dense.
     keeps_pattern: bool = False
+    # ``on_fill(op, layout, *descriptions, **params)`` gives the `Route` of a call with csr_fill storage.
+    # `about_pattern` in its place refuses such calls.
+    on_fill: Any = None
     # In place: ``update(call, *storages, **params)`` writes to the leading operands and returns True, or
     # returns a `Commit` that will. After False, the result is computed as usual and replaces the first.
     update: Callable[..., bool | Commit] | None = None

@@ -154,7 +154,8 @@ def _decide(
     depends on neither. Any other is kept under a longer key.
     """
     decisions = interpreter.decisions
-    exact: tuple[Any, ...] = (key, settings.current().assume_finite)
+    in_force = settings.current()
+    exact: tuple[Any, ...] = (key, in_force.assume_finite, in_force.keep_sparse)
     for value in values:
         if not isinstance(value, Storage):
             exact += (str(value),)

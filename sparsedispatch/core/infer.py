@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from ..storage import STYPES, Shape, Spec, foreign
+from ..storage import PLAIN_STYPES, STYPES, Shape, Spec, foreign
 from .decision import Decision, Description, call_text, can_hold, describe, is_sparse
 from .handle import to_operand, to_storage
 from .naming import with_context
@@ -120,6 +120,6 @@ def infer(
 
 
 def storage_table(op: Operator) -> Iterator[tuple[tuple[str, ...], Decision]]:
-    """Yield the decision for the operator's typical call on each combination of storage types."""
-    for stypes in product(STYPES, repeat=arity(op)):
+    """Yield the decision for the operator's typical call on each combination of the plain storage types."""
+    for stypes in product(PLAIN_STYPES, repeat=arity(op)):
         yield stypes, infer(op, *stypes)

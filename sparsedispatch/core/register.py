@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..algorithms import convert
-from ..storage import STYPES, Csc, Csr, Rows, Spec, Storage, aligned_copy, foreign, read_only
+from ..storage import PLAIN_STYPES, Csc, Csr, Rows, Spec, Storage, aligned_copy, foreign, read_only
 from .call import Call
 from .decision import Decision, Description, Layout, Mode, Rule
 from .handle import to_storage
@@ -103,8 +103,8 @@ def register(
         raise TypeError(f"register: the name must be a non-empty string, not {name!r}")
     kernels = {(key,) if isinstance(key, str) else key: kernel for key, kernel in (kernels or {}).items()}
     for key in kernels:
-        if not isinstance(key, tuple) or not set(key) <= set(STYPES):
-            raise ValueError(f"register({name!r}): the kernel key {key!r} is not a tuple of {STYPES}")
+        if not isinstance(key, tuple) or not set(key) <= set(PLAIN_STYPES):
+            raise ValueError(f"register({name!r}): the kernel key {key!r} is not a tuple of {PLAIN_STYPES}")
     if grads is not None and not isinstance(grads, Sequence):
         raise TypeError(f"register({name!r}): grads must be a tuple with an entry for each operand")
     optional = [storage, result, *(grads or ())]

@@ -8,8 +8,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from .. import settings
 from ..algorithms import large
-from ..storage import Spec, check_stype
+from ..storage import FILLED, MATRIX_STYPES, Spec, check_stype
+from . import fills
 from .decision import Choice, Decision, Description, Layout, Mode, call_text, can_hold, device_of, is_sparse
 from .declaration import Declaration, Kernel
 from .detours import copied_operands, detour
@@ -20,10 +22,12 @@ from .sharing import Sharing
 class Resolved:
     """A call, decided. Its Specs have no ``nnz``, as it serves every call with the same descriptions."""
 
-    op: Declaration
+    op: Declaration  # as it is for this call
+    declared: Declaration  # as it was called, which differs where csr_fill storage takes part
     inputs: tuple[Description, ...]
     params: Mapping[str, Any]
     requested: str | None
+    in_place: bool
     decision: Decision
     kernel: Callable[..., Any]
     on_storages: bool  # the kernel takes the call and storages, and otherwise is the dense function
@@ -76,6 +80,59 @@ def resolve(
     in_place: bool = False,
 ) -> Resolved:
     """Check and decide a call, whose result replaces its first operand if `in_place`."""
+    if requested == FILLED or any(map(fills.is_filled, inputs)):
+        return attrs.evolve(_with_fills(op, inputs, params, requested, in_place), declared=op)
+    resolved = _by_rule(op, inputs, params, requested, in_place)
+    if resolved.decision.mode is Mode.Fallback and settings.current().keep_sparse:
+        return attrs.evolve(_kept_sparse(resolved), declared=op)
+    return resolved
+
+
+def _with_fills(
+    op: Declaration,
+    inputs: tuple[Description, ...],
+    params: Mapping[str, Any],
+    requested: str | None,
+    in_place: bool,
+) -> Resolved:
+    """Decide a call that has a csr_fill operand, or asks for such a result."""
+    if op.kind == "constructor":
+        return _by_rule(op, inputs, params, requested, in_place)
+    if taking := fills.for_fills(op, inputs, params, requested):
+        return _by_rule(taking, inputs, params, requested, in_place)
+    as_csr = _by_rule(fills.as_csr(op), inputs, params, "csr", in_place)  # Its kernel is told of a csr.
+    decision = attrs.evolve(as_csr.decision, stype=FILLED)
+    out = as_csr.out and attrs.evolve(as_csr.out, transposed=False)
+    return attrs.evolve(as_csr, requested=FILLED, decision=decision, out=out)
+
+
+def _kept_sparse(call: Resolved) -> Resolved:
+    """Return a Fallback's equal that needs no dense copy, or else the Fallback.
+
+    A sparse operand's storage is preferred to csr_fill. A csr that is written to may become a csr_fill.
+    """
+    op, inputs, params, out = call.op, call.inputs, call.params, call.out
+    if out is None or (call.requested is not None and not (call.in_place and call.requested == "csr")):
+        return call
+    held = {x.stype for x in inputs if isinstance(x, Spec) and is_sparse(x)}
+    for stype in sorted(held if call.requested is None else ()):
+        if can_hold(stype, out.shape) and (op.scalars or out.ndim == 2):
+            kept = _by_rule(op, inputs, params, stype, False)
+            if kept.decision.mode is not Mode.Fallback and not kept.from_dense:
+                return kept
+    if (route := fills.route(op, inputs, params, None)) and route.stype == FILLED:
+        kept = _by_rule(route.declaration(op), inputs, params, None, call.in_place)
+        return call if kept.decision.mode is Mode.Fallback else kept
+    return call
+
+
+def _by_rule(
+    op: Declaration,
+    inputs: tuple[Description, ...],
+    params: Mapping[str, Any],
+    requested: str | None,
+    in_place: bool,
+) -> Resolved:
     layout = op.describe(*inputs, **params) if op.describe else None
     if requested is not None:
         check_stype(requested, layout.shape if layout else None)
@@ -105,8 +162,8 @@ def resolve(
 
     out, device = None, device_of(inputs)
     if layout:
-        transposed = layout.transposed and stype == "csr" and mode is Mode.FComputeEx
-        out = Spec(layout.shape, layout.dtype, stype, None, device, transposed)
+        transposed = layout.transposed and stype in MATRIX_STYPES and mode is Mode.FComputeEx
+        out = Spec(layout.shape, layout.dtype, stype, None, device, transposed, layout.fill_kind)
     if type(kernel) is np.ufunc and any(isinstance(x, Spec) and x.size >= large.SIZE for x in inputs):
         kernel = functools.partial(large.apply_ufunc, kernel)
     decision = Decision(mode, stype, reason)
@@ -119,9 +176,11 @@ def resolve(
     function = kernel.choose(out, *inputs, **params) if isinstance(kernel, Choice) else kernel
     return Resolved(
         op=op,
+        declared=op,
         inputs=inputs,
         params=params,
         requested=requested,
+        in_place=in_place,
         decision=decision,
         kernel=function if copied is None else detour(function),
         on_storages=mode is Mode.FComputeEx or copied is not None,

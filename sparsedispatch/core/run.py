@@ -132,9 +132,9 @@ def _compute(call: Call) -> Storage:
 def _conform(call: Call, result: Storage) -> Storage:
     """Cast a result to the storage that was decided."""
     resolved = call.resolved
-    if result.transposed and resolved.out is not None and resolved.out.transposed:
-        return result
     stype = resolved.decision.stype
+    if result.transposed and result.stype == stype and resolved.out is not None and resolved.out.transposed:
+        return result
     if not can_hold(stype, result.shape):  # Only a user's operator has a shape that was not known.
         if resolved.requested is not None:
             raise ValueError(f"{stype} storage cannot hold shape {result.shape}")

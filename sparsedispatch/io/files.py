@@ -7,6 +7,7 @@ import attrs
 
 from ..arrays import Array, asarray
 from ..backends.tokens import quote
+from ..core.fills import is_filled, refusal
 from ..core.nests import leaves
 from . import assemble, libsvm, sniff
 from .libsvm_rows import LibsvmData
@@ -92,6 +93,8 @@ def save(path: File, obj: Any) -> None:
         if isinstance(obj, Mapping | list | tuple) and not hasattr(obj, "tocoo"):
             raise ValueError(f"Matrix Market holds one matrix, not a {type(obj).__name__}: save it as .npz")
         matrix = asarray(obj)._storage
+        if is_filled(matrix):
+            raise refusal("a Matrix Market file")
         with open_sink(path) as stream:
             matrix_market.write(stream, matrix)
     else:

@@ -9,6 +9,7 @@ from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
 from ..arrays import asarray
 from ..backends import pool
+from ..core.fills import is_filled, refusal
 from ..storage import Csr, Dense, NDArray, Storage
 from .sink import open_sink
 from .source import File
@@ -18,6 +19,8 @@ _STEP = 1 << 16  # entries formatted at a time
 
 def _real(name: str, value: Any) -> Storage:
     storage: Storage = asarray(value)._storage
+    if is_filled(storage):
+        raise refusal("a LIBSVM file")
     if storage.dtype.kind == "c":
         raise TypeError(f"LIBSVM files hold real numbers, but {name} is {storage.dtype}")
     return storage

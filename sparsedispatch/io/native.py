@@ -12,12 +12,13 @@ import numpy as np
 
 from ..algorithms import build
 from ..arrays import asarray
-from ..storage import Dense, NDArray, Storage, as_values, check_dtype, check_shape
+from ..storage import FILLED, Dense, NDArray, Storage, as_values, check_dtype, check_shape
 from . import assemble
 from .archive import Archive
 
 MANIFEST = "sparsedispatch_manifest"
-VERSION = 1
+VERSION = 2
+_FIRST_VERSION = {FILLED: 2}  # of the storage types that version 1 lacks
 _MAX_DEPTH = 100
 
 
@@ -25,10 +26,12 @@ class _Encoder:
     def __init__(self) -> None:
         self.members: dict[str, NDArray] = {}
         self.arrays = 0
+        self.version = 1  # the earliest that holds them all
 
     def array(self, x: Storage, kind: str, is_root: bool) -> dict[str, Any]:
         prefix = "" if is_root else f"{self.arrays}/"
         self.arrays += 1
+        self.version = max(self.version, _FIRST_VERSION.get(x.stype, 1))
         self.members.update({prefix + name: values for name, values in x.buffers().items()})
         if is_root and x.stype == "csr":  # what scipy.sparse.load_npz looks for
             self.members["format"] = np.array(b"csc" if x.transposed else b"csr")
@@ -68,7 +71,8 @@ class _Encoder:
 def encode(obj: Any) -> dict[str, NDArray]:
     """Return the members of the file for `obj`. They view its arrays."""
     encoder = _Encoder()
-    manifest = {"version": VERSION, "root": encoder.node(obj, ())}
+    root = encoder.node(obj, ())
+    manifest = {"version": encoder.version, "root": root}
     return {MANIFEST: np.array(json.dumps(manifest).encode()), **encoder.members}
 
 

@@ -12,6 +12,7 @@ from ..algorithms.guard import EXPLICIT, Guard
 from ..backends.order import sort_values
 from ..backends.top import keep_top_rows
 from ..core.decision import Decision, Layout, Mode
+from ..core.fills import about_pattern
 from ..core.operator import Bound, Operator, also_dense, declare
 from ..core.rules import same_storage
 from ..storage import Dense, NDArray, Rows, Sparse, Spec, Storage
@@ -139,6 +140,7 @@ keep_top = declare(
         describe=_describe_top,
         rule=also_dense(lambda x, k, axis: Decision(Mode.FComputeEx, "csr", "only stored entries take part")),
         kernel=_top,
+        on_fill=about_pattern(),
         nnz_bound=lambda out, x, k, axis: min(x.stored, k * x.shape[1 - axis]),
         grads=(lambda grad, out, x, k, axis: sparse_mask(grad, out),),
         pattern_suffices=always,

@@ -10,6 +10,7 @@ from ..algorithms.guard import EXPLICIT
 from ..algorithms.indexing import read
 from ..core.call import Call
 from ..core.decision import Decision, Layout, Mode
+from ..core.fills import about_pattern
 from ..core.operator import Bound, Operator, also_dense, declare
 from ..core.rules import dense_result, same_storage
 from ..core.sharing import MAY_VIEW, Sharing, view_if_alike
@@ -25,6 +26,7 @@ from ..storage import (
     check_stype,
 )
 from .elementwise.rule import stored_when_broadcast
+from .fill import storage as on_fill
 
 __all__ = [
     "astype",
@@ -81,6 +83,7 @@ cast_storage = declare(
         describe=lambda x: Layout(x.shape, x.dtype, explicit=True),
         rule=also_dense(_cast_rule),
         kernel=lambda call, x: convert.to_stype(x, call.out.stype, EXPLICIT),
+        on_fill=on_fill.cast,
         shares=view_if_alike,
         nnz_bound=as_many,
         grads=(pass_through,),
@@ -124,6 +127,7 @@ astype = declare(
         describe=_describe_astype,
         rule=same_storage("zero is zero in every dtype"),
         kernel=lambda call, x, **params: x.with_data(x.data.astype(**params)),
+        on_fill=on_fill.alike,
         shares=Sharing(pattern=0, may_view=0),
         nnz_bound=as_many,
         grads=(pass_through,),
@@ -141,6 +145,7 @@ copy = declare(
         describe=unchanged,
         rule=same_storage(),
         kernel=lambda call, x: x.copy(),
+        on_fill=on_fill.alike,
         shares=Sharing(pattern=0),
         nnz_bound=as_many,
         grads=(pass_through,),
@@ -156,6 +161,7 @@ stop_gradient = declare(
         describe=unchanged,
         rule=same_storage(),
         kernel=lambda call, x: x,
+        on_fill=on_fill.alike,
         shares=view_if_alike,
         nnz_bound=as_many,
         grads=(None,),
@@ -179,6 +185,7 @@ eliminate_zeros = declare(
         describe=unchanged,
         rule=same_storage(),
         kernel=_eliminate_zeros,
+        on_fill=about_pattern(),
         pattern_suffices=inherited,
         shares=MAY_VIEW,
         nnz_bound=as_many,
@@ -203,6 +210,7 @@ stored_values = declare(
         describe=lambda x: Layout(values_shape(x), x.dtype, upper_bound=x.stype != "dense"),
         rule=dense_result("the stored values are read as they are"),
         kernel=lambda call, x: Dense(convert.to_stype(x, x.stype, call).data),
+        on_fill=about_pattern(),
         shares=lambda out, x: Sharing(values=0) if out.stype == "dense" and not x.transposed else MAY_VIEW,
         grads=(lambda grad, out, x: with_data(x, grad.tostype("dense")),),
     )
@@ -245,6 +253,7 @@ with_data: Operator = declare(
         describe=_describe_with_data,
         rule=same_storage("the pattern is kept"),
         kernel=_with_data,
+        on_fill=about_pattern(),
         shares=Sharing(pattern=0, may_view=1),
         nnz_bound=lambda out, x, values: as_many(out, x) if x.stype == "dense" else values.size,
         grads=(None, _values_gradient),
@@ -291,6 +300,7 @@ sparse_mask: Operator = declare(
         describe=_describe_mask,
         rule=_mask_rule,
         kernel=_mask,
+        on_fill=on_fill.mask,
         shares=Sharing(pattern=1),
         nnz_bound=lambda out, x, mask: as_many(out, mask),
         grads=(lambda grad, out, x, mask: grad if mask.stype == "dense" else sparse_mask(grad, mask), None),

@@ -21,6 +21,7 @@ from ..backends.updates import working_dtype
 from ..core.call import Call
 from ..core.decision import Layout
 from ..core.declaration import Commit
+from ..core.fills import about_pattern
 from ..core.handle import Handle
 from ..core.operator import Bound, FillIn, Operator, declare
 from ..core.rules import same_storage
@@ -110,6 +111,7 @@ class Update:
             rule=same_storage("the weight keeps its storage, and gains what the gradient stores"),
             kernel=self._on_copies,
             update=self._in_place,
+            on_fill=about_pattern(),
             nnz_bound=_nnz_bound,
             fill_in=FillIn(
                 "a dense gradient, or a nan in a row, brings positions that the weight does not store",

@@ -9,13 +9,15 @@ import attrs
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..algorithms import large
+from ..algorithms import convert, large
 from ..algorithms import where as kernels
 from ..core.call import Call
 from ..core.decision import Decision, Description, Layout, is_sparse, shape_of
+from ..core.fills import Route
 from ..core.operator import Bound, Operator, declare
 from ..storage import Dense, Rows, Shape, Spec, Storage, broadcast_shapes, check_dtype
 from .elementwise.rule import dense_outcome, sparse_outcome, stored_when_broadcast
+from .fill.elementwise import route
 from .storage import sparse_mask
 
 
@@ -143,6 +145,23 @@ def _pattern_suffices(
     return _has_pattern(cond, x, y) and not any(wants_more)
 
 
+def _on_fill(op: Operator, out: Layout, *inputs: Description, axis: int | None = None) -> Route | None:
+    cond, x, y = inputs
+    if axis is None:
+        return route(np.where, op.grads, op, out, *inputs)
+    shape = _condition_shape(cond, x, y, axis)
+    assert isinstance(cond, Spec)
+    lined = Spec(shape, cond.dtype)
+    found = route(np.where, op.grads, op, out, lined, x, y)
+    if found is None:
+        return None
+
+    def kernel(call: Call, cond: Storage, x: Any, y: Any, axis: int) -> Any:
+        return found.kernel(call, Dense(convert.to_dense(cond).reshape(shape)), x, y)
+
+    return attrs.evolve(found, kernel=kernel)
+
+
 where = declare(
     Operator(
         name="where",
@@ -152,6 +171,7 @@ where = declare(
         describe=_describe,
         rule=_rule,
         kernel=_kernel,
+        on_fill=_on_fill,
         nnz_bound=_stored,
         grads=(None, partial(_gradient, True), partial(_gradient, False)),
         masked_grads=(None, partial(_masked_gradient, True), partial(_masked_gradient, False)),

@@ -68,8 +68,8 @@ def outcome(resolved: Resolved, inputs: tuple[Description, ...]) -> Outcome:
 
     def stored_as(stype: str) -> Spec:
         stype = stype if can_hold(stype, layout.shape) else "dense"
-        is_lazy = stype == "csr" and resolved.out is not None and resolved.out.transposed
-        return Spec(layout.shape, layout.dtype, stype, None, device_of(inputs), is_lazy)
+        is_lazy = resolved.out is not None and resolved.out.transposed and stype == resolved.out.stype
+        return Spec(layout.shape, layout.dtype, stype, None, device_of(inputs), is_lazy, layout.fill_kind)
 
     ruled = op.rule(*resolved.inputs, stype=resolved.requested, **params)
     natural = stored_as("dense" if ruled.mode is Mode.Fallback else ruled.stype)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.call import Call
 from ..core.decision import Mode
+from ..core.fills import stand_ins
 from ..core.handle import Handle, wrap
 from ..core.interpreter import Interpreter, current, using
 from ..core.nests import map_leaves
@@ -38,7 +39,7 @@ def _sharing(resolved: Resolved, out: Spec) -> Sharing:
     shared = resolved.sharing(out)
     if shared.values is None and shared.pattern is not None:
         source = resolved.inputs[shared.pattern]
-        if out.stype == "dense" or not (isinstance(source, Spec) and is_alike(source, out)):
+        if out.stype == "dense" or not (isinstance(source, Spec) and is_alike(*stand_ins((source, out)))):
             shared = shared._replace(pattern=None)
     if not isinstance(first, Spec):
         return Sharing(pattern=shared.pattern, in_place=False)
@@ -200,6 +201,8 @@ class _Planner(Interpreter):
             maybe = None
         values = viewed.value_blocks if viewed else [Block(self.ledger, size)]
         indices = pattern.pattern_blocks if pattern else [Block(self.ledger, out.nbytes - size)]
+        if pattern and out.fill_nbytes:
+            indices = [*indices, Block(self.ledger, out.fill_nbytes)]
         result = Held(values, indices, is_view=bool(viewed or maybe))
         if maybe:
             result.may_view = maybe.may_view.union(maybe.value_blocks, maybe.pattern_blocks)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import attrs
 import numpy as np
@@ -10,8 +10,12 @@ import numpy.typing as npt
 
 NDArray: TypeAlias = npt.NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
+FillKind: TypeAlias = Literal["scalar", "row", "column"]
 
-STYPES = ("dense", "row_sparse", "csr")
+FILLED = "csr_fill"
+PLAIN_STYPES = ("dense", "row_sparse", "csr")  # those that rules and kernels see: absent entries are zeros
+STYPES = (*PLAIN_STYPES, FILLED)
+MATRIX_STYPES = ("csr", FILLED)
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
@@ -52,12 +56,19 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def fill_kind(shape: Shape) -> FillKind:
+    """Return the kind of a fill that broadcasts like this shape."""
+    if math.prod(shape) == 1:
+        return "scalar"
+    return "row" if len(shape) == 1 or shape[0] == 1 else "column"
+
+
 def check_stype(stype: object, shape: Shape | None = None) -> str:
     """Return a storage type, after checking that it exists and can hold `shape`."""
     if not isinstance(stype, str) or stype not in STYPES:
-        raise ValueError(f"stype must be 'dense', 'row_sparse' or 'csr', not {stype!r}")
-    if shape is not None and stype == "csr" and len(shape) != 2:
-        raise ValueError(f"csr storage is 2-D, and cannot hold shape {shape}")
+        raise ValueError(f"stype must be 'dense', 'row_sparse', 'csr' or 'csr_fill', not {stype!r}")
+    if shape is not None and stype in MATRIX_STYPES and len(shape) != 2:
+        raise ValueError(f"{stype} storage is 2-D, and cannot hold shape {shape}")
     if shape == () and stype == "row_sparse":
         raise ValueError("row_sparse storage needs at least one axis, and cannot hold shape ()")
     return stype
@@ -65,7 +76,10 @@ def check_stype(stype: object, shape: Shape | None = None) -> str:
 
 @attrs.frozen(cache_hash=True)
 class Spec:
-    """An array without its data. ``nnz`` counts stored elements, and is None when unknown."""
+    """An array without its data. ``nnz`` counts stored elements, and is None when unknown.
+
+    The ``fill_kind`` of a csr_fill is ``"scalar"``, ``"row"`` or ``"column"``.
+    """
 
     shape: Shape = attrs.field(converter=check_shape)
     dtype: np.dtype[Any] = attrs.field(converter=check_dtype)
@@ -73,6 +87,15 @@ class Spec:
     nnz: int | None = attrs.field(default=None, converter=attrs.converters.optional(operator.index))
     device: str = "cpu"
     transposed: bool = attrs.field(default=False, converter=bool)
+    fill_kind: FillKind = attrs.field(default="scalar", repr=False)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """A pickle of release 0.1 lacks this field."""
+            if name != "fill_kind":
+                raise AttributeError(f"'Spec' object has no attribute {name!r}")
+            return "scalar"
 
     def __attrs_post_init__(self) -> None:
         check_stype(self.stype, self.shape)
@@ -80,8 +103,24 @@ class Spec:
             raise ValueError(f"nnz is {self.nnz}, but shape {self.shape} has {self.size} elements")
         if not isinstance(self.device, str):
             raise TypeError(f'device must be a name such as "cpu", not {self.device!r}')
-        if self.transposed and self.stype != "csr":
+        if self.transposed and self.stype not in MATRIX_STYPES:
             raise ValueError(f"only csr storage can be transposed lazily, not {self.stype}")
+        if self.fill_kind != "scalar":
+            if self.fill_kind not in get_args(FillKind):
+                raise ValueError(f"fill_kind must be one of {get_args(FillKind)}, not {self.fill_kind!r}")
+            object.__setattr__(self, "fill_kind", fill_kind(self.fill_shape))
+
+    @property
+    def fill_shape(self) -> Shape:
+        """The shape of what absent entries equal: ``()``, ``(1, n)`` or ``(m, 1)``."""
+        if self.stype != FILLED or self.fill_kind == "scalar":
+            return ()
+        return (1, self.shape[1]) if self.fill_kind == "row" else (self.shape[0], 1)
+
+    @property
+    def fill_nbytes(self) -> int:
+        """The bytes of the fill of a csr_fill, and else 0."""
+        return math.prod(self.fill_shape) * self.dtype.itemsize if self.stype == FILLED else 0
 
     @property
     def ndim(self) -> int:
@@ -99,7 +138,7 @@ class Spec:
     @property
     def stored_rows(self) -> int:
         """The most rows that store anything."""
-        width = 1 if self.stype == "csr" else math.prod(self.shape[1:])
+        width = 1 if self.stype in MATRIX_STYPES else math.prod(self.shape[1:])
         return min(-(-self.stored // max(width, 1)), self.shape[0])
 
     @property
@@ -111,7 +150,8 @@ class Spec:
     def nbytes(self) -> int:
         """The bytes of the values and their indices."""
         values = self.stored * self.dtype.itemsize
-        if self.stype == "csr":
+        if self.stype in MATRIX_STYPES:
+            values += self.fill_nbytes
             offsets = self.shape[1 if self.transposed else 0] + 1
             return values + (self.stored + offsets) * index_dtype(*self.shape, self.stored).itemsize
         if self.stype == "row_sparse":
@@ -120,4 +160,5 @@ class Spec:
 
     def __str__(self) -> str:
         device = "" if self.device == "cpu" else f" on {self.device}"
-        return f"{self.stype}{'.T' if self.transposed else ''} {self.dtype}{list(self.shape)}{device}"
+        kind = f"({self.fill_kind})" if self.stype == FILLED else ""
+        return f"{self.stype}{kind}{'.T' if self.transposed else ''} {self.dtype}{list(self.shape)}{device}"

@@ -9,6 +9,10 @@ def assert_canonical(x):
     """The buffers are what kernels trust them to be."""
     if x.stype == "dense":
         return
+    if x.stype == "csr_fill":
+        fill = x._storage.fill
+        assert fill.dtype == x.dtype and fill.shape in ((), (1, x.shape[1]), (x.shape[0], 1))
+        x = x._wrap(x._storage.entries)
     extents = (*x.shape, x.nnz) if x.stype == "csr" else x.shape[:1]
     assert x.indices.dtype == (np.int32 if max(extents) < 2**31 else np.int64)
     assert x.data.flags.c_contiguous

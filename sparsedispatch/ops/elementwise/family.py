@@ -14,6 +14,7 @@ from ...core.decision import Choice, Description, is_sparse, shape_of
 from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
 from ...core.sharing import Sharing
 from ...storage import Dense, Rows, Sparse, Spec, Storage, check_dtype
+from ..fill import elementwise as on_fill
 from . import rule
 from .gradients import at_stored, everywhere
 
@@ -113,6 +114,7 @@ def operator(
     **fields: Any,
 ) -> Operator:
     """Build an element-wise operator. The gradients of a `linear` one do not read the operands."""
+    fields["on_fill"] = functools.partial(on_fill.route, function, grads)
     if not linear and isinstance(grads, Sequence):
         fields["masked_grads"] = [one and at_stored(k, one, bool(scaled)) for k, one in enumerate(grads)]
         grads = tuple(formula and everywhere(formula, bool(scaled)) for formula in grads)

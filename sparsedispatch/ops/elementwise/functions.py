@@ -11,6 +11,7 @@ from ...core.call import Call
 from ...core.decision import Layout
 from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
 from ...storage import Csr, Spec, Storage, check_dtype
+from ..fill import storage as on_fill
 from ..storage import pass_through
 from .family import operator
 from .gradients import everywhere, of_choice
@@ -148,6 +149,7 @@ zeros_like = declare(
         describe=_describe_like,
         rule=lambda x, dtype, stype: sparse_outcome(x.stype, stype, x.shape, "zeros store nothing"),
         kernel=_zeros,
+        on_fill=on_fill.zeros,
         nnz_bound=lambda out, x, **params: 0,
         grads=(None,),
     )

@@ -13,6 +13,7 @@ import numpy as np
 from ...algorithms import large
 from ...backends.strided import routed, summed_products
 from ...core.decision import Layout, is_sparse
+from ...core.fills import is_filled
 from ...core.handle import Handle, as_array
 from ...core.operator import Gradient, Operator
 from ...core.rules import dense_result
@@ -55,7 +56,7 @@ def everywhere(formula: Gradient, scaled: bool = False) -> Gradient:
 
     def gradient(grad: Any, *values: Any, **params: Any) -> Any:
         params.pop("dtype", None)
-        if scaled or not is_sparse(grad) or not any(map(is_sparse, values)):
+        if scaled or not is_sparse(grad) or is_filled(grad) or not any(map(is_sparse, values)):
             return formula(grad, *values, **params)
         arrays = [x for x in values if isinstance(x, Handle)]
         if not all(map(is_sparse, arrays)):  # Then the call itself made a dense array of the full size.

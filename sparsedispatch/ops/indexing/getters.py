@@ -20,6 +20,7 @@ from ...core.operator import Bound, MultiOperator, Operator, PerOperand, also_de
 from ...core.rules import all_dense
 from ...core.sharing import MAY_VIEW, Sharing
 from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype, coo
+from ..fill import selection as on_fill
 from ..shapes import padding
 from ..storage import inherited
 from .keys import ARRAY, Along, Key, Pick, Subscript, Take, check_ids, is_mask
@@ -173,6 +174,7 @@ def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callab
             describe=_describe,
             rule=_rule,
             kernel=Choice(_choose_kernel),
+            on_fill=on_fill.read,
             nnz_bound=_stored,
             fill_in=padding.may_pad(_held),
             shares=_sharing,

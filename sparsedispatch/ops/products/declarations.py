@@ -13,6 +13,7 @@ from ...core.decision import Choice
 from ...core.operator import Bound, Gradient, Operator, declare
 from ...core.sharing import Sharing
 from ...storage import Spec
+from ..fill import products as on_fill
 from ..storage import as_many
 from . import gradients, rule
 
@@ -49,6 +50,7 @@ matmul = declare(
         describe=rule.describe_matmul,
         rule=rule.decide_matmul,
         kernel=Choice(_choose_matmul),
+        on_fill=on_fill.matmul,
         on_device=device.choose_product,
         nnz_bound=rule.stored_in_matmul,
         pattern_suffices=rule.pattern_suffices,
@@ -76,6 +78,7 @@ dot = declare(
         describe=rule.describe_dot,
         rule=rule.decide_dot,
         kernel=Choice(_choose_dot),
+        on_fill=on_fill.matmul,
         nnz_bound=rule.stored_in_dot,
         pattern_suffices=rule.pattern_suffices,
         **_gradients(gradients.of_dot_left, gradients.of_dot_right),
@@ -92,6 +95,7 @@ sampled_matmul = declare(
         describe=rule.describe_sampled,
         rule=rule.decide_sampled,
         kernel=lambda call, a, b, mask: sampled.sampled_matmul(a, b, mask, call),
+        on_fill=on_fill.sampled_matmul,
         nnz_bound=lambda out, a, b, mask: as_many(out, mask),
         shares=Sharing(pattern=2),
         pattern_suffices=lambda flags, out, a, b, mask: bool(mask.stype != "dense"),

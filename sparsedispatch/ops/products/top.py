@@ -6,6 +6,7 @@ from typing import Any
 from ...algorithms.guard import EXPLICIT
 from ...algorithms.products import top
 from ...core.decision import Decision, Layout, Mode
+from ...core.fills import about_pattern
 from ...core.operator import Bound, Gradient, Operator, also_dense, declare
 from ...storage import Dense, Spec
 from ..order import keep_top
@@ -48,6 +49,7 @@ matmul_top: Operator = declare(
             lambda a, b, k: Decision(Mode.FComputeEx, "csr", "each row is cut as it is computed")
         ),
         kernel=lambda call, a, b, k: top.matmul_top(a, b, k, call),
+        on_fill=about_pattern(),
         nnz_bound=_stored,
         grads=tuple(partial(_gradient, formula, False) for formula in _FORMULAS),
         masked_grads=tuple(partial(_gradient, formula, True) for formula in _FORMULAS),

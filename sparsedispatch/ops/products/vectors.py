@@ -11,6 +11,7 @@ from ...core.decision import Decision, Layout, Mode
 from ...core.declaration import Kernel
 from ...core.operator import Gradient, Operator, declare
 from ...storage import Spec, broadcast_shapes
+from ..fill import products as on_fill
 from ..shapes.rearrange import expand_dims, squeeze, transpose
 from . import gradients
 from .declarations import two_factors
@@ -43,6 +44,7 @@ def _declare(kernel: Kernel, summary: str, axes: tuple[int, int], *grads: Gradie
             describe=lambda a, b: _describe(a, b, *axes),
             rule=rule,
             kernel=kernel,
+            on_fill=partial(on_fill.of_vectors, axes),
             grads=grads,
             masked_grads=[partial(formula, stored=True) for formula in grads],
         )

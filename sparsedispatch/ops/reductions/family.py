@@ -12,6 +12,7 @@ from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import dense_result
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, broadcast_shapes, check_dtype
+from ..fill import reductions as on_fill
 from .axes import Axis, group_length, reduced, result_shape
 from .frame import Formula, of_reduction
 
@@ -134,6 +135,7 @@ def reduction(
         describe=recipe.describe,
         rule=_rule,
         kernel=recipe.kernel,
+        on_fill=on_fill.reduction,
         grads=(formula and of_reduction(formula, stored=False),),
         masked_grads=(formula and of_reduction(formula, stored=True),),
     )

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from ...core.operator import Gradient
-from ...storage import Shape
+from ...storage import MATRIX_STYPES, Shape
 from ..shapes.rearrange import broadcast_to, expand_dims
 from ..storage import astype, sparse_mask, stored_values, with_data
 from ..where import where
@@ -51,7 +51,8 @@ class Frame:
 
     def stored(self) -> "Frame":
         """Return the frame for a gradient that is zero where `x` is."""
-        return Frame(self.x, self.axes, self.x) if self.mask is None and self.x.stype != "dense" else self
+        has_zeros = self.x.stype in ("csr", "row_sparse")
+        return Frame(self.x, self.axes, self.x) if self.mask is None and has_zeros else self
 
 
 # ``formula(frame, grad, out, **params)``. `grad` and `out` keep the reduced axes, and `out` is dense.
@@ -89,7 +90,7 @@ def of_reduction(formula: Formula, stored: bool) -> Gradient:
         axes = reduced(axis, x.ndim)
         params.pop("dtype", None)
         is_linear = formula in (sum_gradient, mean_gradient)
-        if stored or grad.stype == "csr" or 0 in axes or (x.stype == "csr" and not is_linear):
+        if stored or grad.stype in MATRIX_STYPES or 0 in axes or (x.stype == "csr" and not is_linear):
             grad = as_dense(grad)
         grad, out = (_with_axes(array, axes, keepdims) for array in (grad, as_dense(out)))
         if x.transposed and stored:  # It is not built, as its indptr may be huge.

@@ -10,10 +10,12 @@ from ...algorithms.guard import EXPLICIT, Guard
 from ...algorithms.reductions import rescale
 from ...algorithms.reductions.statistics import inexact_type
 from ...core.decision import Decision, Layout, Mode
+from ...core.fills import is_filled
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import same_storage
 from ...storage import Dense, NDArray, Spec, Storage
 from ..elementwise.ufuncs import exp
+from ..fill.reductions import rescaling
 from ..graph.declarations import edge_softmax_gradient
 from ..storage import as_many, inherited
 from .arguments import check_ord
@@ -43,7 +45,7 @@ def _rescaling(algorithm: Callable[..., Storage], **fields: Any) -> Operator:
     def dense(x: NDArray, **params: Any) -> NDArray:
         return kernel(EXPLICIT, Dense(x), **params).data
 
-    return declare(Operator(dense=dense, kernel=kernel, describe=_describe, **fields))
+    return declare(Operator(dense=dense, kernel=kernel, on_fill=rescaling, describe=_describe, **fields))
 
 
 def _normalize_arguments(x: Any, ord: Any = 2, axis: Any = -1) -> Bound:
@@ -97,7 +99,7 @@ def _softmax_gradient(log: bool, grad: Any, out: Any, x: Any, axis: Axis, stored
     if stored_only and x.stype != "dense":
         frame = Frame(x, axes, x)
     else:  # The forward call made a dense array of this size already.
-        out = as_dense(out)
+        out = out if is_filled(out) else as_dense(out)
         frame = frame_for(out, axes, grad, out, stored=False)
     head, result = frame.read(grad), frame.read(out)
     if log:

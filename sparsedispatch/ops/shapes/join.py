@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from ...core.handle import PYTHON_SCALARS, to_storage
 from ...core.operator import Bound, Operator, PerOperand, declare
 from ...storage import Csc, Dense, Shape, Sparse, Spec, Storage, check_dtype
 from ..elementwise.rule import sparse_outcome
+from ..fill import selection as on_fill
 from . import padding
 from .rearrange import reshape_gradient, stored_when_reshaped
 
@@ -113,6 +115,7 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
             describe=describe,
             rule=rule,
             kernel=kernel,
+            on_fill=partial(on_fill.join, arranged),
             nnz_bound=stored,
             fill_in=padding.may_pad(),
             grads=PerOperand(gradient),

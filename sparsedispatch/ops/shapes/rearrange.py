@@ -15,6 +15,7 @@ from ...core.operator import Bound, Operator, declare
 from ...core.sharing import MAY_VIEW, VIEW, Sharing, view_if_dense
 from ...storage import Dense, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome, stored_when_broadcast
+from ..fill import storage as on_fill
 from ..storage import inherited, pass_through
 from . import padding
 
@@ -75,6 +76,7 @@ transpose = declare(
         describe=_describe_transpose,
         rule=_transpose_rule,
         kernel=lambda call, a, axes=None: rearrange.transpose(a, _permutation(a.ndim, axes), call),
+        on_fill=on_fill.transpose,
         nnz_bound=_stored_by_transpose,
         shares=_transpose_sharing,
         grads=(_transpose_gradient,),
