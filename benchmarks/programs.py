@@ -158,8 +158,8 @@ def added_seconds(call, repeats):
     for _ in range(20 * repeats):
         for way, times in zip(WAYS, seconds, strict=True):
             with way():
-                times.append(min(timer.repeat(3, 20)) / 20)
-    return min(seconds[1]) - min(seconds[0])
+                times.append(min(timer.repeat(20, 5)) / 5)
+    return statistics.median(np.subtract(seconds[1], seconds[0]))  # by pairs, as the machine's speed drifts
 
 
 def main(arguments=None):

@@ -79,8 +79,8 @@ def multiply(self: "Array", other: Any) -> "Array":
 
 def power(self: "Array", n: Any, dtype: Any = None) -> "Array":
     """Return ``self ** n``, after a cast to `dtype` if there is one."""
-    base: Array = self if dtype is None else self.astype(dtype, copy=False)
-    return base**n
+    result: Array = (self if dtype is None else self.astype(dtype, copy=False)) ** n
+    return result
 
 
 def diagonal(self: "Array", *args: Any, k: int | None = None, **kwargs: Any) -> "Array":

@@ -1,7 +1,7 @@
 """Conversions among coo, csr and csc, and putting a matrix in order."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,10 @@ from .buffers import (
     own,
     without_warnings,
 )
-from .table import CLASSES, COMPRESSED, MANY, SOME, Args, Kwargs, Matrix, Measure, only_if, takes
+from .table import CLASSES, COMPRESSED, MANY, SOME, Matrix, Measure, only_if, takes
 
 # A coo may have far more rows than an indptr could hold. Beyond this, SciPy's sort is the cheaper.
 _ROWS_PER_ENTRY = 16
-_VALUES = (np.ndarray, list)
 
 # No Array is in coordinate form or out of order, so these steps are operators here alone.
 _from_coo = Operator(
@@ -101,19 +100,6 @@ def _convert(format: str, m: Matrix, copy: bool = False) -> Matrix:
 for _format, _other in (COMPRESSED, COMPRESSED[::-1]):
     takes(f"to{_format}", ("coo",))(functools.partial(_convert, _format))
     takes(f"to{_format}", (_other,), least=SOME)(functools.partial(_convert, _format))
-
-
-def _triplets(m: Matrix, args: Args, kwargs: Kwargs) -> int:
-    """Count the values of a constructor's ``(data, (rows, columns))``. Its other forms give -1."""
-    given = args[0]
-    return len(given[0]) if type(given) is tuple and len(given) == 2 and type(given[0]) in _VALUES else -1
-
-
-@takes("__init__", size=_triplets)
-def from_triplets(m: Matrix, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> None:
-    built = _convert(m.format, CLASSES["coo", is_matrix(m)](arg1, shape=shape, dtype=dtype))
-    type(m).__init__(m, built)
-    m.has_canonical_format = True
 
 
 class _Habits(NamedTuple):

@@ -27,6 +27,7 @@ _REFUSALS = (Declined, ArithmeticError, FallbackError, LookupError, MemoryError,
 # Python passes over frames of a file with such a name when it looks for the line that a warning is about.
 _UNSEEN = "<sparsedispatch.interop.scipy, which warnings pass over as they do importlib._bootstrap>"
 _INHERITED = object()
+_TINY = 2000  # stored entries, below which even measuring a call would cost a noticeable part of it
 
 _lock = threading.RLock()
 _requests: dict[object, float | None] = {}  # the `min_stored` of `install` and of each open block
@@ -84,10 +85,11 @@ def _standing_for(kind: type, name: str, original: Method, method: Method) -> Me
 
 def _accelerated(original: Method, entry: Entry, min_stored: float | None) -> Method:
     measure, least = (entry.gain, entry.least) if min_stored is None else (entry.size, min_stored)
+    floor = _TINY if min_stored is None and entry.is_ours else 0
 
     def method(self: Matrix, *args: Any, **kwargs: Any) -> Any:
         try:
-            is_large = measure(self, args, kwargs) >= least
+            is_large = self.data.size >= floor and measure(self, args, kwargs) >= least
         except (AttributeError, LookupError, TypeError, ValueError):  # SciPy will say what is wrong.
             is_large = False
         if is_large and (result := _take(entry, original, self, args, kwargs)) is not NotImplemented:
