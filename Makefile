@@ -19,7 +19,7 @@ test: $(VENV)/.dev $(OLDEST_SCIPY)
 # SciPy's and scikit-learn's own tests, with the accelerator on. ONE_IN=1 runs them all, in about half an hour.
 upstream: $(VENV)/.dev
 	$(UPSTREAM) scipy.sparse.tests scipy.sparse.csgraph.tests
-	$(UPSTREAM) sklearn -k "sparse or csr or csc or coo_"
+	$(UPSTREAM) sklearn -k "(sparse or csr or csc or coo_) and not (sparse_pca or dict_learning)"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

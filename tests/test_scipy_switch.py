@@ -119,9 +119,10 @@ def test_a_write_between_calls_is_seen(m):
 
 def test_our_settings_and_tape_do_not_reach_scipys_answers(m):
     weights = np.array([np.nan, 1, 1])
-    with accelerated(min_stored=0), sd.config(densify_limit=1, fallback="raise"), sd.record():
+    with accelerated(min_stored=0), sd.config(densify_limit=1, keep_sparse=True), sd.record():
         np.testing.assert_array_equal(m @ weights, [2, np.nan, 0])
         assert np.isnan((sd.asarray(m) @ weights).to_numpy()).all()
+        assert m.multiply(weights).nnz == m.nnz
 
 
 def test_our_own_calls_into_scipy_do_not_come_back(rng):

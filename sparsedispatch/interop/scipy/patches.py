@@ -22,6 +22,8 @@ from .table import KNOWN, TABLE, Declined, Entry, Matrix
 Method: TypeAlias = Callable[..., Any]
 Timer: TypeAlias = Callable[[str, float], None]
 
+# An absent entry times nan is 0 in SciPy, and SciPy has no limit.
+_AS_SCIPY = {"assume_finite": True, "densify_limit": math.inf, "fallback": "raise", "keep_sparse": False}
 # Whatever our operators refuse, SciPy answers or refuses in its own words.
 _REFUSALS = (Declined, ArithmeticError, FallbackError, LookupError, MemoryError, TypeError, ValueError)
 # Python passes over frames of a file with such a name when it looks for the line that a warning is about.
@@ -53,7 +55,7 @@ def _is_our_call(frame: FrameType | None) -> bool:
     return False
 
 
-def _take(entry: Entry, original: Method, matrix: Matrix, args: Any, kwargs: Any) -> Any:
+def _take(entry: Entry, original: Method, matrix: Matrix, /, *args: Any, **kwargs: Any) -> Any:
     """Return our answer to a call, or NotImplemented."""
     if not _requests or (entry.is_ours and type(matrix) not in KNOWN) or _is_our_call(sys._getframe(1)):
         return NotImplemented
@@ -61,8 +63,7 @@ def _take(entry: Entry, original: Method, matrix: Matrix, args: Any, kwargs: Any
     if entry.is_ours:
         try:
             with (
-                # An absent entry times nan is 0 in SciPy, and SciPy has no limit.
-                settings.override(assume_finite=True, densify_limit=math.inf, fallback="raise"),
+                settings.override(**_AS_SCIPY),
                 interpreter.using(interpreter.RUN),
                 np.errstate(divide="ignore", over="ignore", invalid="ignore"),
             ):
@@ -87,14 +88,14 @@ def _accelerated(original: Method, entry: Entry, min_stored: float | None) -> Me
     measure, least = (entry.gain, entry.least) if min_stored is None else (entry.size, min_stored)
     floor = _TINY if min_stored is None and entry.is_ours else 0
 
-    def method(self: Matrix, *args: Any, **kwargs: Any) -> Any:
+    def method(*args: Any, **kwargs: Any) -> Any:  # With `self` apart, passing a call on takes twice as long.
         try:
-            is_large = self.data.size >= floor and measure(self, args, kwargs) >= least
+            is_large = args[0].data.size >= floor and measure(args[0], args[1:], kwargs) >= least
         except (AttributeError, LookupError, TypeError, ValueError):  # SciPy will say what is wrong.
             is_large = False
-        if is_large and (result := _take(entry, original, self, args, kwargs)) is not NotImplemented:
+        if is_large and (result := _take(entry, original, *args, **kwargs)) is not NotImplemented:
             return result
-        return original(self, *args, **kwargs)
+        return original(*args, **kwargs) if kwargs else original(*args)
 
     return method
 
