@@ -113,3 +113,18 @@ def test_a_merge_on_threads_reports_an_error_as_numpy_does(path):
     a, b = (sd.array(np.eye(40, k=k) + 1e300 * np.eye(40), stype="csr") for k in (1, 2))
     with np.errstate(over="raise"), pytest.raises(FloatingPointError, match="overflow"):
         sd.multiply(a.astype(complex), b, stype="csr")
+
+
+@pytest.mark.parametrize(
+    "code", ["x + y", "x != y", "x * y", "x * row", "column * x", "x / column", "x * full"]
+)
+@pytest.mark.parametrize("odd", [2, np.nan])
+def test_lazy_transposes_meet_before_one_is_built(path, rng, code, odd):
+    x, y = rng.standard_normal((2, 9, 13)) * (rng.random((2, 9, 13)) < 0.3)
+    full = rng.standard_normal((9, 13))
+    full[0, 0] = y[4, 4] = odd
+    names = {"x": x, "y": y, "full": full, "row": full[0], "column": full[:, :1]}
+    with sd.config(assume_finite=odd == 2):
+        found = eval(code, names | {name: sd.array(names[name].T, stype="csr").T for name in "xy"})
+    assert_equals(found, eval(code, names))
+    assert not found.transposed

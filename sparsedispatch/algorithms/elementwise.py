@@ -7,11 +7,11 @@ dense operands. Everywhere else it is the function of the operands' values, read
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from ..backends.elementwise import added_to_dense, mapped, scaled
+from ..backends.elementwise import added_to_dense, filled, mapped, raising_modes, scaled
 from ..backends.views import unbroadcast
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Spec, Storage, index_dtype
 from . import broadcast, convert, gather, merge
@@ -32,14 +32,30 @@ def on_stored(function: Function, operands: Sequence[Operand], out: Spec, guard:
     return x.with_data(np.ascontiguousarray(values))
 
 
+def _flipped(x: Operand) -> Operand:
+    if isinstance(x, Dense):
+        return Dense(broadcast.lift_dense(x, 2).data.T).aliasing(x)
+    return x.T if isinstance(x, Csc) else x
+
+
+def transposed(
+    algorithm: Algorithm, function: Function, operands: Sequence[Operand], flipped: Spec, guard: Guard
+) -> Csc:
+    """Run an algorithm on the transposes of operands whose sparse ones are all lazy transposes."""
+    return cast(Csr, algorithm(function, [_flipped(x) for x in operands], flipped, guard)).T
+
+
+def _absent(x: Operand) -> Any:
+    """Return what a function sees of an operand where nothing is stored."""
+    if isinstance(x, Dense):
+        return unbroadcast(x.data)
+    return np.zeros((), x.data.dtype) if isinstance(x, Storage) else x
+
+
 def _background(function: Function, operands: Sequence[Operand]) -> NDArray:
     """Return the result where nothing is stored, in the least shape that broadcasts to the result's."""
-    values = [
-        np.zeros((), x.dtype) if isinstance(x, Sparse) else unbroadcast(x.data) if isinstance(x, Dense) else x
-        for x in operands
-    ]
     with np.errstate(all="ignore"):
-        return np.asarray(mapped(function, *values))
+        return np.asarray(mapped(function, *map(_absent, operands)))
 
 
 def _spans(x: Pattern, shape: Shape) -> bool:
@@ -194,6 +210,34 @@ def sum_with_dense(function: Function, operands: Sequence[Storage], out: Spec, g
     return Dense(added_to_dense(function, convert.to_csr(b, guard), a.data, False))
 
 
+def _patch(result: NDArray, function: Function, operands: Sequence[Operand], x: Sparse) -> None:
+    """Write the function's values at what `x` stores: the only sparse operand, of the result's shape."""
+    if isinstance(x, Csc):
+        flipped = [_flipped(y) for y in operands]
+        return _patch(result.T, function, flipped, next(y for y in flipped if isinstance(y, Csr)))
+    values = (
+        x.data if y is x else _read(broadcast.lift_dense(y, x.ndim), x) if isinstance(y, Dense) else y
+        for y in operands
+    )
+    convert.scatter(result, x.with_data(mapped(function, *values)))
+
+
+def filling_in(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Dense:
+    """Return what NumPy does for a dense copy of the only sparse operand, which has the result's shape.
+
+    The copy itself is made only if there is an error to report, as the background may show nowhere.
+    """
+    [x] = [x for x in operands if isinstance(x, Sparse)]
+    try:
+        with np.errstate(**raising_modes()):
+            result = np.asarray(mapped(function, *map(_absent, operands)))
+            result = result if result.shape == out.shape else filled(result, out.shape, result.dtype)
+            _patch(result, function, operands, x)
+    except (FloatingPointError, ValueError):
+        result = function(*(convert.to_dense(x) if isinstance(x, Storage) else x for x in operands))
+    return Dense(result)
+
+
 def into_dense(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Dense:
     """Return a dense result: the background, patched where a sparse operand stores something.
 
@@ -201,11 +245,13 @@ def into_dense(function: Function, operands: Sequence[Operand], out: Spec, guard
     """
     shape, result = out.shape, _background(function, operands)
     if result.shape != shape:
-        result = np.broadcast_to(result, shape).copy()
+        result = filled(result, shape, result.dtype)
     x, *others = [x for x in operands if isinstance(x, Sparse)]
     if others:
         stype = "csr" if any(isinstance(y, Csr | Csc) for y in (x, *others)) else "row_sparse"
         convert.scatter(result, on_union(function, operands, Spec(shape, out.dtype, stype), guard))
+    elif x.nnz and x.shape == shape:
+        _patch(result, function, operands, x)
     elif x.nnz:
         index, values = _places(x, shape)
         at_places = (

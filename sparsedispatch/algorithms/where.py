@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import pool
+from ..backends.elementwise import filled
 from ..backends.views import unbroadcast
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Shape, Sparse, Spec, Storage
 from . import broadcast, build, convert, gather, merge
 from .guard import Guard
 
-_BYTES_PER_WORK = 16  # that are copied in the time of one unit of the pool's work
 _BLOCK = 1 << 18  # elements of a dense result that are patched at once
 _LONG_ROW = 1 << 12  # from this length a row is patched through views, with no temporary
 
@@ -94,10 +93,6 @@ def into_sparse(cond: Storage, x: Storage | None, y: Storage | None, out: Spec, 
     return result
 
 
-def _fill(out: NDArray, values: NDArray, start: int, stop: int) -> None:
-    out[start:stop] = values[start:stop]
-
-
 def _patch_rows(out: NDArray, cond: Rows, x: NDArray) -> None:
     """Copy `x`, of the shape of `out`, to where a condition with as many axes is true."""
     width = math.prod(out.shape[1:])
@@ -120,8 +115,7 @@ def _between_dense(
     if isinstance(cond, Dense):
         out = np.where(*map(unbroadcast, (cond.data, x, y))).astype(dtype, copy=False)
         return out if out.shape == shape else np.broadcast_to(out, shape).copy()
-    out = np.empty(shape, dtype)
-    pool.over_range(_fill, len(out), out.nbytes // _BYTES_PER_WORK, out, np.broadcast_to(y, shape))
+    out = filled(y, shape, dtype)
     if cond.stype == "csr" and cond.shape == shape:
         convert.scatter(out, _chosen_entries(cond, Dense(x), True, shape, guard))
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import Csr, NDArray, allocate, read_only
+from ..storage import Csr, NDArray, Shape, allocate, read_only
 from . import numba, pool
 from .gather import read_entries, write_entries
 from .primitive import primitive
@@ -22,6 +22,7 @@ _CHEAP = _EXACT | {np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.inv
 _PER_WORK = 4  # elements that NumPy does of a cheap function in the time of one unit of the pool's work
 # NumPy is nearly as quick at these, so the compiler pays only from far more elements than usual.
 _ADDED_PER_WORK, _SCANNED_PER_WORK = 32, 16
+_BYTES_PER_WORK = 16  # that are copied in that time
 _EVEN_SHARES = 64  # An axis of this length can be shared out evenly among threads.
 _TILE = 1 << 18  # elements whose marks stay in the cache
 
@@ -86,6 +87,17 @@ def mapped(function: Callable[..., Any], *values: Any) -> NDArray:
             break
     result: NDArray = function(*values)
     return result
+
+
+def _fill_part(out: NDArray, values: NDArray, start: int, stop: int) -> None:
+    out[start:stop] = values[start:stop] if values.ndim == out.ndim and len(values) > 1 else values
+
+
+def filled(values: NDArray, shape: Shape, dtype: np.dtype[Any]) -> NDArray:
+    """Return a new array of at least one axis, to which `values` broadcast."""
+    out = np.empty(shape, dtype)
+    pool.over_range(_fill_part, len(out), out.nbytes // _BYTES_PER_WORK, out, values)
+    return out
 
 
 def _scaling_work(x: Csr, factors: NDArray, divide: bool) -> Work | None:

@@ -15,7 +15,7 @@ from .tiers import Work
 
 DType: TypeAlias = np.dtype[Any]
 
-_INT = np.dtype(np.int64)
+_INT, _DOUBLE = np.dtype(np.int64), np.dtype(np.float64)
 _SIGNS: dict[object, int] = {np.maximum: 1, np.minimum: -1}
 _VALUES_PER_WORK = 8  # A vector takes many values in a step, so the work is mostly in the runs.
 # Each part of a sum by label has sums of its own. It pays for them with this many values to a label.
@@ -108,19 +108,9 @@ def _summing_parts(stored: int, count: int) -> list[tuple[int, int]]:
     return pool.split_range(stored, 1 << max(parts.bit_length() - 1, 0))
 
 
-@primitive(
-    lambda labels, count, values, dtype, centres=None: Work(len(values), (values.dtype, dtype)),
-    same_bits=True,
-)
-def sum_labels(
-    labels: NDArray, count: int, values: NDArray, dtype: DType, centres: NDArray | None = None
-) -> NDArray:
-    """Return the sum for each of `count` labels, added one by one in `dtype`.
-
-    With `centres`, of the type of the values, the terms are the squared distances from the label's own.
-    """
-    if centres is not None:
-        values = np.square(values - centres.take(labels))
+@primitive(lambda labels, count, values, dtype: Work(len(values), (values.dtype, dtype)), same_bits=True)
+def sum_labels(labels: NDArray, count: int, values: NDArray, dtype: DType) -> NDArray:
+    """Return the sum for each of `count` labels, added one by one in `dtype`."""
 
     def part_sums(start: int, stop: int) -> NDArray:
         if dtype.char == "d":
@@ -133,13 +123,38 @@ def sum_labels(
 
 
 @sum_labels.numba
-def _sum_labels_in_parts(
-    labels: NDArray, count: int, values: NDArray, dtype: DType, centres: NDArray | None = None
-) -> NDArray:
-    spans = _summing_parts(len(values), count)
-    parts = [(labels, values, centres, np.empty(count, dtype), *span) for span in spans]
+def _sum_labels_in_parts(labels: NDArray, count: int, values: NDArray, dtype: DType) -> NDArray:
+    parts = [(labels, values, np.empty(count, dtype), *part) for part in _summing_parts(len(values), count)]
     sums: NDArray = functools.reduce(operator.iadd, pool.run(numba.segments.sum_labels, parts))
     return sums
+
+
+def _with_zeros(squares: NDArray, centres: NDArray, zeros: NDArray) -> NDArray:
+    """Add the squared distances of the zeros. A centre that is inf has made its squares nan already."""
+    found: NDArray = squares + zeros * centres * centres
+    return found
+
+
+@primitive(lambda labels, count, values, length: Work(len(values), (values.dtype,)), same_bits=True)
+def label_scatter(labels: NDArray, count: int, values: NDArray, length: int) -> NDArray:
+    """Return for each label the sum of the squared distances from the mean, in double precision.
+
+    A label stands for `length` real numbers: its values, and zeros.
+    """
+    add = sum_labels.forms["numpy"]
+    centres = add(labels, count, values, _DOUBLE) / float(length)
+    squares = add(labels, count, np.square(values - centres.take(labels)), _DOUBLE)
+    return _with_zeros(squares, centres, float(length) - np.bincount(labels, minlength=count))
+
+
+@label_scatter.numba
+def _scatter_in_two_passes(labels: NDArray, count: int, values: NDArray, length: int) -> NDArray:
+    parts = [(np.empty((count, 2)), *span) for span in _summing_parts(len(values), count)]
+    pool.run(numba.segments.sum_and_count, [(labels, values, *part) for part in parts])
+    totals = functools.reduce(operator.iadd, [part[0] for part in parts])
+    centres, zeros = totals[:, 0] / float(length), float(length) - totals[:, 1]
+    pool.run(numba.segments.sum_distances, [(labels, values, centres, *part) for part in parts])
+    return _with_zeros(functools.reduce(operator.iadd, [part[0] for part in parts])[:, 1], centres, zeros)
 
 
 @primitive(lambda labels, count: Work(len(labels)), same_bits=True)

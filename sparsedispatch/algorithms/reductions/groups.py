@@ -19,7 +19,7 @@ from ..guard import Guard
 # So many columns may each have a group, however little is stored.
 FEW_COLUMNS = 1 << 16
 _COLUMNS_PER_ENTRY = 4  # Beyond those, so many for each stored entry: the groups then cost as the entries do.
-_SINGLE, _DOUBLE, _COUNT = map(np.dtype, (np.float32, np.float64, np.intp))
+_SINGLE, _COUNT = np.dtype(np.float32), np.dtype(np.intp)
 _SHORT_ROW = 256  # NumPy spends more on starting a row of up to this length than on its values.
 _WIDEST = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
 
@@ -66,6 +66,23 @@ class Groups(Protocol):
     def squares(self, values: NDArray, dtype: DType, centres: NDArray | None = None) -> NDArray:
         """`total` of the squared sizes of the values, or of their distances from a number for each group."""
         return self.total(squared_size(values if centres is None else values - self.spread(centres)), dtype)
+
+    def scatter(self, values: NDArray, mean_type: DType, dtype: DType) -> NDArray:
+        """Sum the squared distances of all elements from their group's mean, which has the type given."""
+        centres = self.centres(values, mean_type, np.float64(self.length))
+        return self.with_absent(self.squares(values, dtype, centres), centres)
+
+    def centres(self, values: NDArray, dtype: DType, count: Any) -> NDArray:
+        """Return the means, rounded as NumPy's are."""
+        sums = self.total(values, dtype).astype(dtype, copy=False)
+        found: NDArray = (sums / count).astype(dtype, copy=False)
+        return found
+
+    def with_absent(self, squares: NDArray, centres: NDArray) -> NDArray:
+        """Add the squared distances of the absent elements from their centres."""
+        absent = np.asarray(self.absent(), np.float64)
+        found: NDArray = squares + np.where(absent, absent * squared_size(centres), 0)
+        return found
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
         """Reduce by a ufunc for which one zero is as good as many. Without `zeros`, only what is stored."""
@@ -225,10 +242,10 @@ class Labels(Groups):
         )
         return sums if dtype.kind in "fc" else sums.astype(dtype, copy=False)
 
-    def squares(self, values: NDArray, dtype: DType, centres: NDArray | None = None) -> NDArray:
-        if centres is None or not _is_plain(values, dtype, centres):
-            return super().squares(values, dtype, centres)
-        return segments.sum_labels(self.labels, self.width, values, _DOUBLE, centres)
+    def scatter(self, values: NDArray, mean_type: DType, dtype: DType) -> NDArray:
+        if values.dtype == mean_type and _is_plain(values, dtype, None):
+            return segments.label_scatter(self.labels, self.width, values, self.length)
+        return super().scatter(values, mean_type, dtype)
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> NDArray:
         # The first row, zeros included, is the start. So only its columns can still lack a zero, and the
@@ -252,17 +269,17 @@ class Whole(Groups):
     targets = None
 
     def __init__(self, x: Storage) -> None:
-        self.values, self.length = x.data, x.size
+        self.values, self.length = x.data, math.prod(x.shape)
 
     def counts(self) -> int:
         return self.values.size
 
     def count(self, marks: NDArray) -> Any:
-        return np.intp(np.count_nonzero(marks))
+        return np.count_nonzero(marks)
 
     def total(self, values: NDArray, dtype: DType) -> Any:
         if values.dtype.kind == "b" and dtype.kind == "i":
-            return self.count(values).astype(dtype)
+            return np.array(self.count(values)).astype(dtype)
         values, dtype = _summands(values, dtype)
         return totals.total(values.ravel(), dtype)
 
@@ -275,7 +292,7 @@ class Whole(Groups):
 
     def fold(self, ufunc: np.ufunc, values: NDArray, zeros: bool = True) -> Any:
         found = totals.reduced(ufunc, values.ravel(), values.dtype)
-        return ufunc(found, values.dtype.type(0)) if zeros and values.size < self.length else found
+        return ufunc(found, np.zeros((), values.dtype)) if zeros and values.size < self.length else found
 
     def spread(self, numbers: NDArray) -> NDArray:
         return numbers
@@ -325,6 +342,14 @@ class WholeMatrix(Whole, Ordered):
         values = values[self.lines.indices.argsort(kind="stable")] if self.transposed else values
         found = np.multiply.reduce(values, dtype=values.dtype, initial=start)
         return found * values.dtype.type(0) if self.absent() else found
+
+
+def place(numbers: NDArray, targets: Any, out: NDArray) -> None:
+    """Write the groups' numbers to a result with its axes kept. Single numbers go far quicker than rows."""
+    if isinstance(targets, np.ndarray) and out.size == len(out):
+        out.reshape(-1)[targets] = numbers.reshape(-1)
+    else:
+        out[targets] = numbers
 
 
 def of_view(values: NDArray, axes: Shape) -> Block:

@@ -11,7 +11,7 @@ from ...backends import tiers
 from ...backends.elementwise import mapped
 from ...backends.segments import DType
 from ...storage import NDArray
-from .groups import Groups, Ordered, Runs, squared_size
+from .groups import Groups, Ordered, Runs
 
 _COUNT = np.dtype(np.intp)
 
@@ -46,6 +46,15 @@ def count_nonzero(groups: Groups, dtype: DType) -> NDArray:
     return groups.count(marks)
 
 
+def any_true(groups: Groups, dtype: DType) -> NDArray:
+    return count_nonzero(groups, _COUNT) > 0
+
+
+def all_true(groups: Groups, dtype: DType) -> NDArray:
+    found: NDArray = count_nonzero(groups, _COUNT) == groups.length
+    return found
+
+
 def mean(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
     values, _, count = _summed(groups, skip_nan)
     found: NDArray = groups.total(values, dtype) / count
@@ -60,16 +69,13 @@ def variance(
     mean_type = values.dtype if values.dtype.kind == "c" and not cast else dtype
     if values.dtype.kind in "biu" and mean_type == np.float64:
         values = values.astype(mean_type)
-    centre = (groups.total(values, mean_type).astype(mean_type, copy=False) / count).astype(
-        mean_type, copy=False
-    )
     if nans is None:
-        squares = groups.squares(values, dtype, centre)
+        squares = groups.scatter(values, mean_type, dtype)
     else:
-        squares = groups.squares(np.where(nans, 0, values - groups.spread(centre)), dtype)
-    absent = np.asarray(groups.absent(), np.float64)
-    squares = (squares + np.where(absent, absent * squared_size(centre), 0)).astype(dtype, copy=False)
-    found: NDArray = squares / np.maximum(count - ddof, 0)
+        centres = groups.centres(values, mean_type, count)
+        distances = np.where(nans, 0, values - groups.spread(centres))
+        squares = groups.with_absent(groups.squares(distances, dtype), centres)
+    found: NDArray = squares.astype(dtype, copy=False) / np.maximum(count - ddof, 0)
     return np.where(count > ddof, found, np.nan) if skip_nan and values.dtype.kind in "fc" else found
 
 
@@ -87,8 +93,7 @@ def product(groups: Ordered, dtype: DType, start: Any = 1, skip_nan: bool = Fals
 
 
 def extreme(ufunc: np.ufunc, groups: Groups, dtype: DType) -> NDArray:
-    """The maximum or minimum, which for bool are `any` and `all`."""
-    return groups.fold(ufunc, groups.values.astype(dtype, copy=False))
+    return groups.fold(ufunc, groups.values)
 
 
 def extreme_of_numbers(ufunc: np.ufunc, groups: Groups, dtype: DType) -> NDArray:
@@ -128,11 +133,18 @@ def inexact(values: NDArray) -> NDArray:
 
 
 def logsumexp(groups: Groups, dtype: DType) -> NDArray:
+    """The plain formula is accurate for a finite sum that is not near 1, which two absent zeros ensure."""
+    values, absent = inexact(groups.values), np.asarray(groups.absent(), np.float64)
+    sums = groups.total(mapped(np.exp, values), values.dtype) + absent
+    is_accurate, found = (sums >= 2) & (sums < np.inf), np.log(sums)
+    if not groups.length or is_accurate.all():
+        return np.asarray(found)
+    return np.where(is_accurate, found, _shifted_logsumexp(groups, values, absent))
+
+
+def _shifted_logsumexp(groups: Groups, values: NDArray, absent: NDArray) -> NDArray:
     """The largest values are counted apart, so that the others tell even if they are tiny beside them."""
-    values = inexact(groups.values)
-    if not groups.length:
-        return np.full_like(groups.total(values, values.dtype), -np.inf)
-    largest, absent = groups.fold(np.maximum, values), np.asarray(groups.absent(), np.float64)
+    largest = groups.fold(np.maximum, values)
     shifted = np.asarray(values - groups.spread(largest))
     is_below = shifted < 0
     powers = mapped(np.exp, shifted) * is_below

@@ -95,20 +95,41 @@ def extreme_runs(
 
 
 @kernel
-def sum_labels(
-    labels: NDArray, values: NDArray, centres: Any, sums: NDArray, start: int, stop: int
-) -> NDArray:
-    """Return `sums`, set to the sum for each label of the `_term`s of a range of the values."""
+def sum_labels(labels: NDArray, values: NDArray, sums: NDArray, start: int, stop: int) -> NDArray:
+    """Return `sums`, set to the sum for each label of a range of the values."""
     for label in range(len(sums)):  # Zeroed here, they are in the cache of the thread that adds to them.
         put(sums, label, 0)
     while start + _STEP <= stop:
         prefetch(labels, start + _AHEAD, 1)
         prefetch(values, start + _AHEAD, 1)
         for step in range(_STEP):
-            label = at(labels, start + step)
-            sums[np.uintp(label)] += sums.dtype.type(_term(at(values, start + step), centres, label))
+            sums[np.uintp(at(labels, start + step))] += sums.dtype.type(at(values, start + step))
         start += _STEP
     for slot in range(start, stop):
-        label = at(labels, slot)
-        sums[np.uintp(label)] += sums.dtype.type(_term(at(values, slot), centres, label))
+        sums[np.uintp(at(labels, slot))] += sums.dtype.type(at(values, slot))
     return sums
+
+
+@kernel
+def sum_and_count(labels: NDArray, values: NDArray, pairs: NDArray, start: int, stop: int) -> None:
+    """Set each label's pair to the sum and the count of its values in a range. They share a cache line."""
+    for place in range(pairs.size):
+        put(pairs, place, 0)
+    for slot in range(start, stop):
+        place = 2 * np.int64(at(labels, slot))
+        put(pairs, place, at(pairs, place) + at(values, slot))
+        put(pairs, place + 1, at(pairs, place + 1) + 1)
+
+
+@kernel
+def sum_distances(
+    labels: NDArray, values: NDArray, centres: NDArray, pairs: NDArray, start: int, stop: int
+) -> None:
+    """Set each label's pair to its centre, and the sum of the squared distances of its values in a range."""
+    for label in range(len(centres)):
+        put(pairs, 2 * label, at(centres, label))
+        put(pairs, 2 * label + 1, 0)
+    for slot in range(start, stop):
+        place = 2 * np.int64(at(labels, slot))
+        distance = at(values, slot) - at(pairs, place)
+        put(pairs, place + 1, at(pairs, place + 1) + distance * distance)

@@ -61,6 +61,14 @@ def _choose_kernel(
     """Return the sparse kernel for these operands and this result, so that a cached call tests no types."""
     bound = functools.partial(function, **params) if params else function
     algorithm = _algorithm(bound, scaled, out, operands)
+    are_lazy = all(
+        x.transposed and x.shape == out.shape for x in operands if isinstance(x, Spec) and is_sparse(x)
+    )
+    if are_lazy and out.stype == "csr" and not out.transposed:  # One transpose is built: that of the result.
+        flipped = Spec(out.shape[::-1], out.dtype, out.stype)
+        return lambda call, *storages, **params: elementwise.transposed(
+            algorithm, bound, storages, flipped, call
+        )
     return lambda call, *storages, **params: algorithm(bound, storages, out, call)
 
 

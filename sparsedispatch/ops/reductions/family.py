@@ -1,5 +1,6 @@
 """Declaring a reduction from its NumPy function, its statistic over groups and its gradient."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,9 @@ import attrs
 import numpy as np
 
 from ...algorithms.reductions import groups
+from ...backends.segments import DType
 from ...core.call import Call
-from ...core.decision import Decision, Layout, Mode
+from ...core.decision import Choice, Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.rules import dense_result
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, broadcast_shapes, check_dtype
@@ -51,17 +53,26 @@ class Reduction:
             raise ValueError(f"a position among {x.size} elements does not fit 64 bits: give an axis")
         return Layout(result_shape(x.shape, axes, keepdims), check_dtype(dtype))
 
-    @np.errstate(all="ignore")
-    def _numbers(self, found: groups.Groups, result: np.dtype[Any], params: dict[str, Any]) -> NDArray:
+    def _bound(self, source: DType, result: DType, params: dict[str, Any]) -> Callable[[groups.Groups], Any]:
+        """Return the statistic as a function of groups alone. The caller silences it and casts."""
         options: dict[str, Any] = {name: params[name] for name in ("ddof", "ord") if name in params}
         if self.reads_dtype and "dtype" in params:
             options["cast"] = True
-        if self.joins is None or "initial" not in params:
-            return np.asarray(self.statistic(found, result, **options), result)
-        start = self.dense(np.empty(0, found.values.dtype), axis=None, keepdims=False, **params)
-        if self.joins is np.multiply:  # Whether a product overflows depends on its first factor.
-            return np.asarray(self.statistic(found, result, start=start), result)
-        return np.asarray(self.joins(start, np.asarray(self.statistic(found, result), result)))
+        statistic, joins = functools.partial(self.statistic, dtype=result, **options), self.joins
+        if joins is None or "initial" not in params:
+            return statistic
+
+        def with_initial(found: groups.Groups) -> Any:
+            start = self.dense(np.empty(0, source), axis=None, keepdims=False, **params)
+            if joins is np.multiply:  # Whether a product overflows depends on its first factor.
+                return statistic(found, start=start)
+            return joins(start, np.asarray(statistic(found), result))
+
+        return with_initial
+
+    @np.errstate(all="ignore")
+    def _numbers(self, found: groups.Groups, result: DType, params: dict[str, Any]) -> NDArray:
+        return np.asarray(self._bound(found.values.dtype, result, params)(found), result)
 
     def dense(self, x: NDArray, *others: NDArray, axis: Axis, keepdims: bool, **params: Any) -> Any:
         is_view = x.size >= LARGE_VIEW and 0 in x.strides and self.joins is not np.multiply and not others
@@ -79,30 +90,40 @@ class Reduction:
             numbers = np.broadcast_to(numbers, shape).copy()
         return numbers.reshape(result_shape(x.shape, axes, keepdims))
 
-    def _of_zeros(self, x: Sparse, axes: Shape, out: Spec, params: dict[str, Any]) -> NDArray:
-        """Return the result that `x` would have if it stored nothing."""
-        if not out.size:
-            return np.empty(out.shape, out.dtype)
-        if length := group_length(x.shape, axes):
-            one_zero = groups.Block(np.zeros(1, x.dtype), (0,), (length,), np.zeros(1, np.intp))
-            number = self._numbers(one_zero, out.dtype, params).reshape(())
-        else:
-            number = self.dense(np.empty(0, x.dtype), axis=None, keepdims=False, **params)
-        return np.full(out.shape, number, out.dtype) if number else np.zeros(out.shape, out.dtype)
+    def _of_zeros(self, x: Spec, axes: Shape, result: DType, params: dict[str, Any]) -> Any:
+        """Return the number of a group that stores nothing."""
+        if not (length := group_length(x.shape, axes)):
+            return self.dense(np.empty(0, x.dtype), axis=None, keepdims=False, **params)
+        one_zero = groups.Block(np.zeros(1, x.dtype), (0,), (length,), np.zeros(1, np.intp))
+        return self._numbers(one_zero, result, params).reshape(())
 
-    def kernel(self, call: Call, x: Sparse, axis: Axis, keepdims: bool, **params: Any) -> Dense:
-        out, axes = call.out, reduced(axis, len(x.shape))
-        if out.stype != "dense":  # Dispatch has announced only a result that stays dense.
-            call.reserve(out.dense_nbytes, "a dense result")
-        if not x.data.size:
-            return Dense(self._of_zeros(x, axes, out, params))
-        found = groups.of_stored(x, axes, call, self.ordered)
-        numbers = self._numbers(found, out.dtype, params)
-        if found.targets is not None:
-            whole = self._of_zeros(x, axes, out, params)
-            whole.reshape(result_shape(x.shape, axes, True))[found.targets] = numbers
+    def choose(
+        self, out: Spec, spec: Spec, axis: Axis, keepdims: bool, **params: Any
+    ) -> Callable[..., Dense]:
+        """Return the kernel, with all worked out that follows from descriptions."""
+        axes, shape, dtype, ordered = reduced(axis, spec.ndim), out.shape, out.dtype, self.ordered
+        statistic, kept = self._bound(spec.dtype, dtype, params), result_shape(spec.shape, axes, True)
+        of_zeros = functools.cache(lambda: self._of_zeros(spec, axes, dtype, params))
+
+        def background() -> NDArray:
+            number = out.size and of_zeros()
+            return np.full(shape, number, dtype) if number else np.zeros(shape, dtype)
+
+        @np.errstate(all="ignore")
+        def kernel(call: Call, x: Sparse, **_: Any) -> Dense:
+            if out.stype != "dense":  # Dispatch has announced only a result that stays dense.
+                call.reserve(out.dense_nbytes, "a dense result")
+            if not x.data.size:
+                return Dense(background())
+            found = groups.of_stored(x, axes, call, ordered)
+            numbers = np.asarray(statistic(found), dtype)
+            if found.targets is None:
+                return Dense(numbers if numbers.shape == shape else numbers.reshape(shape))
+            whole = background()
+            groups.place(numbers, found.targets, whole.reshape(kept))
             return Dense(whole)
-        return Dense(numbers if numbers.shape == out.shape else numbers.reshape(out.shape))
+
+        return kernel
 
 
 def _has_kernel(dtype: np.dtype[Any], params: dict[str, Any]) -> bool:
@@ -134,8 +155,8 @@ def reduction(
         dense=recipe.dense,
         describe=recipe.describe,
         rule=_rule,
-        kernel=recipe.kernel,
         on_fill=on_fill.reduction,
+        kernel=Choice(recipe.choose),
         grads=(formula and of_reduction(formula, stored=False),),
         masked_grads=(formula and of_reduction(formula, stored=True),),
     )

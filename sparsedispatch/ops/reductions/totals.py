@@ -152,8 +152,8 @@ min = amin = _extreme("min", "The minimum", np.minimum, "amin")
 nanmax = _extreme("nanmax", "The maximum", np.fmax)
 nanmin = _extreme("nanmin", "The minimum", np.fmin)
 
-any = _numpy("any", "Whether any element is true", like_any, partial(statistics.extreme, np.maximum))
-all = _numpy("all", "Whether every element is true", like_any, partial(statistics.extreme, np.minimum))
+any = _numpy("any", "Whether any element is true", like_any, statistics.any_true)
+all = _numpy("all", "Whether every element is true", like_any, statistics.all_true)
 
 count_nonzero = reduction(
     "count_nonzero",
