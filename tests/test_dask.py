@@ -65,6 +65,23 @@ def test_variance_makes_no_chunk_dense(values, options, local):
     np.testing.assert_allclose(result, expected, rtol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_centred_chunks_stay_sparse(axis, local):
+    filled = ["z", "z.T", "z[4:16]", "z.rechunk(7)", "np.exp(z)", "np.concatenate([z, z])"]
+    dense = ["z.sum(axis=1)", "z.max(axis=0)", "x.var(axis=0)", "x.std()", "var(z)", "z.dot(row)"]
+    dense += ["matmul(z.T, matmul(z, row))", "matmul(z.T, z)"]
+    plain = {"matmul": np.matmul, "var": np.var, "x": VALUES, "z": VALUES - VALUES.mean(axis, keepdims=True)}
+    with sd.config(keep_sparse=True, fallback="raise"):
+        x = from_array(X, 5)
+        names = {"matmul": matmul, "var": var, "x": x, "z": x - x.mean(axis, keepdims=True)}
+        for text in filled + dense:
+            result = sd.asarray(eval(text, {"np": np, "row": ROW, **names}).compute())
+            assert result.stype == ("csr_fill" if text in filled else "dense"), text
+            expected = eval(text.removesuffix(".rechunk(7)"), {"np": np, "row": ROW, **plain})
+            assert_equals(result, expected, rounding=256)
+        assert_equals(from_array(X - 1, 5).compute(), VALUES - 1)
+
+
 def test_dasks_own_from_array_takes_an_array(local):
     result = (da.from_array(X, chunks=(5, 3)) * 2).compute()
     assert result.stype == "csr"

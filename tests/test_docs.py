@@ -10,7 +10,7 @@ from scripts import operator_reference
 from .support.programs import ROOT, python
 from .support.registry import BUILT_IN
 
-BLOCK = re.compile(r'^```python(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r'^```(?:python|text(?= title))(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RELEASED = {"2464f4a": "arrays dask dense-copies dispatch files migrating pytorch selection training"}
 

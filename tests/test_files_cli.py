@@ -118,3 +118,15 @@ def test_a_failure_is_one_line_and_writes_nothing(run, tmp_path, arguments, mess
     assert (status != 0, output) == (True, "")
     assert re.fullmatch(f".*{message}.*\n", errors)
     assert not list(tmp_path.glob("*out*"))
+
+
+def test_a_csr_fill_is_described_with_its_fill_and_refused_as_text(tmp_path, capsys):
+    x = sd.add(sd.array([[0, -1.0, 0], [0, 0, 0]], stype="csr"), [0, 1, np.inf], stype="csr_fill")
+    sd.save(path := str(tmp_path / "z.npz"), x)
+    assert main(["info", path]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert (
+        "csr_fill with a row for a fill stored 1 (16.7% of the elements) non-zero 3 non-finite 2" in printed
+    )
+    assert main(["convert", path, str(tmp_path / "z.mtx")]) == 1
+    assert "csr_fill" in capsys.readouterr().err and not (tmp_path / "z.mtx").exists()

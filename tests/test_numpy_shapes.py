@@ -164,6 +164,25 @@ def test_gradients_are_those_of_the_linear_map(stype, rng):
         np.testing.assert_allclose(found * stored, expected * stored, atol=1e-12, err_msg=call)
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_csr_fill_is_kept_or_reported(axis):
+    kept = ("flip", "roll", "repeat", "delete", "compress", "tile", "split", "rot90", "append")
+    for call in ON_MATRICES:
+        values = valid(call)
+        fill = values.sum(axis, keepdims=True) - 1
+        with sd.config(keep_sparse=True, fallback="ignore"), sd.trace() as calls:
+            result = run(call, sd.array(values, stype="csr") + fill)
+        assert_equals(result, run(call, values + fill))
+        if call.partition("(")[0].endswith(kept) and not call.endswith("None)"):
+            assert not calls.fallbacks and parts(result)[0].stype == "csr_fill", call
+
+
+def test_a_centred_matrix_takes_a_column_of_ones():
+    with sd.config(keep_sparse=True, fallback="raise"):
+        result = np.insert(sd.array(VALUES, stype="csr") - VALUES.mean(0), 0, 1, axis=1)
+    assert_equals(result, np.insert(VALUES - VALUES.mean(0), 0, 1, axis=1))
+
+
 def test_results_that_numpy_copies_are_not_views():
     x = sd.array(VALUES)
     for call in ("np.roll(x, 0)", "np.tile(x, 1)", "np.pad(x, 0)", "np.delete(x, [], 0)", "np.resize(x, 4)"):

@@ -7,12 +7,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from .. import ops
 from ..arrays import Array
 from ..errors import format_bytes
 from ..io import LibsvmData, save, write_libsvm
 from ..io.files import arrays_in, load_any
 from ..io.sink import suffix_of
-from ..storage import STYPES, Csr, Dense, NDArray, Spec, Storage
+from ..storage import STYPES, Csr, Dense, Filled, NDArray, Spec, Storage
 
 _LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight", ".txt")
 
@@ -39,6 +40,23 @@ def _spread(lengths: NDArray, rows: int) -> str:
     return f"min {ranked(0)}, median {median:.12g}, mean {mean:.6g}, max {ranked(rows - 1)}; {empty} empty"
 
 
+def _describe_filled(array: Array, x: Filled) -> dict[str, str]:
+    """Describe the stored entries of a csr_fill, but count what the fill stands for too."""
+    facts = _describe(x.entries)
+    for stype in ("row_sparse", "csr"):
+        del facts[f"as {stype}"]
+    return facts | {
+        "storage": facts["storage"].replace("csr", f"csr_fill with a {x.fill_kind} for a fill"),
+        "non-zero": str(int(ops.count_nonzero(array))),
+        "non-finite": str(x.size - int(ops.count_nonzero(ops.isfinite(array)))),
+        "as csr_fill": _size(x.spec.nbytes),
+    }
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes} bytes" + (f" ({format_bytes(nbytes)})" if nbytes >= 1024 else "")
+
+
 def _describe(x: Storage) -> dict[str, str]:
     facts = {
         "shape": " x ".join(map(str, x.shape)) or "a scalar",
@@ -58,8 +76,9 @@ def _describe(x: Storage) -> dict[str, str]:
             facts["row length"] = _spread(lengths, x.shape[0])
     for stype in filter(stored.__contains__, STYPES):
         transposed = x.transposed and stype == "csr"
-        nbytes = Spec(x.shape, x.dtype, stype, stored[stype], transposed=transposed).nbytes
-        facts[f"as {stype}"] = f"{nbytes} bytes" + (f" ({format_bytes(nbytes)})" if nbytes >= 1024 else "")
+        facts[f"as {stype}"] = _size(
+            Spec(x.shape, x.dtype, stype, stored[stype], transposed=transposed).nbytes
+        )
     return facts
 
 
@@ -81,7 +100,8 @@ def info(args: argparse.Namespace) -> int:
         if name:
             is_indicator = isinstance(loaded, LibsvmData) and name == "y" and array.stype == "csr"
             print(f"{name if name.isprintable() else ascii(name)}{' (multi-label)' if is_indicator else ''}:")
-        for fact, value in _describe(array._storage).items():
+        x = array._storage
+        for fact, value in (_describe_filled(array, x) if isinstance(x, Filled) else _describe(x)).items():
             print(f"  {fact:<15}{value}")
     return 0
 
@@ -102,6 +122,22 @@ def _one_array(arrays: dict[str, Array], args: argparse.Namespace) -> Array:
     return arrays[args.array]
 
 
+def _write(loaded: Any, suffix: str, args: argparse.Namespace) -> str:
+    """Write what the format has a place for, and return a note on what it has none for."""
+    arrays: dict[str, Any] = arrays_in(loaded)
+    if suffix in _LIBSVM_SUFFIXES:
+        if not _is_labelled(arrays) or args.array is not None:
+            raise ValueError(f"{args.input}: LIBSVM needs labels, so the input must hold arrays X and y")
+        write_libsvm(args.output, **arrays)
+    elif suffix == ".mtx" or args.array is not None:
+        save(args.output, _one_array(arrays, args))
+        if _is_labelled(arrays) and args.array is None:
+            return " (X alone: Matrix Market has no place for labels, and .npz has)"
+    else:
+        save(args.output, loaded)
+    return ""
+
+
 def convert(args: argparse.Namespace) -> int:
     """Write a file's contents in the format that the output's suffix names."""
     suffix = suffix_of(args.output)
@@ -109,21 +145,10 @@ def convert(args: argparse.Namespace) -> int:
         known = ", ".join((".npz", ".mtx", *_LIBSVM_SUFFIXES))
         raise ValueError(f"{args.output}: the name must end in one of {known}, to say which format to write")
     loaded = _load(args.input, args)
-    arrays: dict[str, Any] = arrays_in(loaded)
-    note = ""
-    if suffix in _LIBSVM_SUFFIXES:
-        if not _is_labelled(arrays) or args.array is not None:
-            raise ValueError(f"{args.input}: LIBSVM needs labels, so the input must hold arrays X and y")
-        try:
-            write_libsvm(args.output, **arrays)
-        except TypeError as error:
-            raise ValueError(f"{args.input}: {error}") from None
-    elif suffix == ".mtx" or args.array is not None:
-        save(args.output, _one_array(arrays, args))
-        if _is_labelled(arrays) and args.array is None:
-            note = " (X alone: Matrix Market has no place for labels, and .npz has)"
-    else:
-        save(args.output, loaded)
+    try:
+        note = _write(loaded, suffix, args)
+    except TypeError as error:  # The format cannot hold such an array.
+        raise ValueError(f"{args.input}: {error}") from None
     print(f"Wrote {args.output}{note}")
     return 0
 

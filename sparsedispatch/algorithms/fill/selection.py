@@ -55,7 +55,7 @@ def join(parts: Sequence[Filled], axis: int, shape: Shape, guard: Guard) -> Fill
         count = sum(int(own.sum()) * part.shape[axis] for part, own in zip(parts, marks, strict=True))
         guard.fill_in(count * (fill.itemsize + index_dtype(*shape, count).itemsize))
         parts = [storing(part, own, guard) for part, own in zip(parts, marks, strict=True)]
-    else:
+    elif len(parts) > 1:
         guard.reserve(shape[axis] * fill.itemsize, "a fill for each line of the result")
         lines = [np.broadcast_to(part.fill.reshape(-1), part.shape[axis]) for part in parts]
         fill = np.expand_dims(np.concatenate(lines), 1 - axis)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ... import ops
 from ...core.handle import as_array
-from ...storage import NDArray, Shape, coo
+from ...storage import FILLED, NDArray, Shape, coo
 from ..array import Array
 from ..creation import zeros
 
@@ -37,6 +37,8 @@ def on_axis(x: Any, axis: int | None) -> tuple[Array, int]:
 
 def reshaped(x: Array, shape: Shape, like: Array | None = None) -> Array:
     """Reshape `x`. A sparse matrix is csr unless it is `like` one that is kept in whole rows."""
+    if x.stype == FILLED and x.shape == shape:
+        return x
     like = x if like is None else like
     is_csr = len(shape) == 2 and x.stype == "row_sparse" and (like.stype == "csr" or like.ndim == 1)
     return ops.reshape(x, shape, stype="csr" if is_csr else None)
@@ -56,6 +58,8 @@ def joined(parts: Sequence[Array], axis: int, like: Array, **options: Any) -> Ar
     """Concatenate pieces of `like` and what goes between them, in its storage wherever that is sparse."""
     if like.transposed:
         return joined([part.T for part in parts], 1 - axis, like.T, **options).T
+    if like.stype == FILLED and like.spec.fill_kind != ("row", "column")[axis]:
+        parts = [part.tostype("csr") if part.stype == "dense" and part.ndim == 2 else part for part in parts]
     keeps = like.stype == "csr" or (like.stype == "row_sparse" and not axis)
     if keeps and any(part.stype == "dense" for part in parts):
         options["stype"] = like.stype

@@ -84,7 +84,8 @@ def join(
     crossing = [x.fill_kind == across for x in arrays]
     if any(crossing) != all(crossing):
         return None
-    fill = arrays[0].fill_shape if any(crossing) else ((out.shape[0], 1), (1, out.shape[1]))[axis]
+    keeps_fill = any(crossing) or len(arrays) == 1  # Dask joins lone chunks along each axis in turn.
+    fill = arrays[0].fill_shape if keeps_fill else ((out.shape[0], 1), (1, out.shape[1]))[axis]
     differing = FillIn(
         f"the arrays' fills differ, and the result has one {across} for a fill",
         "Join the arrays before the calls that give them a fill.",
