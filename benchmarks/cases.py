@@ -116,14 +116,14 @@ _M_AND_DENSE = _with_dense("M", lambda m, n: (m, n))
 _FIXED = {"traffic": None, "varied": False}
 
 CASES = [
-    Case("spmv", "`V @ vector`", "matmul", _with_dense("V", lambda m, n: n), 1),
+    Case("spmv", "`V @ vector`", "matmul", _with_dense("V", lambda m, n: n), 1.5),
     Case("spmm", "`A @ dense`, 64 columns", "matmul", _with_dense("A", lambda m, n: (n, 64)), 1.7),
     Case("batch", "`X @ dense`, 16 columns", "matmul", _with_dense("X", lambda m, n: (n, 16)), 1, _used_rows),
     Case(
         "batch-t", "`X.T @ dense`, 16 columns", "transposed_matmul",
         _indexed_by_column(_with_dense("X", lambda m, n: (m, 16))), 2,
     ),
-    Case("spgemm", "`S @ S`", "matmul", _square, 1.3, traffic=None),
+    Case("spgemm", "`S @ S`", "matmul", _square, 2, traffic=None),
     Case("sampled", "`sampled_matmul` on `A`, rank 64", "sampled_matmul", _sampled, 1.3, varied=False),
     Case("add", "`A + B`", "add", _AB, 2),
     Case("multiply", "`A * B`", "multiply", _AB, 1.2, lambda out, a, b: nbytes(out, a.indices, b.indices)),

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from ..backends import pool
-from ..backends.assembly import from_diagonals
+from ..backends.assembly import from_diagonals, one_diagonal
 from ..backends.join import interleave_rows
 from ..storage import Coo, Csr, Dense, NDArray, Rows, Shape, Spec, Storage, index_dtype
 from .build import csr_from_coo
@@ -92,7 +92,9 @@ def on_diagonals(diagonals: Sequence[Storage], offsets: Sequence[int], out: Spec
     reserve_entries(count, out, guard)
     if all(isinstance(x, Dense) for x in diagonals):
         vectors = [x.data.reshape(-1)[:length] for x, length in pairs]
-        return from_diagonals(vectors, offsets, out.shape, out.dtype, count)
+        if len(vectors) == 1:
+            return one_diagonal(vectors[0], offsets[0], out.shape, out.dtype, count)
+        return from_diagonals(vectors, np.array(offsets), out.shape, out.dtype, count)
     steps, values = zip(*(_stored_steps(*pair) for pair in pairs), strict=True)
     along, across = np.concatenate(steps), np.repeat(offsets, list(map(len, steps)))
     places = along - np.minimum(across, 0), along + np.maximum(across, 0)

@@ -6,23 +6,41 @@ import numpy as np
 
 from ..storage import Csr, NDArray, Shape, coo, index_dtype
 from . import numba, pool
-from .join import end_to_end
 from .primitive import primitive
-from .terms import DType, entry_rows
+from .terms import DType, buffers, entry_rows
 from .tiers import Work
-from .views import as_bits
+from .views import as_bits, bits_dtype
+
+_LEAST_PIECE = 1 << 10  # values of a diagonal that pay for being cut out
 
 
 def _room(dtype: DType, shape: Shape, count: int) -> Csr:
     return Csr.unwritten(dtype, np.zeros(shape[0] + 1, index_dtype(*shape, count)), shape, count)
 
 
-@primitive(lambda values, *others, count: Work(count, (values.dtype,)), same_bits=True)
-def _bands(
-    values: NDArray, origins: NDArray, steps: NDArray, offsets: NDArray, shape: Shape, *, count: int
+def _crossed(
+    diagonals: Sequence[NDArray], offsets: NDArray, dtype: DType, start: int, stop: int
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return what some rows hold of the diagonals. Of the k-th, ``values[origins[k] + row * steps[k]]``."""
+    tops, steps = np.maximum(-offsets, 0), np.array([len(values) > 1 for values in diagonals], np.int64)
+    pieces = [
+        values[max(start - top, 0) : max(stop - top, 0)] if len(values) > 1 else values
+        for values, top in zip(diagonals, tops.tolist(), strict=True)
+    ]
+    origins = coo.offsets(np.array(list(map(len, pieces))))[:-1] - steps * np.maximum(tops, start)
+    return np.concatenate(pieces, dtype=dtype), origins, steps
+
+
+def _bands_work(diagonals: object, offsets: object, shape: Shape, dtype: DType, count: int) -> Work:
+    return Work(count, (bits_dtype(np.empty(0, dtype)),))
+
+
+@primitive(_bands_work, same_bits=True)
+def from_diagonals(
+    diagonals: Sequence[NDArray], offsets: NDArray, shape: Shape, dtype: DType, count: int
 ) -> Csr:
-    """Return the csr whose diagonal ``offsets[k]`` has ``values[origins[k] + row * steps[k]]``."""
-    rows = np.arange(shape[0])
+    """Return the csr with `count` entries on diagonals at ascending offsets. A single value is repeated."""
+    (values, origins, steps), rows = _crossed(diagonals, offsets, dtype, 0, shape[0]), np.arange(shape[0])
     first = offsets.searchsorted(-rows)
     lengths = offsets.searchsorted(shape[1] - rows) - first
     band, rows = coo.ranges(first, lengths), rows.repeat(lengths)
@@ -30,25 +48,28 @@ def _bands(
     return Csr.of(data, rows + offsets.take(band), coo.offsets(lengths), shape)
 
 
-@_bands.numba
-def _by_rows(
-    values: NDArray, origins: NDArray, steps: NDArray, offsets: NDArray, shape: Shape, *, count: int
-) -> Csr:
-    out = _room(values.dtype, shape, count)
-    arguments = values, origins, steps, offsets, shape[1], (out.data, out.indices, out.indptr)
-    pool.over_range(numba.assembly.write_bands, shape[0], count, *arguments)
+@from_diagonals.numba
+def _by_rows(diagonals: Sequence[NDArray], offsets: NDArray, shape: Shape, dtype: DType, count: int) -> Csr:
+    out = _room(dtype, shape, count)
+
+    def write(start: int, stop: int) -> None:
+        values, origins, steps = _crossed(diagonals, offsets, dtype, start, stop)
+        result = as_bits(out.data), out.indices, out.indptr
+        numba.assembly.write_bands(as_bits(values), origins, steps, offsets, shape[1], result, start, stop)
+
+    # The values of a part stay in the cache, unless the diagonals are too many to cut that often.
+    parts = min(count // (2 * pool.GRAIN), count // (len(diagonals) * _LEAST_PIECE))
+    pool.run(write, pool.split_range(shape[0], max(parts, pool.part_count(count))))
     return out
 
 
-def from_diagonals(
-    diagonals: Sequence[NDArray], offsets: Sequence[int], shape: Shape, dtype: DType, count: int
-) -> Csr:
-    """Return the csr with `count` entries on diagonals at ascending offsets. A single value is repeated."""
-    lengths, places = np.array([len(values) for values in diagonals]), np.array(offsets, np.int64)
-    steps = (lengths > 1).astype(np.int64)
-    origins = coo.offsets(lengths)[:-1] + steps * np.minimum(places, 0)
-    found = _bands(as_bits(end_to_end(diagonals, dtype)), origins, steps, places, shape, count=count)
-    return found.with_data(found.data.view(dtype))
+def one_diagonal(values: NDArray, offset: int, shape: Shape, dtype: DType, count: int) -> Csr:
+    """Like `from_diagonals`, for a single one, whose indices are ranges."""
+    index, top, left = index_dtype(*shape), max(-offset, 0), max(offset, 0)
+    indptr = np.arange(-top, shape[0] + 1 - top, dtype=index)
+    indptr[:top], indptr[top + count :] = 0, count
+    data = np.broadcast_to(values, count).astype(dtype)
+    return Csr(data, np.arange(left, left + count, dtype=index), indptr, shape)
 
 
 def _kron_shape(a: Csr, b: Csr) -> Shape:
@@ -79,6 +100,6 @@ def kronecker(a: Csr, b: Csr) -> Csr:
 @kronecker.numba
 def _row_by_row(a: Csr, b: Csr) -> Csr:
     out = _room(a.dtype, _kron_shape(a, b), a.nnz * b.nnz)
-    left, right, result = ((x.data, x.indices, x.indptr) for x in (a, b, out))
+    left, right, result = map(buffers, (a, b, out))
     pool.over_range(numba.assembly.write_kron, out.shape[0], out.nnz, left, right, b.shape[1], result)
     return out

@@ -110,7 +110,7 @@ def _pays(data: NDArray, indices: NDArray, columns: int) -> bool:
         return False
     offsets = indices[len(indices) // 2 :][:_SAMPLE].astype(np.int64) * data.itemsize
     lines, jumps = coo.distinct(offsets // CACHE_LINE), np.count_nonzero(np.diff(offsets // _BLOCK_BYTES))
-    return bool(2 * min(len(lines), jumps) > len(offsets))
+    return bool(2 * min(len(lines), int(jumps)) > len(offsets))
 
 
 def _arrange(

@@ -13,7 +13,7 @@ from ..storage import Csc, Csr, NDArray, coo
 from . import numba, pool
 from .gather import find_slots
 from .primitive import primitive
-from .terms import CHUNK, is_wide, multiply, run_with_scratch
+from .terms import CHUNK, buffers, is_wide, multiply, run_with_scratch
 from .tiers import Work
 
 
@@ -43,7 +43,7 @@ def sample_spmm(a: Csr, rows: NDArray, b: NDArray, columns: NDArray) -> NDArray:
 
 @sample_spmm.numba
 def _by_elements(a: Csr, rows: NDArray, b: NDArray, columns: NDArray) -> NDArray:
-    out, left = np.empty(len(rows), a.dtype), (a.data, a.indices, a.indptr)
+    out, left = np.empty(len(rows), a.dtype), buffers(a)
     pool.over_range(numba.masked.sample, len(rows), _work(a, len(rows)), left, rows, b, columns, out)
     return out
 
@@ -71,7 +71,7 @@ def masked_spgemm(a: Csr, b: Csr | Csc, mask: Csr) -> NDArray:
 def _by_rows(a: Csr, b: Csr | Csc, mask: Csr) -> NDArray:
     out, lines = np.zeros(mask.nnz, a.dtype), b.T if isinstance(b, Csc) else b
     listed, walked = (a, mask) if b.transposed else (mask, a)
-    patterns = [(x.indices, x.indptr) for x in (listed, walked, lines)]
+    patterns = buffers(listed)[1:], buffers(walked)[1:], buffers(lines)[1:]
     work = walked.nnz + _work(lines, walked.nnz)
     # A thread needs a table with an element for each column, which its terms must pay for.
     ranges = pool.split_rows(walked.indptr, min(pool.part_count(work), 1 + work // (listed.shape[1] + 1)))

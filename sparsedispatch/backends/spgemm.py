@@ -14,12 +14,12 @@ import numpy as np
 from ..storage import Csr, NDArray, allocate, coo, index_dtype
 from . import numba, pool
 from .primitive import primitive
-from .terms import CHUNK, multiply, run_with_scratch
+from .terms import CHUNK, buffers, multiply, run_with_scratch
 from .tiers import Work
 
 _TERM_WORK = 2  # A term is visited to count and again to fill.
 _SAMPLES = 2048  # entries of the left factor, from whose terms those of all are estimated
-_FEW_TERMS = 1 << 12  # A bound on the terms that is this low is as good as their count.
+_FEW_TERMS = 1 << 14  # A bound on the terms that is this low is as good as their count.
 _SORTED_BITS = 11  # A row of up to 2 ** this many terms is sorted within the first-level cache.
 
 
@@ -35,9 +35,17 @@ def row_terms(a: Csr, b: Csr) -> NDArray:
     return coo.offsets(_lengths_met(a, b)).take(a.indptr)
 
 
+def _most_terms(a: Csr, b: Csr) -> int:
+    """Bound the terms of ``a @ b``, in less time than it takes to count those of small factors."""
+    if not 0 < b.shape[0] <= _SAMPLES:
+        return a.nnz * min(b.nnz, b.shape[1])
+    lengths = b.indptr[1:] - b.indptr[:-1]
+    return a.nnz * int(lengths.item(lengths.argmax()))
+
+
 def term_work(a: Csr, b: Csr, *others: object) -> Work:
     """Estimate the work of ``a @ b``."""
-    terms, step = a.nnz * min(b.nnz, b.shape[1]), 1 + a.nnz // _SAMPLES  # at most
+    terms, step = _most_terms(a, b), 1 + a.nnz // _SAMPLES
     if terms > _FEW_TERMS:
         terms = step * int(_lengths_met(a, b, step).sum())
     return Work(a.nnz + a.shape[0] + _TERM_WORK * terms, (a.dtype,))
@@ -77,7 +85,7 @@ def _chunks(indptr: NDArray, lengths: NDArray) -> list[slice]:
 def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
     """Cut the rows of ``a @ b`` into ranges of about as many terms."""
     height, step = a.shape[0], 1 + a.nnz // _SAMPLES
-    if pool.part_count(_TERM_WORK * a.nnz * min(b.nnz, b.shape[1])) == 1:
+    if _TERM_WORK * _most_terms(a, b) < 2 * pool.GRAIN:
         return [(0, height)]
     before = coo.offsets(_lengths_met(a, b, step))
     terms = step * int(before[-1])
@@ -102,7 +110,7 @@ def _places(dtype: np.dtype[Any]) -> NDArray:
 @spgemm.numba
 def _count_and_fill(a: Csr, b: Csr, reserve: Callable[[int], None]) -> Csr:
     height, width = shape = (a.shape[0], b.shape[1])
-    factors, ranges = [(x.data, x.indices, x.indptr) for x in (a, b)], _split(a, b)
+    factors, ranges = (buffers(a), buffers(b)), _split(a, b)
     bits = max(min(_SORTED_BITS, 8 * b.indices.itemsize - 1 - width.bit_length()), 0)  # left in a key
     by_sorting = np.empty(height, bool)
     count = partial(numba.spgemm.count_rows, *factors, 1 << bits, by_sorting)

@@ -9,7 +9,7 @@ from . import numba, pool
 from .join import end_to_end
 from .primitive import primitive
 from .spgemm import row_terms, spgemm, term_work
-from .terms import CHUNK, run_with_scratch
+from .terms import CHUNK, buffers, run_with_scratch
 from .tiers import Work
 from .top import keep_top_rows
 
@@ -57,9 +57,8 @@ def _row_by_row(a: Csr, b: Csr, k: int) -> Csr:
     # A thread needs scratch for every column, which its terms must pay for.
     ranges = pool.split_rows(before, min(pool.part_count(2 * total), 1 + total // width))
     parts = [(int(slots[start]), start, stop) for start, stop in ranges]
-    words = np.array([-0.0, np.inf], a.dtype).view(f"i{a.dtype.itemsize}").tolist()
-    factors = [(x.data, x.indices, x.indptr) for x in (a, b)]
-    write = partial(numba.spgemm_top.top_rows, *factors, out, k, *words)
+    unreached, infinity = np.array([-0.0, np.inf], a.dtype).view(f"i{a.dtype.itemsize}").tolist()
+    write = partial(numba.spgemm_top.top_rows, buffers(a), buffers(b), out, k, unreached, infinity)
     ends = run_with_scratch(write, partial(_scratch, b, min(int(terms.max(initial=0)), width)), parts)
     indptr = coo.offsets(lengths, index)
     if indptr[-1] < len(data):

@@ -35,6 +35,7 @@ _CACHE_BYTES = 1 << 22  # A result this small stays in the cache, where a share 
 # Partial sums of this many elements would crowd the cache. Threads can divide rows this wide among them.
 _CACHED_SUMS, _OWNED_WIDTH = 1 << 19, 32
 _BYTES_PER_OWNER = 32  # of a row, which pay for one more thread's reading the whole pattern
+_NEGATIVE_ZERO = {size: (np.dtype(f"i{size}"), -(1 << 8 * size - 1)) for size in (4, 8)}  # as an integer
 _COPIED_PER_ENTRY = 16  # elements that NumPy transposes in the time of one entry of a product
 
 
@@ -233,9 +234,9 @@ def _from_negative_zero(
 ) -> tuple[NDArray, NDArray]:
     """Spare the search for the rows: a sum that starts as -0.0 stays so unless reached."""
     sums = _by_shares(data, indices, indptr, x, columns, prepared, -0.0)
-    words = sums.ravel().view(f"i{sums.itemsize}")
-    unreached = -(1 << (8 * sums.itemsize - 1))
-    if words[words.argmin()] != unreached:
+    word, unreached = _NEGATIVE_ZERO[sums.itemsize]
+    words = sums.ravel().view(word)
+    if words.item(words.argmin()) != unreached:
         return sums, np.arange(columns, dtype=indices.dtype)
     ids = np.empty(columns, indices.dtype)
     count = numba.columns.drop_absent(words, unreached, ids)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..storage import NDArray
+from ..storage import Csr, NDArray
 from . import pool
 
 DType: TypeAlias = np.dtype[Any]
@@ -34,6 +34,11 @@ def run_with_scratch(function: Callable[..., Any], make: Callable[[], Any], part
         return [function(make(), *parts[0])]
     scratch_of = cache(lambda thread: make())
     return pool.run(lambda *part: function(scratch_of(get_ident()), *part), parts)
+
+
+def buffers(x: Csr) -> tuple[NDArray, NDArray, NDArray]:
+    """Return a csr as kernels take it."""
+    return x.data, x.indices, x.indptr
 
 
 def entry_rows(indptr: NDArray) -> NDArray:

@@ -73,6 +73,12 @@ def _read_files(x: _Operands) -> object:
     return rows, load(io.BytesIO(header + b"1 1 1\n" * count)), from_triplets(x.a.indices, x.a.indices)
 
 
+def _in_a_loop(x: _Operands) -> object:
+    """A large, scattered matrix is laid out again after some products."""
+    matrix, vector = x.sparse((1 << 16, 1 << 18), 4e-5, 9), x.dense(1 << 18)
+    return [matrix @ vector for _ in range(10)]
+
+
 _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
     "arithmetic": {
         "csr + csr": lambda x: x.a + x.b,
@@ -94,6 +100,9 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
         "batch.T @ dense": _batch_gradients,
         "dense @ csr": lambda x: x.dense(64, _SIDE) @ x.thin,
         "csr @ csr": lambda x: x.thin @ x.thin,
+        "csr @ csr, cut": lambda x: (ops.matmul_top(x.thin, x.thin, 4), ops.sampled_matmul(*[x.thin] * 3)),
+        "csr @ vector, in a loop": _in_a_loop,
+        "diags and kron": lambda x: ops.kron(ops.diags([x.dense(_SIDE)] * 5, range(5)), x.dense(2, 2)),
         "sampled_matmul": lambda x: ops.sampled_matmul(x.dense(_SIDE, 64), x.dense(_SIDE, 64).T, x.a),
     },
     "reductions": {

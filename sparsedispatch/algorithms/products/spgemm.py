@@ -37,7 +37,8 @@ def on_packed(
     if min(b.shape[1] - FEW_COLUMNS, right.nnz) > _LOPSIDED * left.nnz:
         ids, left = renumber_columns(left)
         right = take_rows(right, ids, guard)
-    left, right = (x.with_data(x.data.astype(dtype, copy=False)) for x in (left, right))
+
+    left, right = left.astype(dtype), right.astype(dtype)
     if not is_wide(right.shape[1], right.nnz + right.shape[0]):
         return product(left, right)
     ids, packed = renumber_columns(right)

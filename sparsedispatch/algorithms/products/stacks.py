@@ -1,16 +1,19 @@
 """NumPy's products of vectors and stacks, reduced to products of matrices."""
 
 import math
+from typing import cast
 
 import numpy as np
 
+from ...backends.spmm import spmm_transposed
 from ...backends.views import unbroadcast
-from ...storage import Csr, Dense, NDArray, Rows, Shape, Storage
+from ...storage import Csc, Csr, Dense, NDArray, Rows, Shape, Storage
 from ..convert import reserve_dense, reserve_rows, to_dense
 from ..finite import all_finite
 from ..guard import Guard
+from ..merge import align, combine
 from ..take import take_rows
-from .matrices import flipped, matrix_product
+from .matrices import flipped, matrix_product, product_dtypes
 from .sampled import sampled_matmul
 from .shapes import dot_shape, product_shape
 
@@ -81,9 +84,27 @@ def vecdot(guard: Guard, a: Storage, b: Storage) -> Storage:
     if a.ndim == 1 or b.ndim == 1:
         return matmul(b, a, guard, dense=True) if a.ndim == 1 else matmul(a, b, guard, dense=True)
     height = a.shape[0]
+    if type(a) is type(b) in (Csc, Rows) and all_finite(a) and all_finite(b):
+        return _sum_of_common(a, b)
     steps = np.arange(height + 1)
     diagonal = Csr.of(np.ones(height, bool), steps[:-1], steps, (height, height))
     return Dense(sampled_matmul(a, flipped(b, guard), diagonal, guard).data)
+
+
+def _sum_of_common(a: Storage, b: Storage) -> Dense:
+    """Return the row sums of ``a * b``, for two lazy transposes or two row_sparse, which are finite."""
+    dtype, summed = product_dtypes(a.dtype, b.dtype)
+    if isinstance(a, Rows) and isinstance(b, Rows):
+        left, right = align(a, b, union=False)
+        sums = np.zeros(a.shape[0], summed)
+        sums[left.indices] = np.einsum("ij,ij->i", left.data, right.data, dtype=summed)
+    else:
+        terms = combine(
+            np.multiply, cast(Csc, a).T.astype(summed), cast(Csc, b).T.astype(summed), union=False
+        )
+        ones = np.ones(a.shape[1], summed)
+        sums = spmm_transposed(terms.data, terms.indices, cast(Csr, terms).indptr, ones, a.shape[0])
+    return Dense(sums.astype(dtype, copy=False))
 
 
 def _side_by_side(stack: Storage) -> Dense:

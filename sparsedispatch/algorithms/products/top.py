@@ -74,7 +74,7 @@ def _row_counts(a: Storage, b: Storage, is_lazy: bool) -> NDArray:
     height, width = a.shape[0], b.shape[1]
     spoilt = 0 if all_finite(b) else len(bad_lines(b, 1).ids)
     if isinstance(a, Csr) and isinstance(b, Csr):
-        counts = np.minimum(np.diff(row_terms(a, b)) + spoilt, width)
+        counts: NDArray = np.minimum(np.diff(row_terms(a, b)) + spoilt, width)
         if not all_finite(a):
             counts[bad_lines(a, 0).ids] = width
     elif spoilt or not (is_lazy or isinstance(a, Rows)):

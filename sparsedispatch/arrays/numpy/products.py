@@ -103,8 +103,7 @@ as_written(np.linalg.tensordot)
 
 @composes(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
-    a, b = as_array(x1), as_array(x2)
-    return ops.vecdot(a, b) if axis == -1 else ops.vecdot(*(np.moveaxis(x, axis, -1) for x in (a, b)))
+    return ops.vecdot(*(x if axis == -1 else np.moveaxis(x, axis, -1) for x in (x1, x2)))
 
 
 @composes(np.inner)

@@ -9,22 +9,28 @@ from typing import TYPE_CHECKING
 from ...interrupts import import_whole
 
 if TYPE_CHECKING:
+    from . import assembly as assembly
+    from . import blocked as blocked
     from . import columns as columns
     from . import entries as entries
     from . import extremes as extremes
     from . import factorize as factorize
     from . import folds as folds
     from . import indexing as indexing
+    from . import masked as masked
     from . import merge as merge
+    from . import network as network
     from . import scale as scale
     from . import sddmm as sddmm
     from . import segments as segments
     from . import softmax as softmax
     from . import sort as sort
     from . import spgemm as spgemm
+    from . import spgemm_top as spgemm_top
     from . import spmm as spmm
     from . import strided as strided
     from . import text as text
+    from . import top as top
     from . import updates as updates
 else:
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...storage import NDArray
-from .entries import last_at_most
+from .entries import i64, last_at_most
 from .intrinsics import at, opaque, prefetch, put, uncounted
 from .jit import helper, kernel
 
@@ -70,7 +70,7 @@ def match_rows(
         for entry in range(at(offsets, row), at(offsets, row + 1)):
             prefetch(indptr, at(names, min(entry + 2 * _AHEAD, last)), 1)
             prefetch(indices, at(indptr, at(names, min(entry + _AHEAD, last))), 16)
-            slot, end = np.int64(at(indptr, at(names, entry))), np.int64(at(indptr, at(names, entry) + 1))
+            slot, end = i64(at(indptr, at(names, entry))), i64(at(indptr, at(names, entry) + 1))
             if end - slot > _STEPS_PER_SEARCH * (after - first):
                 for own in range(first, after):
                     near = last_at_most(uncounted(indices), slot, end - slot, at(ids, own))

@@ -6,9 +6,8 @@ branch depends on them: the maxima of some lanes bound the k-th largest, and the
 
 from typing import Any
 
-import numpy as np
-
 from ...storage import NDArray
+from .entries import i64
 from .intrinsics import at, if_negative, load, opaque, put, store, uncounted
 from .jit import helper, kernel
 from .network import SORT_LANES, in_order, sort_keys
@@ -21,7 +20,7 @@ Scratch = tuple[NDArray, NDArray, NDArray, NDArray, NDArray]
 @helper
 def _rank(word: Any, unreached: Any, infinity: Any) -> Any:
     """Return an integer that sorts as the float with these bits does, and the largest for nan."""
-    size, sign = word & ~unreached, np.int64(word) >> 63
+    size, sign = word & ~unreached, i64(word) >> 63
     return ~unreached if size > infinity else (size ^ sign) - sign
 
 
@@ -59,7 +58,7 @@ def _drop_below(bound: Any, ranks: Any, keys: Any, count: int, words: Any, unrea
     kept, spare = 0, len(words) - 1
     for place in range(count):
         rank, column = at(ranks, place), at(keys, place)
-        drops = if_negative(-np.int64(rank < bound))
+        drops = if_negative(-i64(rank < bound))
         put(ranks, kept, rank)
         put(keys, kept, column)
         put(words, (column & drops) | (spare & ~drops), unreached)
@@ -86,7 +85,7 @@ def top_rows(
                     _lower_bound(ranks, count, maxima, lanes, k), ranks, keys, count, words, unreached
                 )
             sort_keys(ranks, count)
-            least = np.int64(at(ranks, count - k))
+            least = i64(at(ranks, count - k))
             while ties < k and at(ranks, count - k + ties) == least:
                 ties += 1
         sort_keys(keys, count)

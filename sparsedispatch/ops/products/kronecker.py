@@ -19,7 +19,7 @@ def matrix_shape(x: Any) -> Shape:
     """Return the shape of an operand of at most two axes, in which a vector or a number is a row."""
     if x.ndim > 2:
         raise ValueError(f"expected a matrix, a vector or a number, but got shape {x.shape}")
-    return (1,) * (2 - x.ndim) + tuple(x.shape)
+    return (*[1] * (2 - x.ndim), *x.shape)
 
 
 def _describe(a: Any, b: Any) -> Layout:
