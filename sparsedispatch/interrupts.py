@@ -1,8 +1,8 @@
 """Steps that neither Ctrl-C nor a fork may leave half done."""
 
+import _signal  # type: ignore[import-not-found]
 import importlib
 import os
-import signal
 import threading
 from types import FrameType, ModuleType
 from typing import Any
@@ -17,17 +17,17 @@ class uninterrupted:
         self._handler: Any = None
         self._pending: tuple[int, FrameType | None] | None = None
         # Python runs handlers on the main thread alone, and one that is not Python's raises nothing.
-        if threading.current_thread() is threading.main_thread() and callable(
-            signal.getsignal(signal.SIGINT)
-        ):
-            self._handler = signal.signal(signal.SIGINT, self._hold)
+        # The wrappers in `signal` try each handler as an enum, which costs more than a small write.
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and callable(_signal.getsignal(_signal.SIGINT)):
+            self._handler = _signal.signal(_signal.SIGINT, self._hold)
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self._pending = number, frame
 
     def __exit__(self, *error: object) -> None:
         if self._handler is not None:
-            signal.signal(signal.SIGINT, self._handler)
+            _signal.signal(_signal.SIGINT, self._handler)
             if self._pending is not None:
                 self._handler(*self._pending)
 

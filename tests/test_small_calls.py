@@ -42,6 +42,55 @@ def test_a_ufunc_gives_the_same_results_and_errors_when_watched(op):
         assert outcome(op, *operands) == watched, operands
 
 
+ARGUMENTS = [
+    *[(), (0,), (-1,), (5,), ((0, 1),), ((1, 1),), (1.5,), ((2, -1),), ((4, 5),), ("float32",), ("U3",)],
+    *[
+        (x,)
+        for x in (np.array([1, 0]), np.array([9]), np.array([True, False]), np.s_[::-1, None], np.s_[9:, 0])
+    ],
+    *[(np.array([1, 0]), 0), (OTHERS[0],), (OTHERS[0], 2**70), (2**70, 2**70), (0.5, OTHERS[2])],
+]
+DIRECT = [op for op in BUILT_IN.values() if op.direct and op not in UFUNCS]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("op", DIRECT, ids=lambda op: op.name)
+def test_a_direct_call_gives_the_same_results_and_errors_when_watched(op):
+    firsts = [*OTHERS[:2], sd.array(VALUES), sd.array(np.empty((0, 2))), VALUES.T, 2.5]
+    for x, args in itertools.product(firsts, ARGUMENTS):
+        with sd.trace():
+            watched = outcome(op, x, *args)
+        assert outcome(op, x, *args) == watched, (x, args)
+
+
+@pytest.mark.parametrize("name", ["__iadd__", "__isub__", "__imul__", "__itruediv__"])
+def test_a_direct_write_gives_the_same_results_and_errors_when_watched(name):
+    for target, other in itertools.product(OTHERS[:3], OTHERS):
+        with sd.trace():
+            watched = outcome(getattr(target.copy(), name), other)
+        assert outcome(getattr(target.copy(), name), other) == watched, (target, other)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x.T, lambda x: x.reshape(-1), lambda x: x[1:], lambda x: x.astype(float, copy=False)]
+)
+def test_a_write_to_a_direct_view_or_its_source_spares_the_other(view):
+    x = sd.array(VALUES)
+    first, second = view(x), view(x)
+    first += 1
+    x *= 2
+    assert_equals(first, view(VALUES) + 1)
+    assert_equals(second, view(VALUES))
+    assert_equals(x, VALUES * 2)
+
+
+@pytest.mark.parametrize("view", [sd.transpose, lambda x: sd.astype(x, float, copy=False)])
+def test_a_write_to_a_direct_view_spares_the_ndarray_behind_it(view):
+    values = VALUES.copy()
+    view(values).__iadd__(1)
+    np.testing.assert_array_equal(values, VALUES)
+
+
 KEYS = [0, -3, (1, 2), (-1,), (), slice(1, None), slice(-9, 2), slice(2, 1), slice(None)]
 
 

@@ -17,7 +17,7 @@ from ..core.handle import Handle, as_array
 from ..errors import format_bytes
 from ..ops.fill.storage import fill_value
 from ..ops.indexing import items
-from ..storage import Csc, NDArray, Shape, Spec, Storage, foreign, read_only
+from ..storage import Csc, Dense, NDArray, Shape, Spec, Storage, foreign, read_only
 from . import pickling, picture, spellings, tensors
 from .methods import Method, computed, method, numpy_method
 from .numpy.functions import array_function
@@ -160,6 +160,9 @@ class Array(Handle, is_array=True):
         return self._scalar(ValueError)
 
     def _scalar(self, error: type[Exception] = TypeError) -> Any:
+        storage = self._storage
+        if type(storage) is Dense and storage.data.size == 1:
+            return storage.data.item()
         if self.size != 1:
             raise error(f"only an array of size 1 converts to a Python scalar, not one of {self.shape}")
         return self.to_numpy().item()
@@ -363,7 +366,9 @@ class Array(Handle, is_array=True):
         result = ops.transpose(self, order[0] if len(order) == 1 else order or axes, **kwargs)
         return ops.copy(result) if copy else result
 
-    T: "Array" = computed(ops.transpose, "The axes reversed. That of a csr is lazy: nothing is built yet.")
+    T: "Array" = computed(
+        method(ops.transpose), "The axes reversed. That of a csr is lazy: nothing is built yet."
+    )
     mT: "Array" = computed(np.matrix_transpose, "The last two axes swapped.")
     real: "Array" = computed(ops.real)
     imag: "Array" = computed(ops.imag)

@@ -1,11 +1,14 @@
 """Makers of Array's methods, each of which calls an operator or goes through NumPy's protocol."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Concatenate, TypeAlias
 
 import numpy as np
 
+from ..core import dispatch
 from ..core.operator import Operator
+from ..storage import Spec
 from .numpy.functions import Function, call_function
 
 if TYPE_CHECKING:
@@ -24,9 +27,15 @@ def method(op: Operator, out_at: int | None = None) -> Method:
 
     With `out_at`, it also takes ``out`` as ndarray's method does: in that position, and as an ndarray.
     """
+    defaults = None  # the parameters of a call with no arguments, if the operator takes that
+    with suppress(TypeError):
+        operands, params = op.bind(Spec((), float))
+        defaults = params if len(operands) == 1 else None
 
     def call(self: "Array", /, *args: Any, **kwargs: Any) -> Any:
-        if out_at is not None:
+        if not (args or kwargs) and defaults is not None:
+            return dispatch.apply(op, (self,), defaults)
+        if out_at is not None and (args or "out" in kwargs):
             # In that position `sd.take` has its mode, a string.
             is_placed = len(args) > out_at and not isinstance(args[out_at], str) and "stype" not in kwargs
             if is_placed or isinstance(kwargs.get("out"), np.ndarray):

@@ -105,7 +105,7 @@ def divide_with_remainder(x: "Array", other: Any, *, is_reflected: bool) -> "tup
 
 def power_short_cut(dtype: np.dtype[Any], exponent: Any) -> Operator | None:
     """Return what ndarray's ``**`` calls in place of ``power``, where that gives another dtype or nan."""
-    if type(exponent) in (int, float) and (dtype.kind in "bc" or dtype in (np.float16, np.longdouble)):
+    if type(exponent) in (int, float) and dtype.char in "?egFDG":
         if type(exponent) is int and exponent == 2:
             return ops.square
         if dtype.kind != "b" and (type(exponent), exponent) in ((int, -1), (float, 0.5)):

@@ -53,6 +53,6 @@ def pick(work: Work, name: Hashable | None = None) -> Backend:
     if name is None:
         return "numpy"
     key = (name, dtypes)
-    if _calls[key] <= HOT:
-        _calls[key] += 1 + elements // _ELEMENTS_PER_CALL
-    return _compiled() if _calls[key] > HOT else "numpy"
+    if (calls := _calls[key]) <= HOT:
+        calls = _calls[key] = calls + 1 + elements // _ELEMENTS_PER_CALL
+    return _compiled() if calls > HOT else "numpy"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
+import numpy as np
 
 from ..storage import Storage
 from .decision import ALL_DENSE, Choice, Decision, Description, Layout, Rule, is_sparse
@@ -91,6 +92,11 @@ class Declaration:
 
     # Over ndarrays: FCompute, Fallback, and the reference for the kernel.
     dense: Callable[..., Any] | Choice
+    # The NumPy call that `dense` makes for small arrays, if that refuses all that `describe` does and views
+    # no operand but the first. `apply` makes it with no decision, unless it raises or returns None.
+    direct: Callable[..., Any] | None = attrs.field(
+        default=attrs.Factory(lambda op: op.dense if type(op.dense) is np.ufunc else None, takes_self=True)
+    )
     # FComputeEx: ``kernel(call, *storages, **params)``. A mapping is keyed by the operands' storage types.
     kernel: Kernel | Choice | Mapping[tuple[str, ...], Kernel] | None = None
     # Over descriptions that are not on the CPU: the kernel for their device, or None. With None, a call whose

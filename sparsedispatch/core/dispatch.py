@@ -5,24 +5,24 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy import asarray, generic, ndarray, ufunc  # Attributes of numpy are slow to look up.
+from numpy import asarray, generic, ndarray  # Attributes of numpy are slow to look up.
 
 from .. import settings
-from ..algorithms.large import SIZE as _LARGE
 from ..storage import Dense, Storage
 from .call import Call, is_watched
 from .decision import Choice, Scalar, call_text, describe
 from .declaration import Declaration
-from .handle import PYTHON_SCALARS, Handle, to_operand, to_storage, wrap
+from .handle import PYTHON_SCALARS, Handle, to_operand, to_storage, wrap, wrap_dense
 from .interpreter import RUN, Interpreter, current
 from .naming import with_context
 from .resolve import Resolved
-from .run import check_target, on_dense
+from .run import apart, check_target, on_dense, update_directly
 
 if TYPE_CHECKING:
     from .handle import Array
 
 _MOST_DECISIONS = 4096  # A cache that passes this is emptied, as a program's shapes may never repeat.
+_SMALL = 1 << 16  # elements of an operand, below which no operator's dense function leaves NumPy
 _NUMBERS = frozenset(map(np.dtype, "?bhilqBHILQefdgFDG"))
 _SCALARS = PYTHON_SCALARS | {dtype.type for dtype in _NUMBERS}
 # The types whose equal values always act alike. 0.0 and -0.0 do not, nor (1,) and (1.0,).
@@ -48,33 +48,41 @@ def apply(
     # This is all the overhead of a small call, so it is one function, with loops for comprehensions.
     interpreter = current()
     arrays: list[Any] = []  # the operands as NumPy takes them, if all are dense
-    function = op.dense
-    if type(function) is ufunc and interpreter is RUN and not (params or into or stype):
-        # On small dense operands the decision is always to call the ufunc, which makes its own checks.
+    direct = op.direct
+    if direct is not None and interpreter is RUN and stype is None and shared is None:
+        # On small dense operands the decision is always to call NumPy, which makes its own checks.
         for operand in operands:
-            kind = type(operand)
             if isinstance(operand, Handle) and type(operand._storage) is Dense:
                 operand = operand._storage.data
-            elif kind in _SCALARS:
+            elif type(operand) in _SCALARS and op.scalars:
                 arrays.append(operand)
                 continue
-            elif kind is not ndarray or operand.dtype not in _NUMBERS:
+            elif type(operand) is not ndarray or operand.dtype not in _NUMBERS:
                 break
-            if operand.size >= _LARGE:
+            if operand.size >= _SMALL:
                 break
             arrays.append(operand)
         else:
-            try:
-                found = None if is_watched() else function(*arrays)
-            except Exception:  # It is raised again below, with the call's name.
-                found = None
-            if type(found) is ndarray:
-                return wrap(Dense(found))
-            if isinstance(found, generic):
-                return wrap(Dense(asarray(found)))
+            if is_watched():
+                pass
+            elif not into:
+                try:
+                    found = direct(*arrays, **params) if params else direct(*arrays)
+                except Exception:  # It is raised again below, with the call's name.
+                    found = None
+                if type(found) is ndarray:
+                    if found.base is None and found is not arrays[0]:
+                        return wrap_dense(found)
+                    if isinstance(operands[0], Handle):  # A view of an ndarray is borrowed, below.
+                        return wrap(apart(Dense(found), (operands[0]._storage,)))
+                elif isinstance(found, generic):
+                    return wrap_dense(asarray(found))
+            elif into[0] is operands[0] and not params and update_directly(op, into[0], arrays):
+                return into[0]  # type: ignore[no-any-return]
         arrays = []
 
-    key: tuple[Any, ...] = (op, stype)
+    in_force = settings.current()
+    key: tuple[Any, ...] = (op, stype, in_force.assume_finite, in_force.keep_sparse)
     values: list[Any] = []  # storages and scalars
     for operand in operands:
         if isinstance(operand, Handle):
@@ -111,7 +119,7 @@ def apply(
 
     if resolved.is_plain and interpreter is RUN and not into and not is_watched():
         return on_dense(resolved, values, arrays, params)
-    call = Call(resolved, values, params, settings.current(), operands)
+    call = Call(resolved, values, params, in_force, operands)
     if not into:
         if shared is not None:
             call.computed = shared
@@ -148,14 +156,13 @@ def _decide(
     into: Sequence[Handle],
     operands: Sequence[Any],
 ) -> Resolved:
-    """Find the decision of a call that is not plain, or make a new one.
+    """Find the decision of a call that depends on the values of scalars, or make a new one.
 
-    `key` leaves out the settings and the values of scalars, which a loop may change each time. A plain call
-    depends on neither. Any other is kept under a longer key.
+    `key` leaves those out, as a loop may change them each time and a plain call does not depend on them. Any
+    other call with scalars is kept under a longer key.
     """
     decisions = interpreter.decisions
-    in_force = settings.current()
-    exact: tuple[Any, ...] = (key, in_force.assume_finite, in_force.keep_sparse)
+    exact: tuple[Any, ...] = (key,)
     for value in values:
         if not isinstance(value, Storage):
             exact += (str(value),)
@@ -175,8 +182,8 @@ def _decide(
     if len(decisions) >= _MOST_DECISIONS:
         decisions.clear()
     with suppress(TypeError):
-        is_chosen = isinstance(op.dense, Choice) and len(exact) > 2  # A choice may look at a scalar.
-        decisions[key if resolved.is_plain and not is_chosen else exact] = resolved
+        is_blind = resolved.is_plain and not isinstance(op.dense, Choice)  # A choice may look at a scalar.
+        decisions[key if is_blind or len(exact) == 1 else exact] = resolved
     return resolved
 
 

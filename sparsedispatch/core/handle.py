@@ -6,7 +6,8 @@ import numpy as np
 
 from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
-from ..storage import Dense, Spec, Storage, as_values, check_dtype, foreign
+from ..storage import Dense, NDArray, Spec, Storage, as_values, check_dtype, foreign
+from ..storage.formats import Memory
 from .decision import Scalar
 
 if TYPE_CHECKING:
@@ -49,6 +50,16 @@ def wrap(storage: Storage) -> "Array":
     array = _new(Handle._array_type)
     array._storage = storage
     array._version = 0
+    array._node = array._buffers = None
+    return array
+
+
+def wrap_dense(values: NDArray) -> "Array":
+    """Return ``wrap(Dense(values))``, without the three calls that are a tenth of a small dense call."""
+    storage, array = _new(Dense), _new(Handle._array_type)
+    storage.data, storage.shape, storage.memory = values, values.shape, _new(Memory)
+    storage.memory.values = values
+    array._storage, array._version = storage, 0
     array._node = array._buffers = None
     return array
 

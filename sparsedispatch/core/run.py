@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy import ndarray, ufunc  # Attributes of numpy are slow to look up.
+from numpy import may_share_memory, ndarray, ufunc  # Attributes of numpy are slow to look up.
 
 from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
@@ -15,9 +15,9 @@ from ..interrupts import uninterrupted
 from ..storage import Dense, Spec, Storage, as_values, read_only
 from .call import Call, is_watched
 from .decision import Mode, call_text, can_hold, describe
-from .declaration import Commit
+from .declaration import Commit, Declaration
 from .detours import ByKernel
-from .handle import Handle, wrap
+from .handle import Handle, to_operand, wrap
 from .naming import with_context
 from .resolve import Resolved
 
@@ -79,16 +79,16 @@ def on_dense(
     except Exception as error:
         raise with_context(error, call_text(resolved.op.name, tuple(map(describe, operands)))) from None
     if type(found) is not ndarray:
-        return wrap(_apart(found, operands) if isinstance(found, Storage) else Dense(np.array(found)))
-    return wrap(Dense(found) if type(kernel) is ufunc else _apart(Dense(found), operands))
+        return wrap(apart(found, operands) if isinstance(found, Storage) else Dense(np.array(found)))
+    return wrap(Dense(found) if type(kernel) is ufunc else apart(Dense(found), operands))
 
 
-def _apart(result: Storage, operands: Sequence[Any]) -> Storage:
+def apart(result: Storage, operands: Sequence[Any]) -> Storage:
     """Keep a result that views an operand's values from seeing, or passing on, a later write."""
     data = result.data
     for x in operands:
         if isinstance(x, Storage) and (
-            data is x.data or (data.base is not None and np.may_share_memory(data, x.data))
+            data is x.data or (data.base is not None and may_share_memory(data, x.data))
         ):
             return result.cut_from(x)
     return result
@@ -126,7 +126,7 @@ def _compute(call: Call) -> Storage:
                 result = result.with_data(result.data.astype(target.dtype))
     except Exception as error:
         raise with_context(error, str(resolved)) from None
-    return _apart(result, operands)
+    return apart(result, operands)
 
 
 def _conform(call: Call, result: Storage) -> Storage:
@@ -153,6 +153,31 @@ def check_target(result: Storage | Spec, target: Storage) -> None:
         raise TypeError(
             f"cannot cast the result from {result.dtype} to {target.dtype} with casting rule 'same_kind'"
         )
+
+
+def update_directly(op: Declaration, target: Any, arrays: list[Any]) -> bool:
+    """Write a ufunc's result over its first operand, which is small and dense. False if that was not done."""
+    if op.update is None or type(op.direct) is not ufunc or not isinstance(target, Handle):
+        return False
+    if target._node is not None and not target._node.is_leaf:
+        return False
+    target._version += 1
+    target._buffers = None
+    values = target._storage.begin_write()
+    try:
+        op.direct(values, arrays[1], out=values)
+    except Exception as error:
+        if _is_refusal(error):
+            target._version -= 1
+            return False
+        inputs = tuple(describe(to_operand(x)) for x in arrays)
+        raise with_context(error, call_text(op.name, inputs)) from None
+    return True
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Tell whether an update that raised this has written nothing."""
+    return isinstance(error, _REFUSALS) and np.geterrcall() is None
 
 
 def write(calls: Sequence[Call], then: Callable[[], None] | None) -> None:
@@ -201,7 +226,7 @@ def _stage(call: Call) -> Commit:
         try:
             staged = update(call, *call.operands, **call.params)
         except BaseException as error:
-            if isinstance(error, _REFUSALS) and np.geterrcall() is None:
+            if _is_refusal(error):
                 target._version -= 1
             else:
                 target._storage.wrote(None)

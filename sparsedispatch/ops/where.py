@@ -90,6 +90,11 @@ def _dense(cond: Any, x: Any, y: Any, axis: int | None = None) -> Any:
     return large.where(cond if axis is None else cond.reshape(_condition_shape(cond, x, y, axis)), x, y)
 
 
+def _direct(cond: Any, x: Any, y: Any) -> Any:
+    found = np.where(cond, x, y)
+    return None if found.dtype.hasobject else found  # as from an integer past 64 bits
+
+
 def _kernel(call: Call, cond: Any, x: Any, y: Any, axis: int | None = None) -> Storage:
     out = call.out
     if axis is not None:
@@ -168,6 +173,7 @@ where = declare(
         summary="`x` where `cond` is not zero, and `y` elsewhere. With `axis=0`, a 1-D `cond` picks rows.",
         bind=_arguments,
         dense=_dense,
+        direct=_direct,
         describe=_describe,
         rule=_rule,
         kernel=_kernel,

@@ -45,8 +45,6 @@ class Block:
 class Held(Memory):
     """The blocks behind a planned array. Its views, which share its `Memory`, hold them too."""
 
-    __slots__ = ("__weakref__", "is_view", "may_view", "pattern_blocks", "value_blocks")
-
     def __init__(self, values: list[Block], pattern: list[Block], is_view: bool = False) -> None:
         nbytes = min(sum(block.life.nbytes for block in values), sys.maxsize)
         super().__init__(np.ndarray(nbytes, np.uint8, b"0", strides=0))  # of that size, in one byte

@@ -49,7 +49,7 @@ def _sharing(resolved: Resolved, out: Spec) -> Sharing:
 def _is_unshared(storage: Storage, held: Held) -> bool:
     """Tell whether a write may go straight into the values, with no copy for a view or a lender."""
     memory = storage.memory
-    if memory.borrowed or held.is_view or len(memory.holders) > 1:
+    if memory.borrowed or held.is_view or len(memory.holders or ()) > 1:
         return False
     return all(len(block.users) == 1 for block in held.value_blocks)
 

@@ -15,6 +15,8 @@ import numpy as np
 from .coo import Coo
 from .spec import NDArray, Shape, Spec, index_dtype
 
+_ALIGNED_BYTES = 1 << 16  # from which an array starts on a cache line
+
 
 def read_only(values: NDArray) -> NDArray:
     """Return a view that refuses writes."""
@@ -36,7 +38,7 @@ def allocate(shape: Shape, dtype: np.dtype[Any], *, zeroed: bool = False) -> NDA
     """
     nbytes = math.prod(shape) * dtype.itemsize
     make = np.zeros if zeroed else np.empty
-    if nbytes < 1 << 16 or len(shape) == 1:
+    if nbytes < _ALIGNED_BYTES or len(shape) == 1:
         return make(shape, dtype)
     raw = make(nbytes + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
@@ -44,6 +46,8 @@ def allocate(shape: Shape, dtype: np.dtype[Any], *, zeroed: bool = False) -> NDA
 
 def aligned_copy(values: NDArray) -> NDArray:
     """Return a C-contiguous copy from `allocate`."""
+    if values.nbytes < _ALIGNED_BYTES:
+        return values.copy()
     copy = allocate(values.shape, values.dtype)
     copy[...] = values
     return copy
@@ -52,17 +56,16 @@ def aligned_copy(values: NDArray) -> NDArray:
 class Memory:
     """What is known about one allocation of values, which several storages may view."""
 
-    __slots__ = ("borrowed", "finite", "holders", "lender", "prepared", "values", "was_finite")
+    # Every result has one, so what most leave as it is stays with the class.
+    borrowed = False  # someone else may write to it, so nothing can be remembered
+    finite: bool | None = None  # None until it has been scanned
+    was_finite: bool | None = None  # before the write that is under way
+    prepared: dict[str, Any] | None = None  # what kernels keep of these values, until a write
+    # Who views it, once it is shared. A plain set, as each change to it is one step for other threads.
+    holders: "set[ref[Storage]] | None" = None
 
     def __init__(self, values: NDArray) -> None:
         self.values = values
-        self.borrowed = False  # someone else may write to it, so nothing can be remembered
-        self.lender: object = None  # a weak reference to the owner, with which NumPy refuses to resize it
-        self.finite: bool | None = None  # None until it has been scanned
-        self.was_finite: bool | None = None  # before the write that is under way
-        self.prepared: dict[str, Any] | None = None  # what kernels keep of these values, until a write
-        # Who views it, once it is shared. A plain set, as each change to it is one step for other threads.
-        self.holders: set[ref[Storage]] = set()
 
 
 class Storage:
@@ -193,7 +196,7 @@ class Storage:
     def share(self, source: "Storage") -> Self:
         """Record that the values are a view of those of `source`, so that a write to either copies."""
         self.memory = source.memory
-        holders = self.memory.holders
+        holders = self.memory.holders or vars(self.memory).setdefault("holders", set())
         holders.update((ref(source, holders.discard), ref(self, holders.discard)))
         return self
 
@@ -254,13 +257,14 @@ class Storage:
             old.borrowed
             or data is not old.values
             or not (data.flags.c_contiguous and data.flags.writeable)
-            or old.holders - {ref(self)}
+            or (old.holders and old.holders - {ref(self)})
         ):
             # The writer is the one to leave, as another thread may be reading through any other holder.
             copy = aligned_copy(data)
             self.data, self.memory = copy, Memory(copy)
             self.memory.finite = old.finite or None
-            old.holders.discard(ref(self))
+            if old.holders:
+                old.holders.discard(ref(self))
         self.memory.was_finite = self.memory.prepared = None
         return self.data
 

@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Function)
 
 _WRITERS = frozenset((np.copyto, np.place, np.put, np.put_along_axis, np.putmask))
 _UNSET = inspect.signature(np.sum).parameters["keepdims"].default  # what NumPy passes on for "not given"
+_NOT_TAKEN = "no sparse kernel takes these arguments"
 _compositions: dict[Function, Function] = {}
 
 
@@ -98,10 +99,29 @@ def _ours(function: Function) -> Function | None:
     return _compositions.get(function, found if is_same else None)
 
 
+@functools.lru_cache(maxsize=1024)
+def _as_given(function: Function, count: int) -> Function | None:
+    """Return what answers a function, if it takes this many arguments as they are, and they are all."""
+    ours, signature = _ours(function), _signature(function)
+    required = 3 if function is np.where else signature and len(signature.required)
+    if ours is None or count != required:
+        return None
+    accepted = _signature(ours.bind if isinstance(ours, Operator) else ours)
+    return ours if accepted is None or count <= len(accepted.positional) else None
+
+
+def _name(function: Function) -> str:
+    module = getattr(function, "__module__", None) or "numpy"
+    return f"{module}.{function.__name__}".removeprefix("numpy.")
+
+
 def call_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run a NumPy function that was given an Array."""
-    module = getattr(function, "__module__", None) or "numpy"
-    name = f"{module}.{function.__name__}".removeprefix("numpy.")
+    if not kwargs and (ours := _as_given(function, len(args))) is not None:
+        if (result := ours(*args)) is not NotImplemented:
+            return result
+        return fall_back(_name(function), _NOT_TAKEN, function, args, kwargs, function in _WRITERS)
+    name = _name(function)
     required, named, signature = args, dict(kwargs), _signature(function)
     if signature is not None and len(args) <= len(signature.positional) and function is not np.where:
         named.update(zip(signature.positional, args, strict=False))
@@ -111,7 +131,7 @@ def call_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, 
         result = call_ours(name, ours, required, named, signature.defaults if signature else {})
         if result is not NotImplemented:
             return result
-        reason = "no sparse kernel takes these arguments"
+        reason = _NOT_TAKEN
     if named.get("out") is not None:  # It may have come by position.
         args, kwargs = required, named
     return fall_back(name, reason, function, args, kwargs, function in _WRITERS)
@@ -119,6 +139,10 @@ def call_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, 
 
 def array_function(self: Any, function: Function, types: Iterable[Any], args: Any, kwargs: Any) -> Any:
     """The method ``__array_function__``. It yields to the arrays of other libraries."""
-    known = array_function, np.ndarray.__array_function__
-    is_ours = all(kind.__array_function__ in known for kind in types)
-    return call_function(function, args, kwargs) if is_ours else NotImplemented
+    for kind in types:
+        if kind.__array_function__ not in _KNOWN:
+            return NotImplemented
+    return call_function(function, args, kwargs)
+
+
+_KNOWN = array_function, np.ndarray.__array_function__

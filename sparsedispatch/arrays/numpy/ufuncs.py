@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import autograd, ops
+from ...core import dispatch
 from ...core.decision import broadcast_shapes, shape_of
 from ...core.handle import PLAIN, PYTHON_SCALARS, Handle, as_array, to_storage, wrap
 from ...core.naming import with_context
@@ -143,6 +144,16 @@ def has_own_ufuncs(value: Any) -> bool:
     return theirs is not np.ndarray.__array_ufunc__ and not isinstance(value, Handle)
 
 
+def _is_update(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Tell ``ndarray += x`` and its kin, for an Array of the same shape."""
+    if len(inputs) != 2 or ufunc.nout != 1 or ufunc.signature is not None or kwargs.keys() != {"out"}:
+        return False
+    out, x = inputs
+    return (
+        kwargs["out"][0] is out and _is_plain(out) and isinstance(x, Handle) and x._storage.shape == out.shape
+    )
+
+
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     """The method ``__array_ufunc__``."""
     if method == "__call__" and not kwargs and (op := _operator(ufunc)) is not None:
@@ -150,7 +161,9 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs:
             if type(value) not in PLAIN and not isinstance(value, Handle):
                 break
         else:
-            return op(*inputs)
+            return dispatch.apply(op, inputs, {}) if type(op.direct) is np.ufunc else op(*inputs)
+    if method == "__call__" and _is_update(ufunc, inputs, kwargs) and (op := _operator(ufunc)) is not None:
+        return _in_place(op, inputs, inputs[0], {})
     if any(map(has_own_ufuncs, (*inputs, *kwargs.get("out", ()), kwargs.get("where")))):
         return NotImplemented
     name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")

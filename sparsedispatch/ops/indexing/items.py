@@ -9,12 +9,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ...algorithms import finite, gather, take
+from ...algorithms import gather, take
 from ...algorithms.guard import Guard
 from ...algorithms.indexing import points
 from ...core.decision import Choice, Layout
 from ...core.dispatch import apply
 from ...core.handle import PYTHON_SCALARS
+from ...core.interpreter import current
 from ...core.operator import Commit, Operator, PerOperand
 from ...core.rules import dense_result
 from ...core.sharing import MAY_VIEW
@@ -36,13 +37,18 @@ def _describe(x: Spec, axes: int = 1, length: int | None = None) -> Layout:
     return Layout(x.shape[axes:] if length is None else (length, *x.shape[1:]), x.dtype)
 
 
+def _item(x: NDArray, index: Any, axes: int = 1, length: int | None = None) -> Any:
+    return x[index]
+
+
 _get = Operator(
     name=getitem.name,
     opaque=("index",),
     describe=_describe,
     rule=dense_result(),
     shares=MAY_VIEW,
-    dense=lambda x, index, axes=1, length=None: x[index],
+    dense=_item,
+    direct=_item,
     grads=_gradients_of(getitem),
 )
 
@@ -70,6 +76,7 @@ _get_sparse = attrs.evolve(
     dense=lambda x, key, index: x[index],
     kernel=Choice(_choose_kernel),
     grads=_gradients_of(getitem),
+    direct=None,
     masked_grads=(),
 )
 
@@ -82,7 +89,7 @@ def _replaced(x: NDArray, value: NDArray, index: Any) -> NDArray:
 
 def _update(guard: object, x: Storage, value: Storage, index: Any) -> bool:
     x.begin_write()[index] = value.data
-    x.wrote(finite.scan(value.data))
+    x.wrote(bool(np.isfinite(value.data)))
     return True
 
 
@@ -166,15 +173,13 @@ def iterate(x: Any) -> Iterator[Any]:
 
 def _built_rows(x: Any) -> Iterator[Any]:
     """Yield the rows of a lazy transpose. One costs a pass over all entries, and so does a whole block."""
-    version, height, block = x._version, max(x.nnz, x.shape[1], 1), x
+    height, block, made_for = max(x.nnz, x.shape[1], 1), x, None
     for row in range(len(x)):
-        if x._version != version or x._node is not None:  # The block may be stale, or not on the tape.
-            version = None
-            yield x[row]
-            continue
-        if row % height == 0:
-            block = x[row : row + height] if len(x) > height else x.tostype("csr")
-        yield block[row % height]
+        start = row - row % height
+        # A block serves only while a call on `x` would see the same values, in the same way.
+        if made_for != (state := (start, x._version, x._node, current())):
+            block, made_for = x[start : start + height] if len(x) > height else x.tostype("csr"), state
+        yield block[row - start]
 
 
 def put(x: Any, key: Any, value: Any) -> None:

@@ -13,6 +13,7 @@ _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are "
     "valid indices"
 )
+_ONE_ARRAY = Subscript((ARRAY,))
 
 
 class Split(NamedTuple):
@@ -53,6 +54,8 @@ def split(subscript: Any) -> Split:
     """Return the key of a subscript, and its arrays."""
     if type(subscript) is Split:
         return subscript
+    if type(subscript) is np.ndarray and subscript.ndim and subscript.dtype.kind in "biu":
+        return Split(_ONE_ARRAY, (subscript,))
     items: list[Any] = []
     arrays = []
     for item in subscript if isinstance(subscript, tuple) else (subscript,):

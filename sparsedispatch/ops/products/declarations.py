@@ -75,6 +75,7 @@ dot = declare(
         summary="`numpy.dot`: sums over the last axis of `a` and the second to last of `b`.",
         bind=lambda a, b: ((a, b), {}),
         dense=np.dot,
+        direct=np.dot,
         describe=rule.describe_dot,
         rule=rule.decide_dot,
         kernel=Choice(_choose_dot),

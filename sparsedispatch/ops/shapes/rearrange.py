@@ -13,7 +13,7 @@ from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.operator import Bound, Operator, declare
 from ...core.sharing import MAY_VIEW, VIEW, Sharing, view_if_dense
-from ...storage import Dense, Shape, Sparse, Spec, Storage, check_shape
+from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome, stored_when_broadcast
 from ..fill import storage as on_fill
 from ..storage import inherited, pass_through
@@ -22,7 +22,7 @@ from . import padding
 
 def _integers(value: Any) -> tuple[int, ...]:
     """Return one integer, or a sequence of them, as a tuple."""
-    return tuple(map(operator.index, value if np.iterable(value) else (value,)))
+    return tuple(map(operator.index, value if type(value) is tuple or np.iterable(value) else (value,)))
 
 
 def _permutation(ndim: int, axes: tuple[int, ...] | None) -> tuple[int, ...]:
@@ -72,7 +72,8 @@ transpose = declare(
         name="transpose",
         summary="`a` with its axes reversed or permuted. That of a csr is lazy.",
         bind=lambda a, axes=None: ((a,), {} if axes is None else {"axes": _integers(axes)}),
-        dense=lambda a, axes=None: a.transpose(axes),
+        dense=np.transpose,
+        direct=lambda a, axes=None: a.transpose(axes),
         describe=_describe_transpose,
         rule=_transpose_rule,
         kernel=lambda call, a, axes=None: rearrange.transpose(a, _permutation(a.ndim, axes), call),
@@ -161,12 +162,17 @@ def _reshaped(old: Shape, shape: tuple[int, ...], **params: Any) -> Shape:
     return check_shape([size // known if length < 0 else length for length in shape])
 
 
+def _reshape(a: NDArray, shape: tuple[int, ...], **options: Any) -> NDArray:
+    return a.reshape(shape, **options)
+
+
 reshape = _reshaping(
     "reshape",
     _reshaped,
     summary="The elements of `a` in another shape. A csr becomes row_sparse unless the shape is 2-D.",
     bind=_reshape_arguments,
-    dense=lambda a, shape, **options: a.reshape(shape, **options),
+    dense=_reshape,
+    direct=_reshape,
     shares=MAY_VIEW,
     example=lambda a: ((a, (2, 8)), {}),
 )
