@@ -14,7 +14,7 @@ import numpy.typing as npt
 
 from ..backends.columns import renumber_columns
 from ..backends.gather import add_rows, gather_rows
-from ..backends.sort import add_repeats, group_by_row, is_canonical, sort_rows
+from ..backends.sort import add_repeats, group_by_row, is_canonical, is_sound, sort_rows
 from ..storage import (
     FILLED,
     MATRIX_STYPES,
@@ -31,6 +31,7 @@ from ..storage import (
     check_stype,
     checks,
     coo,
+    index_dtype,
 )
 from .convert import non_zeros, reserve_dense, reserve_indptr, reserve_rows, to_stype
 from .guard import EXPLICIT, Guard
@@ -155,11 +156,25 @@ def rows_from_coordinates(data: Any, coordinates: Sequence[Any], shape: Shape) -
     return rows_from_coo(_checked_coo(data, named, shape, None))
 
 
+def _as_given(data: Any, indices: Any, indptr: Any, shape: Shape) -> Csr | None:
+    """Return the csr of buffers that need no change, after one pass. None leaves it open what is amiss."""
+    if not (isinstance(data, np.ndarray) and data.ndim == 1 and len(data)):
+        return None
+    index = index_dtype(*shape, len(data))
+    indices, indptr = checks.own_indices(indices, index), checks.own_indices(indptr, index)
+    if indices is None or indptr is None or (len(indices), len(indptr)) != (len(data), shape[0] + 1):
+        return None
+    x = Csr(np.ascontiguousarray(as_values(data)), indices, indptr, shape)
+    return _mark_borrowed(x, data) if is_sound(x) else None
+
+
 def csr_from_buffers(
     data: Any, indices: Any, indptr: Any, shape: Any = None, dtype: npt.DTypeLike | None = None
 ) -> Csr:
     """Check the three arrays of a csr, whose rows may be unsorted and have repeats, and build it."""
     axes = checks.check_axes("csr", shape)
+    if axes and dtype is None and (sound := _as_given(data, indices, indptr, axes)) is not None:
+        return sound
     indices = checks.check_indices("indices", indices, axes[1] if axes else None)
     indptr = checks.check_indices("indptr", indptr, None)
     values = checks.check_entries(data, dtype, {"indices": indices})
@@ -225,6 +240,8 @@ def from_scipy(matrix: Any, as_rows: bool = False) -> Sparse:
         if matrix.format == "csr":
             return csr_from_buffers(*buffers, matrix.shape)
         return csr_from_buffers(*buffers, matrix.shape[::-1]).T
+    if matrix.ndim == 2 and matrix.format in ("dia", "lil") and not as_rows:  # Their tocoo goes this way.
+        return from_scipy(matrix.tocsr())
     entries = matrix.tocoo()
     if matrix.ndim == 2 and not as_rows:
         return csr_from_coordinates(entries.data, entries.row, entries.col, matrix.shape)

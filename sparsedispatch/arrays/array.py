@@ -241,7 +241,7 @@ class Array(Handle, is_array=True):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         autograd.warn_leaving(self, "pickling")
-        return (*pickling.reduce(self._storage), autograd.lasting_request(self))
+        return (*pickling.reduce(self._storage, int(protocol)), autograd.lasting_request(self))
 
     def __setstate__(self, request: autograd.Leaf) -> None:
         autograd.inherit(self, request)

@@ -34,6 +34,7 @@ from ..storage import (
     check_stype,
     coo,
     foreign,
+    index_dtype,
 )
 from .array import Array
 
@@ -144,6 +145,12 @@ def zeros(shape: Any, dtype: npt.DTypeLike | None = None, stype: str = "dense") 
 @constructor
 def _eye(spec: Spec, rows: range, k: int) -> Storage:
     EXPLICIT.reserve(spec.nbytes, "the result")
+    if spec.stype == "csr" and rows:
+        index = index_dtype(*spec.shape)
+        indptr = np.arange(-rows.start, spec.shape[0] + 1 - rows.start, dtype=index)
+        indptr[: rows.start], indptr[rows.stop :] = 0, len(rows)
+        columns = np.arange(rows.start + k, rows.stop + k, dtype=index)
+        return Csr(np.ones(len(rows), spec.dtype), columns, indptr, spec.shape)
     ids = np.arange(rows.start, rows.stop)
     ones = Coo((ids, ids + k), np.ones(len(ids), spec.dtype), spec.shape)
     return build.from_coo(ones, spec.stype, canonical=True)

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms import build, convert, ids
+from ...algorithms import build, convert, ids, merge
 from ...algorithms.guard import EXPLICIT, Guard
 from ...algorithms.indexing import read, write
 from ...algorithms.indexing.selection import Selection, grid_axes
 from ...algorithms.indexing.values import check_broadcasts
-from ...algorithms.take import take_rows
 from ...core.decision import ALL_DENSE, Choice, Decision, Layout, Mode
 from ...core.detours import ByKernel
 from ...core.operator import Bound, MultiOperator, Operator, PerOperand, also_dense, declare
 from ...core.rules import all_dense
 from ...core.sharing import MAY_VIEW, Sharing
-from ...storage import Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype, coo
+from ...storage import Csr, Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype, coo
 from ..fill import selection as on_fill
 from ..shapes import padding
 from ..storage import inherited
-from .keys import ARRAY, Along, Key, Pick, Subscript, Take, check_ids, is_mask
+from . import matrices
+from .keys import Along, Key, Pick, Subscript, Take, check_ids, is_mask
 from .sparse_ids import decide, has_sparse_ids, read_by_sparse_ids, write_by_sparse_ids
 from .subscripts import Split, split
 
@@ -39,14 +39,26 @@ def _describe(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Layout:
     return Layout(frame.shape, x.dtype, is_lazy, upper_bound=depends_on_data(key, indices))
 
 
+def _grid(key: Key, frame: Selection, indices: Sequence[Any]) -> Sequence[int]:
+    """Return what `Selection.grid` will be, once a subscript's ids have been read."""
+    has_ids = all(index.stype == "dense" and not is_mask(index) for index in indices)
+    is_crossed = has_ids and isinstance(key, Subscript) and len(frame.indexed) > 1
+    return grid_axes([index.shape for index in indices]) if is_crossed else ()
+
+
+def _rows_land(key: Key, frame: Selection, indices: Sequence[Any]) -> int | None:
+    """Return the result axis that runs over the source's rows and nothing else, if there is one."""
+    grid = _grid(key, frame, indices) if 0 in frame.indexed else ()
+    return frame.at + grid[0] if grid else frame.landing(0)
+
+
 def _rule(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Decision:
     frame = key.frame(x.shape, *indices)
     pairs = isinstance(key, Subscript) and len(frame.indexed) > 1 and frame.indexed[0] == 0
-    if pairs and all(index.stype == "dense" and not is_mask(index) for index in indices):
-        pairs = not grid_axes([index.shape for index in indices])
+    pairs = pairs and not _grid(key, frame, indices)
     if x.stype == "dense" or not frame.shape or pairs or isinstance(key, Pick | Along):
         return decide(key, indices, "dense", "the named elements are looked up")
-    is_csr = len(frame.shape) == 2 and (x.stype == "csr" or frame.landing(0) == 1)
+    is_csr = len(frame.shape) == 2 and (x.stype == "csr" or _rows_land(key, frame, indices) == 1)
     return decide(
         key, indices, "csr" if is_csr else "row_sparse", "the stored entries in the selection are kept"
     )
@@ -55,7 +67,8 @@ def _rule(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Decision:
 def _held(out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False) -> int | None:
     """Count what may be moved into padded rows. The rows of a row_sparse are whole already, if they lead."""
     frame = key.frame(x.shape, *indices)
-    if x.stype != "csr" and not (frame.at if 0 in frame.indexed else frame.result_axis(0)):
+    is_one_row = not (frame.block if 0 in frame.indexed else 0 in frame.dims)
+    if x.stype != "csr" and (is_one_row or _rows_land(key, frame, indices) == 0):
         return None
     return padding.all_stored(out, x, *indices)
 
@@ -120,6 +133,8 @@ def read_by_key(
     guard: Guard, x: Storage, *indices: Storage, key: Key, stype: str, last: bool = False
 ) -> Storage:
     """Return the part of `x` that a key selects. With `last`, it is zero where an id comes again later."""
+    if isinstance(x, Csr) and matrices.flags_entries(x, indices, key):
+        return Dense(merge.select(x, indices[0].data).data)
     selection = key.select(x.shape, *indices)
     shape = selection.shape
     if isinstance(x, Dense) and 0 in x.data.strides:  # The head of a sum, say. It stays a broadcast view.
@@ -130,24 +145,12 @@ def read_by_key(
     return result if selection.shape == shape else Dense(np.broadcast_to(result.data, shape))
 
 
-def _names_rows(key: Key, indices: Sequence[Spec]) -> bool:
-    """Tell whether a key is one dense list of signed row ids."""
-    if key not in (Subscript((ARRAY,)), Take(0, "raise")):
-        return False
-    return indices[0].stype == "dense" and indices[0].ndim == 1 and indices[0].dtype.kind == "i"
-
-
-def _csr_rows(guard: Guard, x: Storage, rows: Storage, key: Key) -> Storage:
-    """Return a batch of rows. A copy of stored entries checks the ids as it goes."""
-    return take_rows(x, rows.data if x.nnz else ids.in_bounds(rows.data, x.shape[0], 0), guard)
-
-
 def _choose_kernel(
     out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False
 ) -> Callable[..., Storage]:
     stype = _rule(x, *indices, key=key).stype  # A storage type that was asked for is a cast of this one.
-    if x.stype == "csr" and not (x.transposed or last) and _names_rows(key, indices):
-        return _csr_rows
+    if x.stype == "csr" and not last and (kernel := matrices.choose(x, indices, key)):
+        return kernel
     reader: Callable[..., Storage] = read_by_sparse_ids if has_sparse_ids(key, indices) else read_by_key
     if out.stype != "row_sparse" or out.ndim < 2 or _held(out, x, *indices, key=key) is None:
         return functools.partial(reader, stype=stype)
