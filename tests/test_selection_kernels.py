@@ -14,7 +14,7 @@ SHAPES = [(1, 60), (60, 1), (12, 30), (40, 6)]
 
 @pytest.fixture
 def path(path, monkeypatch):
-    monkeypatch.setattr(select, "_BLOCK", 8)
+    monkeypatch.setattr(select, "_BLOCK", 2)
     monkeypatch.setattr(sort, "_WINDOW_BITS", 5)
     monkeypatch.setattr(join, "_ROWS_PER_CALL", 3)
     monkeypatch.setattr(take, "_LONG_ROW", 20)

@@ -17,8 +17,8 @@ from .views import as_bits, as_bytes, bits_dtype, for_kernel
 Reserve: TypeAlias = Callable[[int], None]
 
 _TABLE_PER_ENTRY = 32  # columns; a table of more would cost more to fill than a search for each entry
-_BLOCK = 512  # slots that are counted together, and skipped if none is kept
-_NO_TABLE = (None, None, None)
+_BLOCK = 16  # words of 64 marks, whose entries are counted together
+_NO_TABLE = (None, None, None, None)
 
 
 def _row_work(x: Csr, rows: NDArray, columns: range, reserve: Reserve) -> Work:
@@ -82,27 +82,29 @@ def _compact(
     x: Csr, span: range, flags: NDArray | None, table: tuple[Any, ...], reserve: Reserve | None = None
 ) -> Csr:
     """Keep the flagged entries, those that a table of linked columns has places for, or those in `span`."""
-    kernels, (heads, nexts, copies), stored = numba.indexing, table, len(x.data)
-    ends = np.zeros(stored // _BLOCK + 2, np.int64)
-    blocks, how = len(ends) - 1, (span.start, span.stop, _BLOCK, ends)
-    work = stored // 4 if heads is None else stored
-    pool.over_range(kernels.count_kept, blocks, work, x.indices, flags, heads, copies, *how)
+    kernels, (chosen, heads, nexts, copies), stored = numba.indexing, table, len(x.data)
+    blocks = stored // (64 * _BLOCK) + 1
+    ends = np.zeros(blocks + 1, np.int64)
+    marks = _BLOCK, np.empty(blocks * _BLOCK, np.int64), ends
+    how, work = (flags, chosen, heads, copies), stored // (8 if heads is None else 2)
+    pool.over_range(kernels.mark_kept, blocks, work, x.indices, *how, span.start, span.stop, *marks)
     count = np.add.accumulate(ends, out=ends).item(-1)
     if reserve is not None:
         reserve(count)
     shape = x.shape[0], len(span)
     index = index_dtype(*shape, count)
     out = Csr(np.empty(count, x.data.dtype), np.empty(count, index), np.empty(len(x.indptr), index), shape)
-    source = x.indptr, x.indices, as_bits(x.data), flags, heads, nexts
-    target, work = (out.indptr, out.indices, as_bits(out.data)), min(stored, _BLOCK * count) + shape[0]
-    pool.over_range(kernels.copy_kept, blocks, work, *source, *how, *target)
+    source = x.indptr, x.indices, as_bits(x.data), heads, nexts, span.start
+    target, work = (out.indptr, out.indices, as_bits(out.data)), count + shape[0]
+    pool.over_range(kernels.copy_kept, blocks, work, *source, *marks, *target)
     return out
 
 
 @select_columns.numba
 def _by_table(x: Csr, columns: NDArray, reserve: Reserve) -> Csr:
     index, places = index_dtype(len(columns)), len(columns) + 1
-    table = np.zeros(x.shape[1], index), np.zeros(places, index), np.zeros(places, index)
+    lists = np.empty(x.shape[1], index), np.empty(places, index), np.empty(places, index)
+    table = np.zeros(x.shape[1], np.int8), *lists
     numba.indexing.link_columns(columns, *table)
     return _compact(x, range(len(columns)), None, table, reserve)
 

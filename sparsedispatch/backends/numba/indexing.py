@@ -11,11 +11,13 @@ import numpy as np
 from ...storage import NDArray
 from . import arithmetic  # noqa: F401 - It defines + on vectors.
 from .entries import i64, u
-from .intrinsics import at, load, opaque, prefetch, put, store, uncounted
+from .intrinsics import at, count_bits, drain_flags, load, lowest_bit, prefetch, put, store, uncounted
 from .jit import helper, kernel
 
 _AHEAD = 12  # rows between a prefetch and its use
 _LINE = 64  # bytes
+_WORD_BITS = 6
+_WORD = 1 << _WORD_BITS  # slots whose marks make one integer
 _LANES = 8
 
 
@@ -118,74 +120,92 @@ def gather_rows(data: NDArray, rows: NDArray, width: int, out: NDArray, start: i
 
 
 @kernel
-def link_columns(columns: NDArray, heads: NDArray, nexts: NDArray, copies: NDArray) -> None:
-    """List the places at which each column is selected.
+def link_columns(columns: NDArray, chosen: NDArray, heads: NDArray, nexts: NDArray, copies: NDArray) -> None:
+    """Write -1 over the zero in `chosen` of each selected column, and list the places at which it comes.
 
-    Places count from one. ``heads[column]`` is zero or its first place, negated if more follow in `nexts`.
-    `copies` has the length of the list from each place on.
+    Places count from one. ``heads[column]`` is its first place, negated if more follow in `nexts`. `copies`
+    has the length of the list from each place on.
     """
+    put(copies, 0, 0)
     for place in range(len(columns), 0, -1):
         column = at(columns, place - 1)
-        later = abs(at(heads, column))
+        later = abs(at(heads, column)) if at(chosen, column) else 0
+        put(chosen, column, -1)
         put(nexts, place, later)
         put(copies, place, at(copies, later) + 1)
         put(heads, column, -place if later else place)
 
 
 @helper
-def _place(indices: NDArray, slot: int, flags: Any, heads: Any, low: int, high: int) -> int:
-    """Return what `heads` would hold for an entry. Flags, that table or else a range of columns decide."""
-    column = i64(at(indices, slot))
+def _mark(indices: NDArray, slot: int, flags: Any, chosen: Any, low: int, high: int) -> int:
+    """Return -1 for a selected entry, and 0 for another. Flags, a table or else a range of columns decide."""
     if flags is not None:
-        return (column + 1) * at(flags, slot)
-    if heads is not None:
-        return i64(at(heads, column))
-    return (column + 1 - low) * (u(column - low) < u(high - low))
+        return -i64(at(flags, slot))
+    if chosen is not None:
+        return i64(at(chosen, at(indices, slot)))
+    return -i64(u(at(indices, slot) - low) < u(high - low))
 
 
 @kernel
-def count_kept(
-    indices: NDArray, flags: Any, heads: Any, copies: Any, low: int, high: int,
-    size: int, ends: NDArray, start: int, stop: int,
+def mark_kept(
+    indices: NDArray, flags: Any, chosen: Any, heads: Any, copies: Any, low: int, high: int,
+    size: int, marks: NDArray, ends: NDArray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Write how many entries each block of `size` slots gives a selection, from ``ends[1]`` on."""
+    """Set a bit for each selected slot, and count the entries that each block of `size` words gives."""
+    kept = np.zeros(size * _WORD, np.int8)
     for block in range(start, stop):
-        count = 0
-        for slot in range(block * size, min((block + 1) * size, len(indices))):
-            place = _place(indices, slot, flags, heads, low, high)
-            count += place != 0 if copies is None else at(copies, opaque(abs(place)))  # no vector gather
+        first, count = block * size * _WORD, 0
+        for k in range(min(len(indices) - first, len(kept))):
+            put(kept, k, _mark(indices, first + k, flags, chosen, low, high))
+        for word in range(size):
+            bits = drain_flags(kept, word * _WORD)
+            put(marks, block * size + word, bits)
+            if copies is None:
+                count += count_bits(bits)
+            else:
+                while bits:
+                    column = at(indices, first + word * _WORD + lowest_bit(bits))
+                    count, bits = count + at(copies, abs(at(heads, column))), bits & (bits - 1)
         put(ends, block + 1, count)
 
 
 @kernel
 def copy_kept(
-    indptr: NDArray, indices: NDArray, data: NDArray, flags: Any, heads: Any, nexts: Any, low: int, high: int,
-    size: int, ends: NDArray, out_indptr: NDArray, out_indices: NDArray, out: NDArray, start: int, stop: int,
+    indptr: NDArray, indices: NDArray, data: NDArray, heads: Any, nexts: Any, low: int,
+    size: int, marks: NDArray, ends: NDArray, out_indptr: NDArray, out_indices: NDArray, out: NDArray,
+    start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Copy what some blocks give a selection, and write the offsets that point into them.
+    """Copy the marked entries of some blocks, and write the offsets that point into them.
 
-    The loop runs across rows, whose ends would be mispredicted. An entry that is not selected is written
-    too, and then overwritten.
+    The loop runs across rows, whose ends would be mispredicted.
     """
-    before = np.empty(size + 1, np.int64)  # the entries of the result before each slot of a block
-    row = _first_from(indptr, 0, len(indptr), start * size)
+    before = np.empty(size * _WORD + 1, np.int64)  # where each marked slot of a block went
+    ranks = np.empty(size, np.int64)  # the marks of a block before each of its words
+    row = _first_from(indptr, 0, len(indptr), start * size * _WORD)
     for block in range(start, stop):
-        first, done, to, end = block * size, 0, at(ends, block), at(ends, block + 1)
-        while to < end:
-            place, value = _place(indices, first + done, flags, heads, low, high), at(data, first + done)
-            put(before, done, to)
-            if nexts is not None and place < 0:
-                place = -place
-                while at(nexts, place):
-                    put(out_indices, to, place - 1)
-                    put(out, to, value)
-                    place, to = i64(at(nexts, place)), to + 1
-            put(out_indices, to, place - 1)
-            put(out, to, value)
-            done, to = done + 1, to + (place != 0)
-        put(before, done, end)
-        while row < len(indptr) and at(indptr, row) < first + size:
-            put(out_indptr, row, at(before, min(at(indptr, row) - first, done)))
+        done, to = 0, at(ends, block)
+        for word in range(block * size, (block + 1) * size):
+            put(ranks, word - block * size, done)
+            bits = at(marks, word)
+            while bits:
+                slot = word * _WORD + lowest_bit(bits)
+                column, value = i64(at(indices, slot)), at(data, slot)
+                place = column + 1 - low if heads is None else i64(at(heads, column))
+                put(before, done, to)
+                if nexts is not None and place < 0:
+                    place = -place
+                    while at(nexts, place):
+                        put(out_indices, to, place - 1)
+                        put(out, to, value)
+                        place, to = i64(at(nexts, place)), to + 1
+                put(out_indices, to, place - 1)
+                put(out, to, value)
+                done, to, bits = done + 1, to + 1, bits & (bits - 1)
+        put(before, done, to)
+        while row < len(indptr) and at(indptr, row) < (block + 1) * size * _WORD:
+            word, bit = at(indptr, row) >> _WORD_BITS, at(indptr, row) & (_WORD - 1)
+            rank = at(ranks, word - block * size) + count_bits(at(marks, word) & ~(-1 << bit))
+            put(out_indptr, row, at(before, rank))
             row += 1
 
 

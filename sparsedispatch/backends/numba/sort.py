@@ -184,10 +184,16 @@ def is_sound(indptr: NDArray, indices: NDArray, width: int, start: int, stop: in
         is_bad |= at(indptr, row) > at(indptr, row + 1)
     if is_bad:
         return False
-    least = most = indices.dtype.type(0)
-    for slot in range(at(indptr, start), at(indptr, stop)):
-        least, most = min(least, at(indices, slot)), max(most, at(indices, slot))
-    return bool(least == 0 and most < width and not count_disorder(indptr, indices, start, stop))
+    falls, before = indices.dtype.type(0), -1
+    for slot in range(at(indptr, start) + 1, at(indptr, stop)):
+        falls = indices.dtype.type(falls + (at(indices, slot) <= at(indices, slot - 1)))
+    for row in range(start, stop):
+        low, high = at(indptr, row), at(indptr, row + 1)
+        if low < high:  # A row may start anywhere. If it rises, its ends bound it.
+            least, most = at(indices, low), at(indices, high - 1)
+            is_bad |= (least < 0) | (most >= width)
+            falls, before = indices.dtype.type(falls - (least <= before)), most
+    return not (is_bad or falls)
 
 
 @helper
