@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backends import pool
 from ..backends.columns import renumber_columns
+from ..backends.elementwise import mapped
 from ..backends.gather import gather_rows, write_entries
 from ..backends.join import end_to_end
 from ..backends.select import select_entries
@@ -88,7 +89,7 @@ def non_zeros(x: Storage) -> Coo:
         rows, matrix = drop_empty_rows(matrix) if x.shape[0] > x.nnz else (None, matrix)
         (slots, columns), values, _ = non_zeros(transposed(matrix.T))
         return Coo([slots if rows is None else rows.astype(np.intp).take(slots), columns], values, x.shape)
-    if not (kept := _non_zero(x.data)).all():
+    if not (kept := mapped(np.not_equal, x.data, x.dtype.type(0))).all():
         matrix = select_entries(matrix, kept)
     intp = np.dtype(np.intp)
     return Coo([expand_indptr(matrix.indptr, intp), end_to_end([matrix.indices], intp)], matrix.data, x.shape)

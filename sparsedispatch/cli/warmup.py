@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from .. import ops, settings
-from ..arrays import Array, array, random, row_sparse
+from ..arrays import Array, array, csr, random, row_sparse
 from ..autograd import grad, record
 from ..backends import deferral, numba
 from ..io import from_triplets, load, read_libsvm
@@ -79,6 +79,14 @@ def _in_a_loop(x: _Operands) -> object:
     return [matrix @ vector for _ in range(10)]
 
 
+def _from_triplets(x: _Operands) -> object:
+    """Entries in rows, in no order, and so many of those that they are sorted by buckets. Some repeat."""
+    rows, columns = (axis.to_numpy() for axis in x.a.nonzero())
+    few = slice(len(rows) // 8)
+    cases = [(rows, columns), (columns[few], rows[few] // 2), (columns, rows // 2)]
+    return [csr((np.ones(len(case[0]), x.dtype), case), x.a.shape) for case in cases]
+
+
 _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
     "arithmetic": {
         "csr + csr": lambda x: x.a + x.b,
@@ -109,7 +117,17 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
         "sum": lambda x: (x.a.sum(axis=0), x.a.sum(axis=1)),
         "max": lambda x: (x.a.max(axis=0), x.a.max(axis=1)),
     },
-    "selection": {"csr[rows]": lambda x: x.a[x.ids], "csr[:, columns]": lambda x: x.a[:, x.ids]},
+    "selection": {
+        "csr[rows]": lambda x: x.a[x.ids],
+        "csr[:, columns]": lambda x: (x.a[:, x.ids[::-1]], x.a[:, ::-1], x.a[:, 1:]),
+        "nonzero and diagonals": lambda x: (x.a.nonzero(), x.a.diagonal(), ops.tril(x.a)),
+        "csr[rows, columns] = value": lambda x: x.a.copy().__setitem__((x.ids, x.ids), 1),
+    },
+    "building": {
+        "from triplets": _from_triplets,
+        "from buffers": lambda x: csr((x.a.data, x.a.indices, x.a.indptr), x.a.shape),
+        "hstack and reshape": lambda x: (ops.hstack([x.a, x.b]), x.a.reshape(_SIDE // 2, -1)),
+    },
     "torch": {f"layer of {width} columns": functools.partial(_at_width, width) for width in _WIDTHS},
     "training": {
         "SGD": functools.partial(_train, SGD),

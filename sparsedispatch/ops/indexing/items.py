@@ -19,7 +19,7 @@ from ...core.interpreter import current
 from ...core.operator import Commit, Operator, PerOperand
 from ...core.rules import dense_result
 from ...core.sharing import MAY_VIEW
-from ...storage import Csr, Dense, NDArray, Shape, Spec, Storage
+from ...storage import Csc, Csr, Dense, NDArray, Shape, Spec, Storage
 from .getters import getitem, read_by_key
 from .keys import Key, Subscript
 from .setters import in_place_of, setitem
@@ -168,7 +168,7 @@ def get(x: Any, key: Any) -> Any:
 
 def iterate(x: Any) -> Iterator[Any]:
     """Return an iterator over the rows of an Array."""
-    return _built_rows(x) if x._storage.transposed else map(x.__getitem__, range(len(x)))
+    return _built_rows(x) if type(x._storage) is Csc else map(x.__getitem__, range(len(x)))
 
 
 def _built_rows(x: Any) -> Iterator[Any]:
