@@ -67,9 +67,9 @@ def _frame(layouts: tuple[tuple[Shape, Shape], ...], itemsize: int, summed: Shap
     before, within, after = (
         _merged(shape, strides, axes) for axes in (range(first), range(first, last), range(last, len(shape)))
     )
-    runs = before + within + after
-    if summed and (len(summed) != last - first or len(within) != 1 or len(after) > 1):
+    if summed and (len(summed) != last - first or len(within) != 1 or (len(after) > 1 and before)):
         return None
+    runs = before + after[:-1] + within + after[-1:]
     if not 0 < len(runs) <= 3 or any(step not in (0, itemsize) for step in runs[-1][1:]):
         return None
     lengths, *steps = zip(*[(1, 0, 0)] * (3 - len(runs)), *runs, strict=True)

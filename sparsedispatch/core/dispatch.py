@@ -13,7 +13,7 @@ from .call import Call, is_watched
 from .decision import Choice, Scalar, call_text, describe
 from .declaration import Declaration
 from .handle import PYTHON_SCALARS, Handle, to_operand, to_storage, wrap, wrap_dense
-from .interpreter import RUN, Interpreter, current
+from .interpreter import Interpreter, current
 from .naming import with_context
 from .resolve import Resolved
 from .run import apart, check_target, on_dense, update_directly
@@ -49,7 +49,7 @@ def apply(
     interpreter = current()
     arrays: list[Any] = []  # the operands as NumPy takes them, if all are dense
     direct = op.direct
-    if direct is not None and interpreter is RUN and stype is None and shared is None:
+    if direct is not None and interpreter.runs_plain and stype is None and shared is None:
         # On small dense operands the decision is always to call NumPy, which makes its own checks.
         for operand in operands:
             if isinstance(operand, Handle) and type(operand._storage) is Dense:
@@ -117,7 +117,7 @@ def apply(
     if resolved is None:
         resolved = _decide(interpreter, key, op, values, params, stype, into, operands)
 
-    if resolved.is_plain and interpreter is RUN and not into and not is_watched():
+    if resolved.is_plain and interpreter.runs_plain and not into and not is_watched():
         return on_dense(resolved, values, arrays, params)
     call = Call(resolved, values, params, in_force, operands)
     if not into:

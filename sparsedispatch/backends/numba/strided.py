@@ -96,17 +96,24 @@ def sum_middle(lanes: int) -> Callable[..., None]:
     ) -> None:
         zero, inner = zeros(out, lanes), out.shape[1]
         ones = zero + 1
-        for i in range(start, stop):
+        together = max(stop - start, 1) if a_steps[0] < a_steps[1] else 1  # so as to follow the memory
+        for group in range(start, stop, together):
             for first in range(0, middle, _TERMS_AT_ONCE):
-                k = 0
-                while k < inner:
-                    sums = read(out, i * inner + k, inner - k, zero) if first else zero
-                    a_place, b_place = i * a_steps[0] + k * a_steps[2], i * b_steps[0] + k * b_steps[2]
-                    for j in range(first, min(first + _TERMS_AT_ONCE, middle)):
-                        x = _fetch(a, a_place + j * a_steps[1], a_steps[2], inner - k, ones)
-                        sums = sums + x * _fetch(b, b_place + j * b_steps[1], b_steps[2], inner - k, ones)
-                    write(out, i * inner + k, inner - k, sums)
-                    k += lanes
+                for i in range(group, group + together):
+                    a_place, b_place = (
+                        i * a_steps[0] + first * a_steps[1],
+                        i * b_steps[0] + first * b_steps[1],
+                    )
+                    k = 0
+                    while k < inner:
+                        sums = read(out, i * inner + k, inner - k, zero) if first else zero
+                        a_at, b_at = a_place + k * a_steps[2], b_place + k * b_steps[2]
+                        for _ in range(min(_TERMS_AT_ONCE, middle - first)):
+                            x = _fetch(a, a_at, a_steps[2], inner - k, ones)
+                            sums = sums + x * _fetch(b, b_at, b_steps[2], inner - k, ones)
+                            a_at, b_at = a_at + a_steps[1], b_at + b_steps[1]
+                        write(out, i * inner + k, inner - k, sums)
+                        k += lanes
 
     return kernel(add)
 
