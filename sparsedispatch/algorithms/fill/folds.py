@@ -20,10 +20,8 @@ def sums(x: Filled, guard: Guard) -> NDArray:
     """Return the sum of each row, in the `widest` type."""
     dtype = widest(x.dtype)
     if dtype.kind == "c":  # A complex product with a count would mix an infinite part into the other.
-        parts = [
-            sums(each(lambda values, part=part: part(values).copy(), x), guard) for part in (np.real, np.imag)
-        ]
-        return np.stack(parts, axis=1).view(dtype)[:, 0]
+        parts = each(lambda values: values.real.copy(), x), each(lambda values: values.imag.copy(), x)
+        return np.stack([sums(part, guard) for part in parts], axis=1).view(dtype)[:, 0]
     if x.fill_kind == "row":
         return matmul(x, Dense(np.ones(x.shape[1], dtype)), guard)
     absent = absent_counts(x, guard)

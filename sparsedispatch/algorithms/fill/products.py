@@ -93,7 +93,7 @@ def _split(x: Factor, dtype: DType, guard: Guard) -> Split:
 
 def _dense_product(a: Storage, b: Storage, guard: Guard) -> NDArray:
     if isinstance(a, Dense) and isinstance(b, Dense):
-        return np.matmul(a.data, b.data)
+        return cast(NDArray, a.data @ b.data)
     return matrix_product(a, b, guard, dense=True).data
 
 
@@ -200,7 +200,7 @@ def _exactly(multiply: FiniteProduct, a: Factor, b: Factor) -> NDArray:
         return _real_product(multiply, a, b, summed).astype(dtype, copy=False)
     real = np.finfo(dtype).dtype
     parts = (
-        [_each(lambda v, part=part: part(v).astype(real), x) for part in (np.real, np.imag)] for x in (a, b)
+        [_each(lambda v: v.real.astype(real), x), _each(lambda v: v.imag.astype(real), x)] for x in (a, b)
     )
     rr, ri, ir, ii = (_real_product(multiply, x, y, real) for x, y in itertools.product(*parts))
     out = (rr - ii).astype(dtype)

@@ -48,7 +48,8 @@ class Reducer:
             return np.expand_dims(of_rows(x if self.axis else x.T), self.axis)
         flips = x.transposed if x.fill_kind == "scalar" else x.fill_kind == "row"
         lines = of_rows(x.T if flips else x)
-        return ufunc.reduce(lines[None], 1, lines.dtype, keepdims=True)
+        found: NDArray = ufunc.reduce(lines[None], 1, lines.dtype, keepdims=True)
+        return found
 
     def total(self, x: Filled) -> NDArray:
         """Return the sums, in the widest type of their kind."""

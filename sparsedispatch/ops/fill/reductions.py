@@ -27,7 +27,7 @@ def reduction(op: Declaration, out: Layout, x: Spec, *others: Spec, **params: An
         return None
     if op.rule(*stand_ins((x, *others)), **params).mode is Mode.Fallback:
         return None
-    options = {key: params[key] for key in ("ddof", "ord") if key in params}
+    options: dict[str, Any] = {key: params[key] for key in ("ddof", "ord") if key in params}
     if name == "square_sum":
         options["cast"] = "dtype" in params
 
