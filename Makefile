@@ -28,6 +28,7 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.base
 	$(BIN)/python -m scripts.operator_reference
+	$(BIN)/python -m scripts.api_reference
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'

@@ -25,7 +25,8 @@ take `stype=` to ask for the result's storage type, and `out=` to write to an Ar
 
 Within a family, operators that decide alike share a table. It is for a typical call on matrices of one shape:
 scalars, broadcasting, lazy transposes and `stype=` change decisions as [Dispatch](dispatch.md) describes,
-and `sd.infer` or `sparsedispatch explain` answers for any call.
+and `sd.infer` or `sparsedispatch explain` answers for any call. [Staying sparse](staying-sparse.md) has the
+decisions for csr_fill.
 """
 
 # The parts of the `ops` package. Each imports only from those before it, so the first to hold an operator
