@@ -80,6 +80,26 @@ def test_a_conversion_gives_scipys_own_writable_array(format, x):
     np.testing.assert_array_equal(x.to_numpy(), VALUES)
 
 
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("view", ["x", "x.T", "x[1:2]", "x[:0]", "x[2:].T", "x.astype('float16')"])
+def test_a_conversion_shares_no_buffer(format, view, x):
+    x = eval(view, {"x": x})
+    expected = x.toarray()
+    found = getattr(x, f"to{format}")()
+    np.testing.assert_array_equal(found.toarray(), expected)
+    for buffer in (found.data, *(found.coords if format == "coo" else (found.indices, found.indptr))):
+        buffer[:] = 0
+    np.testing.assert_array_equal(x.toarray(), expected)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_scipy_has_no_place_for_a_fill(format):
+    filled = sd.add(sd.eye(3), 1, stype="csr_fill")
+    np.testing.assert_array_equal(filled.toarray(), np.eye(3) + 1)
+    with pytest.raises((TypeError, ValueError), match=f"to{format}"):
+        getattr(filled, f"to{format}")()
+
+
 @pytest.mark.parametrize("k", [-2, -1, 0, 1, 3])
 @pytest.mark.parametrize("values", [0, 4, [5], [1, 2, 3, 4, 5]])
 def test_setdiag(values, k, x):

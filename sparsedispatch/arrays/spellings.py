@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from .. import autograd, ops
+from ..algorithms import convert
+from ..algorithms.guard import EXPLICIT
+from ..backends.sort import expand_indptr
+from ..core.fills import is_filled, refusal
 from ..core.handle import as_array, to_operand
-from ..storage import NDArray, Storage
+from ..storage import Csc, NDArray, Storage
 
 if TYPE_CHECKING:
     from ..core.handle import Array
@@ -46,9 +50,29 @@ def todense(self: "Array", order: Order = None, out: NDArray | None = None) -> N
     return _dense(self, "todense", order, out)
 
 
+def _matrix_as_scipy(x: "Array", format: str) -> Any:
+    import scipy.sparse
+
+    if is_filled(x):
+        raise refusal(f"to{format}")
+    autograd.warn_leaving(x, f"to{format}")
+    storage = x._storage
+    stored = storage.data  # A planned array refuses here, and names the line.
+    if format == "csc":
+        storage = storage.T if isinstance(storage, Csc) else convert.to_csr(storage, EXPLICIT).T
+    rows = convert.to_csr(storage, EXPLICIT)
+    is_shared = not stored.size or np.may_share_memory(rows.data, stored)
+    data = rows.data.astype(np.float32 if x.dtype == np.float16 else x.dtype, copy=is_shared)
+    indices, indptr = (np.array(ids, copy=is_shared or None) for ids in (rows.indices, rows.indptr))
+    pattern = [(expand_indptr(indptr, indices.dtype), indices)] if format == "coo" else [indices, indptr]
+    result = getattr(scipy.sparse, f"{format}_array")((data, *pattern), shape=x.shape)
+    result.has_canonical_format = True
+    return result
+
+
 def _as_scipy(x: "Array", format: str) -> Any:
     if x.ndim == 2:
-        return (x.T.to_scipy().T if format == "csc" else x.to_scipy()).asformat(format, copy=True)
+        return _matrix_as_scipy(x, format)
     if not x.ndim or format == "csc" or (format == "csr" and x.ndim > 2):
         raise ValueError(f"to{format}: SciPy has no {format} array of shape {x.shape}")
     row = ops.reshape(x, (1, x.size), stype="csr").to_scipy()
