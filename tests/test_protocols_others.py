@@ -103,6 +103,18 @@ def test_operators_yield_where_an_ndarrays_do(kind, is_left, stype):
         np.testing.assert_array_equal(found, expected, err_msg=str(function))
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("kind", ["Series", "DataFrame"])
+@pytest.mark.parametrize("key", [(), 2, (2, 0)], ids=["matrix", "vector", "scalar"])
+def test_a_table_or_a_column_is_an_operand(library, kind, key, stype):
+    values = OTHER[0] if kind == "Series" else OTHER
+    x, other = sd.array(VALUES, stype=stype)[key], getattr(pytest.importorskip(library), kind)(values)
+    for function in (operator.mul, operator.sub, operator.lt):
+        found = function(x, other)
+        np.testing.assert_array_equal(np.asarray(found), function(VALUES[key], values))
+        assert isinstance(found, type(other) if library == "pandas" and x.ndim < 2 else sd.Array)
+
+
 def test_a_type_that_is_no_array_gets_its_turn(stype):
     x = sd.array(VALUES, stype=stype)
     assert (x + Mirrors(), x @ Mirrors(), x < Mirrors(), x == Mirrors()) == ("radd", "rmatmul", "gt", "eq")

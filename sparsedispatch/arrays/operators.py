@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Binary: TypeAlias = Callable[["Array", Any], "Array"]
 
 _NEVER_ARRAYS = (str, bytes, dict, set, type(None))
-_FRAME_LIBRARIES = ("pandas", "polars")
+_REFUSING_LIBRARIES = ("polars", "torch")
 _ARRAY_LIKE = ("__array__", "__array_interface__", "__array_struct__", "__len__")
 _OURS = object()  # in place of another library's answer
 
@@ -26,9 +26,10 @@ _OURS = object()  # in place of another library's answer
 def _is_data(op: Operator, x: "Array", other: Any, in_place: bool) -> bool:
     """Tell an operand that has rules of its own, but whose library would refuse `x` or make it dense."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(other).__mro__}
-    if not libraries.isdisjoint(_FRAME_LIBRARIES):  # They label a result of their own shape alone.
-        return in_place or op is ops.matmul or len(getattr(other, "shape", ())) < x.ndim
-    return "torch" in libraries or isinstance(other, foreign.RowSparse) or foreign.is_scipy(other)
+    if "pandas" in libraries:  # It labels a result of its own shape, and takes no matrix but an ndarray.
+        return in_place or op is ops.matmul or x.ndim > 1
+    is_sparse = isinstance(other, foreign.RowSparse) or foreign.is_scipy(other)
+    return is_sparse or not libraries.isdisjoint(_REFUSING_LIBRARIES)
 
 
 def _theirs(op: Operator, x: "Array", other: Any, *, mirror: str = "", in_place: bool = False) -> Any:
