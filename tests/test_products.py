@@ -237,6 +237,15 @@ def test_in_place_product_keeps_the_storage_type():
     assert (x.stype, x.to_numpy().tolist()) == ("csr", [[2, 3], [0, 0]])
 
 
+def test_a_thin_factor_meets_part_of_a_lazy_transpose(rng):
+    x = scattered(rng, (3000, 500), 5)
+    full = x.to_numpy()
+    np.testing.assert_allclose((x[7:10] @ x.T).to_numpy(), full[7:10] @ full.T)
+    np.testing.assert_allclose((x.T @ x[:, 7:10]).to_numpy(), full.T @ full[:, 7:10])
+    assert (x[:0] @ x.T).shape == (0, 3000)
+    assert (x.T @ sd.zeros((3000, 2), stype="csr")).nnz == 0
+
+
 def test_a_matrix_in_a_loop_is_laid_out_again_and_still_sees_writes(rng):
     x, vector = scattered(rng, (60_000, 200_000), 10), rng.standard_normal(200_000)
 

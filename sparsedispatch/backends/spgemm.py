@@ -95,11 +95,12 @@ def _split(a: Csr, b: Csr) -> list[tuple[int, int]]:
     return list(pairwise([*a.indptr.searchsorted(entries.astype(a.indptr.dtype)).tolist(), height]))
 
 
-def _accumulator(a: Csr, b: Csr) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """Return the scratch of one thread: a stamp and a sum for each column, and a row's keys and terms."""
+def _accumulator(a: Csr, b: Csr) -> tuple[NDArray, ...]:
+    """Return the scratch of one thread, which `numba.spgemm.Accumulator` describes."""
     width, room = b.shape[1], (1 << _SORTED_BITS) + numba.network.SORT_LANES
     keys, terms = np.empty(width + room, b.indices.dtype), np.empty(room, a.dtype)
-    return np.zeros(width, index_dtype(a.shape[0])), np.zeros(width, a.dtype), keys, terms
+    flags = np.zeros(width + numba.spgemm.FLAGS, np.int8)
+    return np.zeros(width, index_dtype(a.shape[0])), np.zeros(width, a.dtype), keys, terms, flags
 
 
 @cache

@@ -9,16 +9,32 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...storage import NDArray
-from .intrinsics import at, load, multiply_add, opaque, prefetch, put, store, uncounted, zeros
+from .intrinsics import (
+    at,
+    count_bits,
+    drain_flags,
+    load,
+    lowest_bit,
+    multiply_add,
+    opaque,
+    prefetch,
+    put,
+    store,
+    uncounted,
+    zeros,
+)
 from .jit import helper, kernel
 from .network import SORT_LANES, sort_keys
 
 Matrix: TypeAlias = tuple[NDArray, NDArray, NDArray]
-# For each column, the row that last met it plus one, and a sum, zero between rows. Then keys and terms.
-Accumulator: TypeAlias = tuple[NDArray, NDArray, NDArray, NDArray]
+# For each column, the row that last met it plus one, and a sum, zero between rows. Then keys and terms,
+# and a flag for each column, also zero between rows.
+Accumulator: TypeAlias = tuple[NDArray, NDArray, NDArray, NDArray, NDArray]
 
 _AHEAD = 12  # entries of the left factor between the prefetch of a row of the right one and its use
-_SCANNED_PER_KEY = 4  # columns that can be looked through in the time that it takes to sort one
+FLAGS = 64  # columns that are looked through at once
+_LISTED_AT_ONCE = 8
+_SCANNED_PER_KEY = 64  # columns that can be looked through in the time that it takes to sort one
 
 
 @helper
@@ -79,7 +95,7 @@ def count_rows(
 
 
 @helper
-def accumulate(a: Any, b: Any, accumulator: Any, row: Any) -> int:
+def _accumulate(a: Any, b: Any, accumulator: Any, row: Any) -> int:
     """Sum a row of the product. Its columns become the keys, in no order, and their number is returned."""
     seen, sums, keys = accumulator
     stamp, count = seen.dtype.type(row + 1), 0
@@ -96,19 +112,25 @@ def accumulate(a: Any, b: Any, accumulator: Any, row: Any) -> int:
 
 
 @helper
-def _list_in_order(seen: Any, keys: Any, count: int, row: Any) -> bool:
-    """Put an accumulated row's keys in order if they lie close together, and tell whether they did."""
-    least, most, place = len(seen), -1, 0
+def _list_in_order(flags: Any, keys: Any, count: int) -> bool:
+    """Put distinct keys in order if they lie close together, and tell whether they did."""
+    least, most, place = len(flags), -1, 0
     while place < count:
         least, most = min(least, at(keys, place)), max(most, at(keys, place))
         place = opaque(place + 1)
     if most - least >= _SCANNED_PER_KEY * count:
         return False
-    place = 0
-    while least <= most:
-        put(keys, place, least)
-        place += at(seen, least) == row + 1
-        least = opaque(least + 1)
+    for place in range(count):
+        put(flags, at(keys, place), -1)
+    listed = 0
+    for first in range(least & -FLAGS, most + 1, FLAGS):
+        word = drain_flags(flags, first)
+        place, listed = listed, listed + count_bits(word)
+        while place < listed:  # Keys past the last are overwritten, which spares most of the branches.
+            for lane in range(_LISTED_AT_ONCE):
+                put(keys, place + lane, first + lowest_bit(word | -1 << FLAGS - 1))
+                word &= word - 1
+            place = opaque(place + _LISTED_AT_ONCE)
     return True
 
 
@@ -158,7 +180,7 @@ def fill_rows(
 ) -> None:
     """Write rows of the product from `slot` on. `places` counts up to a vector past ``1 << bits``."""
     a, b, out, scratch = unpacked(left), unpacked(right), unpacked(result), unpacked(accumulator)
-    (data, indices, indptr), (seen, sums, keys) = out, scratch
+    (data, indices, indptr), (_, sums, keys) = out, scratch
     terms, zero = uncounted(accumulator[3]), data.dtype.type(0)
     for row in range(start, stop):
         if _copies_a_row(a, b, row):
@@ -172,18 +194,18 @@ def fill_rows(
             if sorts_terms:
                 count = _expand(a, b, keys, terms, uncounted(places), bits, row)
             else:
-                count = accumulate(a, b, scratch, row)
-            if sorts_terms or not _list_in_order(seen, keys, count, row):
+                count = _accumulate(a, b, scratch, row)
+            if sorts_terms or not _list_in_order(uncounted(accumulator[4]), keys, count):
                 sort_keys(keys, count)
             if sorts_terms:
                 slot = _write_terms(out, slot, keys, terms, bits, count)
             else:
-                slot = write_sums(out, slot, keys, sums, count)
+                slot = _write_sums(out, slot, keys, sums, count)
         put(indptr, row + 1, slot)
 
 
 @helper
-def write_sums(out: Any, slot: int, keys: Any, sums: Any, count: int) -> int:
+def _write_sums(out: Any, slot: int, keys: Any, sums: Any, count: int) -> int:
     """Move the sums of the first `count` keys into the result, and return the next slot."""
     place = 0
     while place < count:
