@@ -24,6 +24,7 @@ from .measure import best
 LR = 0.01
 EPS = 1e-12  # so small that it does not matter that the two add it before and after correcting for bias
 BATCHES = 4  # that the steps take in turn
+ROUNDS = 3  # in which the libraries take turns, so that a slow spell of the machine meets both
 SPIN = 0.2  # seconds after which a library's idle threads have gone to sleep
 
 
@@ -279,18 +280,19 @@ def their_step(model: Model, batches):
 def compare(model: Model, seconds: float) -> tuple[float, float]:
     """Return the seconds of our best step and of PyTorch's, after checking that they train alike."""
     batches = [model.batch() for _ in range(BATCHES)]
-    times, changes = [], []
-    for make in (our_step, their_step):
-        step = make(model, batches)
+    steps, changes = [make(model, batches) for make in (our_step, their_step)], []
+    for step in steps:
         # Each batch comes twice, and its loss falls by what the steps between have learnt.
         losses = np.array([step() for _ in range(2 * BATCHES)])
         changes.append((losses[:BATCHES], losses[:BATCHES] - losses[BATCHES:]))
-        times.append(best(step, seconds))
-        time.sleep(SPIN)
     (our_losses, our_gains), (losses, gains) = changes
     np.testing.assert_allclose(our_losses, losses, rtol=1e-3)
     np.testing.assert_allclose(our_gains, gains, rtol=0.05, atol=1e-4)
-    return times[0], times[1]
+    times = []
+    for step in steps * ROUNDS:
+        time.sleep(min(SPIN, seconds))
+        times.append(best(step, seconds / ROUNDS, least=2))
+    return min(times[::2]), min(times[1::2])
 
 
 @sd.config(fallback="raise")

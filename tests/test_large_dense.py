@@ -141,7 +141,7 @@ def test_the_gradient_of_a_broadcast_factor(shape, dtype, rng):
 
 @each_float
 @pytest.mark.parametrize("row", [(), (3,), (8,), (3, 19)])
-@pytest.mark.parametrize("spread", [0.01, 1, 100, None])
+@pytest.mark.parametrize("spread", [0.01, 1, 100, 10**7, None])
 def test_the_gradient_of_rows_adds_in_the_order_of_the_ids(spread, row, dtype, rng):
     count = large.SIZE // math.prod(row)
     height = int(count * (spread or 2))

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ..backends.columns import renumber_columns
-from ..backends.gather import add_rows, gather_rows
+from ..backends.gather import add_rows, sum_gathered
 from ..backends.sort import add_repeats, group_by_row, is_canonical, is_sound, sort_rows
 from ..storage import (
     FILLED,
@@ -37,8 +37,7 @@ from .convert import non_zeros, reserve_dense, reserve_indptr, reserve_rows, to_
 from .guard import EXPLICIT, Guard
 
 S = TypeVar("S", bound=Storage)
-# For many terms whose ids are likely to repeat, it pays to number the rows rather than sort the terms.
-_MANY_TERMS, _ROWS_PER_ID = 1 << 15, 16
+_MANY_IDS = 512  # from which a radix sort repays its overhead
 
 
 def zeros(shape: Shape, dtype: np.dtype[np.generic], stype: str, guard: Guard = EXPLICIT) -> Storage:
@@ -56,14 +55,7 @@ def sum_repeats(entries: Coo) -> Coo:
     """Return entries in row-major order, with repeats added up in the order given. Data may be rows."""
     order, is_first = coo.runs(*entries.coords)
     leaders = order[is_first]
-    sums = gather_rows(entries.data, leaders)
-    if len(leaders) < len(order):
-        later = (~is_first).nonzero()[0]
-        slots = later - np.arange(1, len(later) + 1)  # Each place before it starts a run, or is a later one.
-        wide = sums.astype(np.float32) if sums.dtype == np.float16 else sums  # float16 sums stall at 2048.
-        with np.errstate(all="ignore"):
-            add_rows(wide, slots, gather_rows(entries.data, order[later]))
-            sums = wide.astype(sums.dtype, copy=False)
+    sums = sum_gathered(entries.data, order, is_first)
     return Coo([axis[leaders] for axis in entries.coords], sums, entries.shape)
 
 
@@ -115,18 +107,19 @@ def from_coo(entries: Coo, stype: str, guard: Guard = EXPLICIT, *, canonical: bo
 def sum_rows(values: NDArray, ids: NDArray, shape: Shape) -> Rows:
     """Return the row_sparse that adds up ``values[k]`` in row ``ids[k]``, in the order given."""
     count = len(ids)
-    if values.size < _MANY_TERMS or shape[0] > _ROWS_PER_ID * count or values.dtype.char not in "fd":
+    if count < _MANY_IDS:
         (ids,), sums, _ = sum_repeats(Coo([ids], values, shape))
         return Rows.of(sums, ids, shape)
-    used, ranked = renumber_columns(Csr.of(np.empty(count, bool), ids, np.array([0, count]), (1, shape[0])))
-    slots = ranked.indices.astype(np.intp)
-    if len(used) == count:
-        order = np.empty(count, np.intp)
-        order[slots] = np.arange(count)
-        return Rows.of(gather_rows(values, order), used, shape)
+    places = Csr.of(np.arange(count), ids, np.array([0, count]), (1, shape[0]))
+    if count <= shape[0] or values.dtype.char not in "fd":
+        ordered = sort_rows(places, False)
+        is_first = coo.run_starts(ordered.indices)
+        return Rows.of(sum_gathered(values, ordered.data, is_first), ordered.indices[is_first], shape)
+    # There are fewer sums than terms, so the terms are read as they lie, and the sums stay in the cache.
+    used, ranked = renumber_columns(places)
     sums = np.full((len(used), *shape[1:]), -0.0, values.dtype)  # which a first term replaces exactly
     with np.errstate(all="ignore"):
-        add_rows(sums, slots, np.ascontiguousarray(values))
+        add_rows(sums, ranked.indices.astype(np.intp), np.ascontiguousarray(values))
     return Rows.of(sums, used, shape)
 
 

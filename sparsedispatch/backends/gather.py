@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import settings
-from ..storage import Csr, NDArray, coo, read_only
+from ..storage import Csr, NDArray, allocate, coo, read_only
 from . import numba, pool
 from .primitive import primitive
 from .tiers import Work
@@ -72,6 +72,36 @@ def _add_rows(out: NDArray, rows: NDArray, values: NDArray) -> None:
     owners = min(pool.part_count(block.size // 4), settings.current().threads, block.shape[1] // _OWNED or 1)
     parts = [(as_matrix(out), rows, block, *own) for own in pool.split_range(len(out), owners)]
     pool.run(numba.indexing.add_rows, parts)
+
+
+def _summing_work(values: NDArray, order: NDArray, is_first: NDArray) -> Work | None:
+    is_plain = values.ndim > 1 and values.size and values.dtype in _ADDED and values.flags.c_contiguous
+    return Work(values.size, (values.dtype,)) if is_plain else None
+
+
+@primitive(_summing_work, same_bits=True)
+def sum_gathered(values: NDArray, order: NDArray, is_first: NDArray) -> NDArray:
+    """Return the sum of each run of ``values[order]``, from its first row to its last. `order` is intp."""
+    sums = gather_rows(values, order[is_first])
+    if len(sums) == len(order):
+        return sums
+    later = (~is_first).nonzero()[0]
+    slots = later - np.arange(1, len(later) + 1)  # Each place before it starts a run, or is a later one.
+    wide = sums.astype(np.float32) if sums.dtype == np.float16 else sums  # float16 sums stall at 2048.
+    with np.errstate(all="ignore"):
+        add_rows(wide, slots, gather_rows(values, order[later]))
+        return wide.astype(sums.dtype, copy=False)
+
+
+@sum_gathered.numba
+def _sum_as_gathered(values: NDArray, order: NDArray, is_first: NDArray) -> NDArray:
+    starts = np.append(is_first, True).nonzero()[0]
+    out = allocate((len(starts) - 1, *values.shape[1:]), values.dtype)
+    block = read_only(as_matrix(values))
+    pool.over_rows(
+        numba.indexing.sum_gathered, starts, values.size // 2, block, order, starts, as_matrix(out)
+    )
+    return out
 
 
 def _slot_work(values: NDArray, slots: NDArray) -> Work | None:

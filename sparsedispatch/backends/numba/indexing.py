@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from ...storage import NDArray
-from . import arithmetic  # noqa: F401 - It defines + on vectors.
+from .arithmetic import read, write
 from .entries import i64, u
-from .intrinsics import at, count_bits, drain_flags, load, lowest_bit, prefetch, put, store, uncounted
+from .intrinsics import at, count_bits, drain_flags, load, lowest_bit, prefetch, put, store, uncounted, zeros
 from .jit import helper, kernel
 
 _AHEAD = 12  # rows between a prefetch and its use
 _LINE = 64  # bytes
 _WORD_BITS = 6
 _WORD = 1 << _WORD_BITS  # slots whose marks make one integer
-_LANES = 8
+_LANES, _SUMMED = 8, 16  # elements of a row that are added at once, in narrow rows and in wide ones
 
 
 @helper
@@ -223,6 +223,24 @@ def add_rows(out: NDArray, rows: NDArray, values: NDArray, low: int, high: int) 
             store(out, target + j, load(out, target + j, _LANES) + load(values, source + j, _LANES))
         for j in range(whole, width):
             put(out, target + j, at(out, target + j) + at(values, source + j))
+
+
+@kernel
+def sum_gathered(
+    values: NDArray, order: NDArray, starts: NDArray, out: NDArray, start: int, stop: int
+) -> None:
+    """Write to ``out[row]`` the sum, in order, of the rows ``order[starts[row]:starts[row + 1]]``."""
+    width, nothing = out.shape[1], zeros(out, _SUMMED) * -1  # -0.0, which a first term replaces exactly
+    for row in range(start, stop):
+        first = at(starts, row)
+        for k in range(first, at(starts, row + 1)):
+            source, coming = at(order, k) * width, at(order, min(k + _AHEAD, len(order) - 1)) * width
+            j = 0
+            while j < width:
+                prefetch(values, coming + j, 1)
+                sums = read(out, row * width + j, width - j, nothing) if k > first else nothing
+                write(out, row * width + j, width - j, sums + read(values, source + j, width - j, nothing))
+                j += _SUMMED
 
 
 @kernel

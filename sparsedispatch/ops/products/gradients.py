@@ -75,6 +75,8 @@ def of_right(grad: Any, out: Any, a: Any, b: Any, stored: bool = False) -> Any:
     grad, a, _ = _as_matrices(grad, a, b)
     if b.ndim <= 2:
         return _summed(_product(transpose(as_rows(a)), as_rows(grad), b, stored), b)
+    if b.shape[-2] > b.shape[-1] and grad.stype == a.stype == "dense":  # BLAS is quicker at long rows.
+        return _swapped(_product(_swapped(grad), a, b, False))
     return _product(_swapped(a), grad, b, False)
 
 
