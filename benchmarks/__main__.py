@@ -18,7 +18,9 @@ from .cases import CASES
 from .libraries import MODULES, OURS
 
 _PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
-_REPORTS = ("main", "resources", "variants", "real", "first-call")
+# These are programs of their own too, with more options: python -m benchmarks.sweep -h
+_PROGRAMS = ("programs", "training", "graphs", "sweep", "small_calls", "new_operators", "files", "first_run")
+_REPORTS = ("main", "resources", "variants", "real", *_PROGRAMS)
 
 
 def _arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -54,7 +56,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Return 1 if a library failed or disagreed. A missed target or a missing peer is only reported."""
+    """Return 1 if a library failed or disagreed. A missing peer is only reported."""
     args = _arguments(argv)
     cases = [case for case in CASES if case.name in args.cases or not args.cases]
     modules = {name: module for name, module in MODULES.items() if name == OURS or name.lower() in args.peers}
@@ -63,7 +65,7 @@ def main(argv: list[str] | None = None) -> int:
         "resources": reports.resources,
         "variants": reports.variants,
         "real": functools.partial(reports.real, folder=args.matrices),
-        "first-call": reports.first_call,
+        **{name: functools.partial(reports.of_program, name) for name in _PROGRAMS},
     }
     with reports.Session(modules, cases, args.threads, args.seconds) as session:
         for name in args.report:
@@ -72,7 +74,7 @@ def main(argv: list[str] | None = None) -> int:
             if args.publish:
                 publish.write_section(args.publish, name, text)
         if args.publish and "main" in args.report:
-            bars = [(row.case.title, row.speed, row.case.target) for row in session.rows() if row.speed]
+            bars = [(row.case.title, row.speed) for row in session.rows() if row.speed]
             args.publish.with_suffix(".svg").write_text(publish.chart(bars), "utf-8")
     for problem in session.problems:
         print(problem, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The cases: what is computed, on which operands, and how fast we mean to be."""
+"""The cases: what is computed, and on which operands."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +26,6 @@ class Case:
     title: str
     operation: str  # the key of each library's OPERATIONS
     inputs: Callable[[Source], tuple]
-    target: float  # our speed over the fastest peer
     # ``traffic(result, *operands)``: the least bytes that the call reads and writes, if memory bounds it.
     traffic: Callable[..., int] | None = nbytes
     varied: bool = True  # whether it also runs on other patterns and on real matrices
@@ -116,35 +115,35 @@ _M_AND_DENSE = _with_dense("M", lambda m, n: (m, n))
 _FIXED = {"traffic": None, "varied": False}
 
 CASES = [
-    Case("spmv", "`V @ vector`", "matmul", _with_dense("V", lambda m, n: n), 1.5),
-    Case("spmm", "`A @ dense`, 64 columns", "matmul", _with_dense("A", lambda m, n: (n, 64)), 1.7),
-    Case("batch", "`X @ dense`, 16 columns", "matmul", _with_dense("X", lambda m, n: (n, 16)), 1, _used_rows),
+    Case("spmv", "`V @ vector`", "matmul", _with_dense("V", lambda m, n: n)),
+    Case("spmm", "`A @ dense`, 64 columns", "matmul", _with_dense("A", lambda m, n: (n, 64))),
+    Case("batch", "`X @ dense`, 16 columns", "matmul", _with_dense("X", lambda m, n: (n, 16)), _used_rows),
     Case(
         "batch-t", "`X.T @ dense`, 16 columns", "transposed_matmul",
-        _indexed_by_column(_with_dense("X", lambda m, n: (m, 16))), 2,
+        _indexed_by_column(_with_dense("X", lambda m, n: (m, 16))),
     ),
-    Case("spgemm", "`S @ S`", "matmul", _square, 2, traffic=None),
-    Case("sampled", "`sampled_matmul` on `A`, rank 64", "sampled_matmul", _sampled, 1.3, varied=False),
-    Case("add", "`A + B`", "add", _AB, 2),
-    Case("multiply", "`A * B`", "multiply", _AB, 1.2, lambda out, a, b: nbytes(out, a.indices, b.indices)),
-    Case("scale", "`A * row vector`", "scale", _with_dense("A", lambda m, n: n), 8, _scaling),
-    Case("mask", '`multiply(M, dense, stype="csr")`', "multiply_dense", _M_AND_DENSE, 1, _cache_lines),
-    Case("add-dense", "`M + dense`", "add_dense", _M_AND_DENSE, 1),
-    Case("sqrt", "`sqrt(A)`", "sqrt", _A, 1, lambda out, a: nbytes(out.data, a.data)),
+    Case("spgemm", "`S @ S`", "matmul", _square, traffic=None),
+    Case("sampled", "`sampled_matmul` on `A`, rank 64", "sampled_matmul", _sampled, varied=False),
+    Case("add", "`A + B`", "add", _AB),
+    Case("multiply", "`A * B`", "multiply", _AB, lambda out, a, b: nbytes(out, a.indices, b.indices)),
+    Case("scale", "`A * row vector`", "scale", _with_dense("A", lambda m, n: n), _scaling),
+    Case("mask", '`multiply(M, dense, stype="csr")`', "multiply_dense", _M_AND_DENSE, _cache_lines),
+    Case("add-dense", "`M + dense`", "add_dense", _M_AND_DENSE),
+    Case("sqrt", "`sqrt(A)`", "sqrt", _A, lambda out, a: nbytes(out.data, a.data)),
     Case(
         "add-rows", "row_sparse + row_sparse", "add",
-        lambda source: (source.row_block(1), source.row_block(2)), 1.2, varied=False,
+        lambda source: (source.row_block(1), source.row_block(2)), varied=False,
     ),
     Case(
         "dispatch", "csr + csr, 20 x 20", "add",
-        lambda source: (skewed(20, 20, 4, 1), skewed(20, 20, 4, 2)), 1, scales=False, **_FIXED,
+        lambda source: (skewed(20, 20, 4, 1), skewed(20, 20, 4, 2)), scales=False, **_FIXED,
     ),
-    Case("sum0", "`A.sum(axis=0)`", "sum_columns", _indexed_by_column(_A), 1.5),
-    Case("sum1", "`A.sum(axis=1)`", "sum_rows", _A, 1, _values_and_offsets),
-    Case("max1", "`A.max(axis=1)`", "max_rows", _A, 2, _values_and_offsets),
-    Case("rows", "`A[50,000 random rows]`", "take_rows", _quarter_of_rows, 1.5, _copied),
-    Case("transpose", "`A.T`, built", "transpose", _indexed_by_column(_A), 1.3),
-    Case("to-csr", "dense `M` to csr", "to_csr", _dense_m, 3),
-    Case("adam-bag", "Adam step, batch times a 16-column table", "adam_bag", _bag, 4, **_FIXED),
-    Case("adam-ids", "Adam step, 8,192 ids in a 64-column table", "adam_lookup", _lookup, 3, **_FIXED),
+    Case("sum0", "`A.sum(axis=0)`", "sum_columns", _indexed_by_column(_A)),
+    Case("sum1", "`A.sum(axis=1)`", "sum_rows", _A, _values_and_offsets),
+    Case("max1", "`A.max(axis=1)`", "max_rows", _A, _values_and_offsets),
+    Case("rows", "`A[50,000 random rows]`", "take_rows", _quarter_of_rows, _copied),
+    Case("transpose", "`A.T`, built", "transpose", _indexed_by_column(_A)),
+    Case("to-csr", "dense `M` to csr", "to_csr", _dense_m),
+    Case("adam-bag", "Adam step, batch times a 16-column table", "adam_bag", _bag, **_FIXED),
+    Case("adam-ids", "Adam step, 8,192 ids in a 64-column table", "adam_lookup", _lookup, **_FIXED),
 ]  # fmt: skip

@@ -6,7 +6,13 @@ import re
 from pathlib import Path
 
 _LEFT, _WIDTH, _TOP, _ROW = 290, 460, 56, 22
-_MET, _MISSED = "#2a78b5", "#d9722b"
+_COLOURS = {"ahead": "#2a78b5", "level": "#999999", "behind": "#d9722b"}
+NOISE = 1.2  # by which a ratio commonly moves from run to run
+
+
+def standing(speed: float) -> str:
+    """Say whether this speed over a peer is ahead, level or behind."""
+    return "ahead" if speed > NOISE else "level" if speed >= 1 / NOISE else "behind"
 
 
 def write_section(page: Path, name: str, text: str) -> None:
@@ -21,9 +27,9 @@ def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{html.escape(text)}</text>'
 
 
-def chart(bars: list[tuple[str, float, float]]) -> str:
-    """Return an SVG of ``(title, speed, target)`` on a logarithmic axis. Bars start from equal speed."""
-    powers = [math.log2(value) for bar in bars for value in bar[1:]]
+def chart(bars: list[tuple[str, float]]) -> str:
+    """Return an SVG of ``(title, speed)`` on a logarithmic axis. Bars start from equal speed."""
+    powers = [math.log2(speed) for _, speed in bars]
     low, high = math.floor(min([-0.5, *powers])), math.ceil(max([1, *powers]))
     bottom = _TOP + _ROW * len(bars)
 
@@ -35,19 +41,18 @@ def chart(bars: list[tuple[str, float, float]]) -> str:
         'font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
         _text(_LEFT, 20, "Speed of sparsedispatch over the fastest peer"),
-        _text(_LEFT, 38, "A black tick is the target, and an orange bar a miss."),
+        _text(_LEFT, 38, "A grey bar is within the noise, and an orange one behind."),
     ]
     for speed in (2.0**power for power in range(low, high + 1)):
         colour = "#555" if speed == 1 else "#ddd"
         parts.append(f'<path d="M{place(speed):.0f} {_TOP - 6}V{bottom}" stroke="{colour}"/>')
         parts.append(_text(place(speed), bottom + 16, f"{speed:g}x", "middle"))
-    for number, (title, speed, target) in enumerate(bars):
+    for number, (title, speed) in enumerate(bars):
         y, (left, right) = _TOP + _ROW * number, sorted((place(1), place(speed)))
-        colour = _MET if speed >= target else _MISSED
+        colour = _COLOURS[standing(speed)]
         parts += [
             _text(_LEFT - 10, y + 12, title.replace("`", ""), "end"),
             f'<rect x="{left:.0f}" y="{y}" width="{max(right - left, 2):.0f}" height="15" fill="{colour}"/>',
-            f'<path d="M{place(target):.0f} {y - 2}v19" stroke="black" stroke-width="2"/>',
-            _text(max(right, place(target)) + 6, y + 12, f"{speed:.2f}x"),
+            _text(right + 6, y + 12, f"{speed:.1f}x"),
         ]
     return "\n".join([*parts, "</svg>\n"])

@@ -3,8 +3,9 @@
 import os
 import platform
 import re
+import subprocess
 import sys
-import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,12 +17,11 @@ from .agreement import agree
 from .cases import Case, nbytes
 from .libraries import OURS
 from .measure import Timing, Worker, best
+from .publish import standing
 from .workloads import VARIANTS, FileSource, NotApplicable, Source
 
-# How far behind SciPy a variant may be, and the other limits that the reports mark.
+# A call is level with SciPy's if it is behind by no more than either of these.
 SLACK_SECONDS, SLACK_SHARE = 10e-6, 0.1
-MOST_GROWTH = 12
-COLD_SECONDS_PER_KERNEL, WARM_SECONDS = 3.0, 0.5
 
 
 def table(header, rows) -> str:
@@ -36,7 +36,7 @@ def duration(seconds: float) -> str:
 
 
 def marked(text: str, is_met: bool) -> str:
-    return text if is_met else f"**{text} miss**"
+    return text if is_met else f"**{text}**"
 
 
 def _cell(timing: Timing) -> str:
@@ -49,7 +49,6 @@ class Row:
 
     case: Case
     timings: dict[str, Timing]
-    operand_bytes: int
     result_bytes: int = 0
     traffic: int | None = None
 
@@ -78,7 +77,7 @@ class Session(ExitStack):
     def compare(self, case: Case, source: Source, label: str, budget: float, names=None) -> Row:
         """Time a case in each library, and check each result against ours."""
         operands = case.inputs(source)
-        row, ours = Row(case, {}, nbytes(*operands)), None
+        row, ours = Row(case, {}), None
         for name in [name for name in names or self.workers if name in self.workers]:
             timing = self.workers[name].time(case.operation, operands, budget, trace=name == OURS)
             result, timing.result = timing.result, None
@@ -115,14 +114,15 @@ def hardware(session: Session) -> str:
 
 
 def main(session: Session) -> str:
-    lines, met = [], 0
-    for row in session.rows():
-        speed, target = row.speed, row.case.target
-        met += bool(speed and speed >= target)
-        verdict = marked(f"{speed:.2f}x", speed >= target) if speed else "-"
-        lines.append([row.case.title, *map(_cell, row.timings.values()), verdict, f"{target}x"])
-    header = ["case", *session.workers, "over the fastest peer", "target"]
-    return f"{hardware(session)}\n\n{table(header, lines)}\n\n{met} of {len(lines)} targets are met."
+    rows = session.rows()
+    lines = [
+        [row.case.title, *map(_cell, row.timings.values()), f"{row.speed:.1f}x" if row.speed else "-"]
+        for row in rows
+    ]
+    header = ["case", *session.workers, "over the fastest peer"]
+    counts = Counter(standing(row.speed) for row in rows if row.speed)
+    summary = f"Ahead in {counts['ahead']}, level in {counts['level']} and behind in {counts['behind']}."
+    return f"{hardware(session)}\n\n{table(header, lines)}\n\n{summary}"
 
 
 def _against_scipy(session: Session, sources, budget: float) -> str:
@@ -144,7 +144,7 @@ def _against_scipy(session: Session, sources, budget: float) -> str:
             is_met = ours <= scipy + max(SLACK_SECONDS, SLACK_SHARE * scipy)
             misses, count = misses + (not is_met), count + 1
             line.append(marked(f"{scipy / ours:.{1 if scipy > ours else 2}f}x", is_met))
-    return f"{table(header, lines)}\n\n{count - misses} of {count} are within the limit."
+    return f"{table(header, lines)}\n\n{misses} of {count} are behind."
 
 
 def variants(session: Session) -> str:
@@ -175,33 +175,24 @@ def resources(session: Session) -> str:
         small = session.compare(row.case, tenth, "a tenth", session.budget / 4, (OURS, peer)).timings
         growth = {name: row.timings[name].seconds / t.seconds for name, t in small.items() if t.seconds}
         own, shared = growth.get(OURS, np.nan), growth.get(peer, 0)
-        limit = 2 * row.operand_bytes + row.result_bytes
         lines.append([
             row.case.title,
-            marked(f"{own:.1f}x", own <= max(MOST_GROWTH, shared)),
+            f"{own:.1f}x",
             f"{shared:.1f}x ({peer})" if shared else "-",
-            marked(f"{ours.peak / 1e6:.1f} MB", ours.peak <= limit),
-            f"{limit / 1e6:.0f} MB",
+            f"{ours.peak / 1e6:.1f} MB",
+            f"{row.result_bytes / 1e6:.1f} MB",
             f"{row.traffic / ours.seconds / bandwidth:.0%}" if row.traffic else "-",
         ])  # fmt: skip
-    header = ["case", "time for 10x the entries", "fastest peer", "peak memory", "limit", "of the bandwidth"]
+    header = ["case", "time for 10x the entries", "fastest peer", "peak memory", "result", "of the bandwidth"]
     return f"{table(header, lines)}\n\nA large copy reads and writes {bandwidth / 1e9:.0f} GB/s."
 
 
-def first_call(session: Session) -> str:
-    lines = []
-    for case in [case for case in session.cases if case.scales]:
-        operands, waits = case.inputs(session.source), []
-        with tempfile.TemporaryDirectory() as cache:
-            for _ in ("cold", "warm"):
-                with Worker(session.workers[OURS].module, session.threads, NUMBA_CACHE_DIR=cache) as worker:
-                    waits.append(worker.time(case.operation, operands, 0))
-            kernels = len(list(Path(cache).rglob("*.nbc")))
-        limits = (COLD_SECONDS_PER_KERNEL * max(kernels, 1), WARM_SECONDS)
-        cells = [
-            marked(f"{wait.first:.2f} s", wait.first <= limit) if wait.seconds else _cell(wait)
-            for wait, limit in zip(waits, limits, strict=True)
-        ]
-        print(f"{case.name}, first call: {', '.join(cells)}", file=sys.stderr, flush=True)
-        lines.append([case.title, str(kernels), *cells])
-    return table(["case", "kernels compiled", "cold cache", "warm cache"], lines)
+def of_program(module: str, session: Session) -> str:
+    """Return what another benchmark prints. Its tables are Markdown, or else aligned text."""
+    done = subprocess.run(
+        [sys.executable, "-m", f"{__package__}.{module}"], stdout=subprocess.PIPE, text=True
+    )
+    text = done.stdout.strip("\n")
+    if done.returncode:
+        session.problems.append(f"{module} ended with status {done.returncode}")
+    return text if "| --- |" in text else f"```text\n{text}\n```"

@@ -63,10 +63,10 @@ def test_every_case_runs_and_agrees_with_scipy(path, case):
     assert all(agree(results[0], other) for other in results[1:])
 
 
-def test_the_chart_tells_a_miss_from_a_hit():
-    svg = ElementTree.fromstring(publish.chart([("`a < b`", 0.5, 1), ("c", 3, 2), ("d", 9, 9)]))
-    miss, hit, exact = [bar.get("fill") for bar in svg.findall("{*}rect")[1:]]
-    assert miss != hit == exact
+def test_the_chart_counts_a_case_as_ahead_only_beyond_the_noise():
+    svg = ElementTree.fromstring(publish.chart([("`a < b`", 0.5), ("c", 0.9), ("d", 1.1), ("e", 9)]))
+    behind, under, over, ahead = [bar.get("fill") for bar in svg.findall("{*}rect")[1:]]
+    assert under == over and len({behind, over, ahead}) == 3
 
 
 def test_the_sweep_finds_scipys_spellings_and_reports_what_is_behind(capsys):
