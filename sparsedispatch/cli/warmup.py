@@ -59,6 +59,18 @@ def _at_width(width: int, x: _Operands) -> object:
     return x.thin @ x.dense(_SIDE, width), x.thin.T @ x.dense(_SIDE, width)
 
 
+def _graph_layers(x: _Operands) -> None:
+    """Their kernels are compiled for each shape of heads. These are 4 heads of 16, and 64 columns."""
+    heads, h = x.dense(_SIDE, 4, 16), x.dense(_SIDE, 64)
+    for leaf in (heads, h):
+        leaf.attach_grad()
+    with record():
+        shares = ops.edge_softmax(x.thin, ops.edge_dot(x.thin, heads, heads))
+        pooled = ops.aggregate(x.thin, h, "max") + ops.aggregate(x.thin, h, "mean")
+        loss = ops.aggregate(x.thin, heads, weights=shares).sum() + pooled.sum()
+    loss.backward()
+
+
 def _batch_gradients(x: _Operands) -> object:
     """How a batch's columns are collected depends on how many of them it leaves empty."""
     batches = [x.sparse((256, 1 << 18), 2e-4, 6), x.sparse((256, 1 << 24), 2e-6, 7)]
@@ -101,6 +113,7 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
         "csr.T, built": lambda x: (x.a.T.tostype("csr"), x.thin.T.tostype("csr")),
     },
     "files": {"LIBSVM, Matrix Market and tables": _read_files},
+    "graphs": {"attention and pooling": _graph_layers},
     "products": {
         "csr @ vector": lambda x: (x.a @ x.dense(_SIDE), x.a.T @ x.dense(_SIDE)),
         **{f"csr @ {width} columns": functools.partial(_at_width, width) for width in _WIDTHS},
