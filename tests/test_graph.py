@@ -79,6 +79,14 @@ def test_no_array_has_features_for_each_entry(reduce, rng):
     assert peak < x.nnz * 4 * 16 * 4 / 2
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float64"])
+def test_a_lazy_transpose_is_summed_where_it_lies(dtype, rng, path):
+    values, h = (rng.integers(0, 2, shape).astype(dtype) for shape in ((400, 300), (400, 2, 3)))
+    x = sd.array(values, stype="csr").T
+    expected = np.tensordot(values.T * 1, h * 1, 1)  # Booleans are counted.
+    np.testing.assert_array_equal(sd.aggregate(x, h).to_numpy(), expected, strict=True)
+
+
 def test_a_fallback_copies_the_values_and_never_the_pattern():
     x, h = sd.random((50_000, 50_000), density=1e-7, seed=0), sd.zeros((50_000, 2), stype="row_sparse")
     with sd.config(fallback="ignore"), sd.trace() as calls:

@@ -249,6 +249,7 @@ ONES = torch.ones(5, 2)
         (lambda: edge_dot(X, ONES[:4], ONES.numpy()), TypeError, "b must be a torch.Tensor"),
         (lambda: edge_softmax(X, ONES), ValueError, "scores has shape"),
         (lambda: edge_softmax(X.tostype("dense"), ONES), TypeError, "x must be csr"),
+        (lambda: matmul(X.tostype("csr_fill"), ONES), TypeError, "absent ones of a csr_fill are not zeros"),
         (lambda: edge_softmax(ONES.to("meta"), ONES), ValueError, "operand x: .*device meta"),
     ],
 )

@@ -21,6 +21,8 @@ from ..support.layers import LAYERS, assert_close, both_passes
 
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 NAME = "interpreter" if DEVICE == "cpu" else "cuda:0"
+if DEVICE == "cuda" and not torch.cuda.is_available():
+    raise SystemExit("PyTorch finds no CUDA device. Set TRITON_INTERPRET=1 to run these checks on the CPU.")
 needs_cuda = unittest.skipUnless(DEVICE == "cuda", "the interpreter has no streams and too little speed")
 
 GRAPH = sd.array([[0, 2, 0, -1, 1], [0, 0, 0, 0, 0], [1, 3, 0, 0, 0], [0, 0, 0, 4.0, 0]], stype="csr")

@@ -45,6 +45,7 @@ def csc_product(guard: Guard, a: Csc, b: Dense) -> Dense:
 def csc_product_rows(guard: Guard, a: Csc, b: Dense) -> Rows:
     """Return the rows of ``a @ b`` that `a` stores, or all if `b` is not finite. Finding that out waits."""
     shape = a.shape[:1] + b.shape[1:]
+    ids: Any  # a `DeviceBuffer`
     ids, renumbered = renumber_columns(a.T)
     if len(ids) < shape[0] and not _is_trusted(b) and triton.load().count_not_finite(b.data).to_host().any():
         guard.fill_in((shape[0] - len(ids)) * b.data.size // len(b.data) * b.dtype.itemsize)

@@ -115,12 +115,12 @@ def _fold_rows(
 
 
 @spmm.spmm.triton
-def _spmm(data: Any, indices: Any, indptr: Any, x: Any) -> Any:
+def _spmm(data: Any, indices: Any, indptr: Any, x: Any, prepared: Any = None) -> Any:
     return x.beside(_sum_rows(layouts.rounds(indptr), len(indptr) - 1, x.tensor, data.tensor, indices.tensor))
 
 
 @spmm.spmm_transposed.triton
-def _spmm_transposed(data: Any, indices: Any, indptr: Any, x: Any, columns: int) -> Any:
+def _spmm_transposed(data: Any, indices: Any, indptr: Any, x: Any, columns: int, prepared: Any = None) -> Any:
     _, sources, order, rounds = layouts.transpose(indices, indptr, columns)
     return x.beside(_sum_rows(rounds, columns, x.tensor, data.tensor, sources, order))
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...arrays import Array, asarray
 from ...arrays.tensors import from_torch
+from ...core.fills import is_filled, refusal
 from ...core.naming import with_context
 from ...ops.graph.rule import check_reduce
 from ...storage import Csr
@@ -50,6 +51,8 @@ def _csr(name: str, x: Any, learnt: str) -> Csr:
             array = x if isinstance(x, Array) else from_torch(x) if isinstance(x, Tensor) else asarray(x)
         except Exception as error:
             raise with_context(error, f"{name}, operand x") from None
+        if is_filled(array):
+            raise refusal(name)
         if array.stype != "csr":
             raise TypeError(f'{name}: x must be csr, not {array.stype}; convert it with .tostype("csr")')
         if array.dtype.kind == "c":

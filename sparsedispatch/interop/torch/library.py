@@ -68,7 +68,7 @@ def _backward(gradients: Gradients, ctx: Any, head: Tensor) -> tuple[Any, ...]:
     else:
         with settings.override(**attrs.asdict(earlier)):
             found = gradients(saved, head)
-    return (None,) * _FIRST + found + (None,) * (len(saved.wanted) - len(found))
+    return *[None] * _FIRST, *found, *[None] * (len(saved.wanted) - len(found))
 
 
 def _one_by_one(call: Callable[..., Tensor], info: Any, axes: Any, *arguments: Any) -> tuple[Tensor, int]:

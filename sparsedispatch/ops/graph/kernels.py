@@ -10,12 +10,14 @@ import numpy as np
 from ...algorithms import graph
 from ...algorithms.guard import Guard
 from ...core.call import Call
-from ...storage import Csr, Dense, NDArray, Spec, Storage
+from ...storage import Csc, Csr, Dense, NDArray, Spec, Storage
+
+_WIDER: dict[str, np.dtype[Any]] = {"e": np.dtype(np.float32), "?": np.dtype(np.uint8)}
 
 
 def _working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype that a result is computed in."""
-    return {"e": np.dtype(np.float32), "?": np.dtype(np.uint8)}.get(dtype.char, dtype)
+    return _WIDER.get(dtype.char, dtype)
 
 
 def _counted(name: str, values: NDArray, x: Csr) -> NDArray:
@@ -31,6 +33,9 @@ def run(
     compute: Callable[..., Storage], out: Spec, guard: Guard, x: Storage, *values: Storage, **params: Any
 ) -> Storage:
     """Call one of the functions below, and round its result to the dtype of `out`."""
+    if compute is aggregate and isinstance(x, Csc) and len(values) == 1 and params["reduce"] == "sum":
+        # With its own values, a lazy transpose is summed as it is stored, and need not be built.
+        compute, x, values = transposed, x.T, (*values, Dense(x.data))
     result = compute(out, guard, graph.as_pattern(x, guard), *(value.data for value in values), **params)
     return result if result.dtype == out.dtype else result.with_data(result.data.astype(out.dtype))
 
