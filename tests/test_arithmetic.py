@@ -128,3 +128,39 @@ def test_lazy_transposes_meet_before_one_is_built(path, rng, code, odd):
         found = eval(code, names | {name: sd.array(names[name].T, stype="csr").T for name in "xy"})
     assert_equals(found, eval(code, names))
     assert not found.transposed
+
+
+FILLING = "x + row; column - x; x - one; x > row; np.maximum(column, x); np.exp(x); x + 1; 2.0 ** x; x - full"
+
+
+@pytest.mark.parametrize("code", FILLING.split("; "))
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int8"])
+def test_filling_in_gives_numpys_bits(path, rng, monkeypatch, code, dtype):
+    monkeypatch.setattr("sparsedispatch.backends.elementwise._TILE", 1)
+    x = (rng.uniform(-9, 9, (11, 13)) * (rng.random((11, 1)) < 0.5) * (rng.random(13) < 0.7)).astype(dtype)
+    full = rng.standard_normal((11, 13))
+    names = {"np": np, "x": x, "full": full, "row": full[0], "column": full[:, :1].copy(), "one": full[0, :1]}
+    for sparse in (sd.array(x, stype="csr"), sd.array(x.T, stype="csr").T, sd.array(x, stype="row_sparse")):
+        assert_equals(eval(code, names | {"x": sparse}), eval(code, names))
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_filling_in_reports_what_numpy_does(path, stype):
+    x = sd.array([[1e308, 2.0], [3.0, 0.0]], stype=stype)
+    with np.errstate(all="raise"):
+        assert_equals(np.log(x[:1]), np.log([[1e308, 2.0]]))  # No element is zero.
+        for call in (lambda: np.log(x), lambda: np.exp(x), lambda: x + np.array([1e308, 0])):
+            with pytest.raises(FloatingPointError):
+                call()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float64", "complex128"])
+def test_reading_one_csr_at_the_entries_of_another(path, rng, dtype):
+    x, y, z = (
+        (rng.integers(1, 5, (17, 40)) * (rng.random((17, 40)) < share)).astype(dtype)
+        for share in (0.2, 0.5, 0.7)
+    )
+    a, b, c = (sd.array(values, stype="csr") for values in (x, y, z))
+    assert_equals(sd.where(a, b, c), np.where(x, y, z))
+    assert_equals(sd.add_n(a, b, c), x + y + z)
+    assert_equals(sd.sparse_mask(c, a), np.where(x, z, x))

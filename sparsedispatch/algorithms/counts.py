@@ -20,9 +20,11 @@ def histogram(values: NDArray, size: int, bins: Any, span: Any, density: bool) -
     """Return the histogram of an array of `size` elements."""
     edges = np.histogram_bin_edges(values, bins, span)
     values = values.view(np.uint8) if values.dtype == bool else values
-    # Given edges, NumPy sorts with vectors, which is quicker than its arithmetic for even bins.
+    # Given only edges, NumPy sorts the values. For even bins it computes each one's place.
+    if span is None and len(values) and not np.ndim(bins):
+        span = values.min(), values.max()
     parts = pool.over_range(
-        lambda start, stop: np.histogram(values[start:stop], edges)[0], *[len(values)] * 2
+        lambda start, stop: np.histogram(values[start:stop], bins, span)[0], len(values), len(values)
     )
     zeros = np.histogram(np.zeros(1, values.dtype), edges)[0] * (size - len(values))
     return _with_density(sum(parts, zeros), edges, density)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, cast
 
+import attrs
 import numpy as np
 
 from ..backends.elementwise import added_to_dense, filled, mapped, raising_modes, scaled
@@ -23,6 +24,16 @@ Operand: TypeAlias = Any  # a Storage or a scalar
 Pattern: TypeAlias = Any  # a Csr or a Rows, the same throughout one call
 # An algorithm takes the function, its operands and the description of the result.
 Algorithm: TypeAlias = Callable[[Function, Sequence[Operand], Spec, Guard], Storage]
+
+
+@attrs.frozen
+class Folded:
+    """A binary ufunc, applied to any number of operands from the left."""
+
+    ufunc: np.ufunc
+
+    def __call__(self, *values: Any) -> Any:
+        return functools.reduce(self.ufunc, values)
 
 
 def on_stored(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Storage:
@@ -99,6 +110,10 @@ def _evaluate(
 def on_union(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Csr | Rows:
     """Return the function wherever a sparse operand stores anything: all of it, if the background is 0."""
     lifted = [broadcast.lift(operand, out.stype, out.ndim, guard) for operand in operands]
+    if isinstance(function, Folded) and all(isinstance(x, Sparse) and x.shape == out.shape for x in lifted):
+        return cast(
+            Csr | Rows, functools.reduce(functools.partial(merge.combine, function.ufunc, union=True), lifted)
+        )
     patterns = (_spread(x, out.shape, guard) for x in lifted if isinstance(x, Sparse))
     return _evaluate(function, lifted, functools.reduce(merge.widen, patterns), out, guard)
 
@@ -107,6 +122,16 @@ def pair_on_union(function: Function, operands: Sequence[Operand], out: Spec, gu
     """`on_union`, for two sparse operands of the result's shape."""
     a, b = [broadcast.lift(x, out.stype, out.ndim, guard) for x in operands]
     return merge.combine(function, a, b, union=True)
+
+
+def pair_with_scalars(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Storage:
+    """`pair_on_union`, where the function has scalar operands too."""
+
+    def of_pair(*values: NDArray) -> Any:
+        arrays = iter(values)
+        return function(*[next(arrays) if isinstance(x, Storage) else x for x in operands])
+
+    return pair_on_union(of_pair, [x for x in operands if isinstance(x, Storage)], out, guard)
 
 
 def _meeting_stype(factors: Sequence[Storage], out: Spec) -> str:
@@ -202,12 +227,12 @@ def _places(x: Sparse, shape: Shape) -> tuple[tuple[Any, ...], NDArray]:
 
 
 def sum_with_dense(function: Function, operands: Sequence[Storage], out: Spec, guard: Guard) -> Dense:
-    """`into_dense`, for the sum or difference of a built csr and a dense matrix of its shape."""
-    a, b = operands
-    assert isinstance(function, np.ufunc)
-    if isinstance(a, Csr):
-        return Dense(added_to_dense(function, a, b.data, True))
-    return Dense(added_to_dense(function, convert.to_csr(b, guard), a.data, False))
+    """`into_dense`, for the sum or difference of a dense array and a built matrix of the result's shape."""
+    sparse_first = not isinstance(operands[0], Dense)
+    x, dense = operands if sparse_first else operands[::-1]
+    assert isinstance(function, np.ufunc) and isinstance(x, Csr | Rows)
+    matrix = dense.data if len(dense.shape) == 2 else dense.data.reshape(1, -1)
+    return Dense(added_to_dense(function, x, matrix, sparse_first))
 
 
 def _patch(result: NDArray, function: Function, operands: Sequence[Operand], x: Sparse) -> None:

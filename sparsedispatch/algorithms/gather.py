@@ -5,10 +5,13 @@ import bisect
 import numpy as np
 
 from ..backends.gather import find_slots, gather_rows, read_entries, take_or_zero
+from ..backends.merge import at_pattern
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from ..storage.coo import search
 
 _FEW = 512  # positions, up to which NumPy takes their values sooner than a kernel is called
+
+_MERGED_PER_SEARCH = 6  # entries that a merge passes in the time of one bisection
 
 
 def locate(x: Csr, rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray]:
@@ -52,6 +55,12 @@ def at_entries(x: Storage, pattern: Csr) -> NDArray:
     """Return the value of a 2-D `x`, broadcast to the pattern's shape, at each stored entry."""
     if isinstance(x, Csr) and x.shape == pattern.shape and x.shares_pattern(pattern):
         return x.data
+    if (
+        isinstance(x, Csr)
+        and x.shape == pattern.shape
+        and x.nnz + x.shape[0] <= _MERGED_PER_SEARCH * pattern.nnz
+    ):
+        return at_pattern(x, pattern)
     if isinstance(x, Dense):
         return read_entries(pattern, x.data)
     rows = pattern.row_ids() if x.shape[0] != 1 else np.zeros_like(pattern.indices)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import Csr, NDArray, Shape, allocate, read_only
+from ..storage import Csr, NDArray, Rows, Shape, allocate, read_only
 from . import numba, pool
 from .gather import read_entries, write_entries
 from .primitive import primitive
 from .tiers import Work
-from .views import flatten_operand, reading_work, tiles, unbroadcast
+from .views import flatten, flatten_operand, reading_work, tiles, unbroadcast
 
 # Each has one right answer for real operands. Others may round differently in NumPy's strided loops.
 _EXACT = frozenset({
@@ -123,33 +123,47 @@ def _scaled_in_one_pass(x: Csr, factors: NDArray, divide: bool) -> NDArray:
     return out
 
 
-def _adding_work(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bool) -> Work | None:
-    fits = dense.dtype.char in "fdFD" and np.can_cast(x.dtype, dense.dtype) and dense.flags.c_contiguous
-    return Work(dense.size // _ADDED_PER_WORK + x.nnz, (dense.dtype,)) if fits and dense.size else None
+def _adding_work(ufunc: np.ufunc, x: Csr | Rows, dense: NDArray, sparse_first: bool) -> Work | None:
+    dtype, size = dense.dtype, x.shape[0] * x.shape[1]
+    fits = dtype.char in "fdFD" and np.can_cast(x.data.dtype, dtype) and dense.flags.c_contiguous
+    return Work(size // _ADDED_PER_WORK + x.data.size, (dtype,)) if fits and size else None
+
+
+def _write_stored(x: Csr | Rows, out: NDArray) -> None:
+    if isinstance(x, Csr):
+        write_entries(x, out)
+    else:
+        out[x.indices] = x.data
 
 
 @primitive(_adding_work, same_bits=True)
-def added_to_dense(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bool) -> NDArray:
-    """Return the sum or difference of a csr and a dense matrix of its shape."""
-    order = 1 if sparse_first else -1
-    if dense.size < _TILE:  # The result stays in the cache, so a second pass over it is cheap.
-        out = np.zeros(x.shape, np.promote_types(x.dtype, dense.dtype))
-        write_entries(x, out)
+def added_to_dense(ufunc: np.ufunc, x: Csr | Rows, dense: NDArray, sparse_first: bool) -> NDArray:
+    """Return the sum or difference of a sparse matrix and a dense one that broadcasts to its shape."""
+    order, dtype = 1 if sparse_first else -1, np.promote_types(x.dtype, dense.dtype)
+    if x.size < _TILE:  # The result stays in the cache, so a second pass over it is cheap.
+        out = np.zeros(x.shape, dtype)
+        _write_stored(x, out)
         left, right = (out, dense)[::order]
         ufunc(left, right, out=out)
         return out
     out = mapped(ufunc, *(np.zeros((), x.dtype), dense)[::order])
-    write_entries(x.with_data(mapped(ufunc, *(x.data, read_entries(x, dense))[::order])), out)
+    out = out if out.shape == x.shape else filled(out, x.shape, dtype)
+    at_stored = read_entries(x, dense) if isinstance(x, Csr) else dense[x.indices if len(dense) > 1 else ...]
+    _write_stored(x.with_data(mapped(ufunc, *(x.data, at_stored)[::order])), out)
     return out
 
 
 @added_to_dense.numba
-def _added_in_one_pass(ufunc: np.ufunc, x: Csr, dense: NDArray, sparse_first: bool) -> NDArray:
+def _added_in_one_pass(ufunc: np.ufunc, x: Csr | Rows, dense: NDArray, sparse_first: bool) -> NDArray:
     out, order = allocate(x.shape, dense.dtype), 0 if ufunc is np.add else 1 if sparse_first else -1
-    sparse = (x.indptr, x.indices, x.data.astype(dense.dtype, copy=False))
-    operands = (*sparse, read_only(dense.ravel()), x.shape[1], order, out.ravel())
-    pool.over_range(numba.scale.add_dense, len(dense), dense.size // _PER_WORK + x.nnz, *operands)
-    return out
+    kernel: Callable[..., bool] = (
+        numba.scale.add_dense if isinstance(x, Csr) else numba.scale.add_dense_to_rows
+    )
+    pattern = (x.indptr, x.indices) if isinstance(x, Csr) else (x.indices,)
+    operands = (*pattern, x.data.astype(out.dtype, copy=False), flatten(read_only(dense)), order, out)
+    if all(pool.over_range(kernel, len(out), out.size // _PER_WORK + x.data.size, *operands)):
+        return out
+    return added_to_dense.forms["numpy"](ufunc, x, dense, sparse_first)  # which reports what went wrong
 
 
 def _in_memory_order(values: NDArray) -> NDArray:

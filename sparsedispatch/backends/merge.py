@@ -16,7 +16,7 @@ import numpy as np
 from ..storage import Csr, NDArray, Rows, coo, index_dtype
 from . import numba, pool
 from .elementwise import mapped, raising_modes
-from .gather import take_or_zero
+from .gather import find_slots, take_or_zero
 from .primitive import primitive
 from .tiers import Work
 from .views import as_bits, as_matrix, bits_dtype
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Pattern = TypeVar("Pattern", Csr, Rows)
 Slots: TypeAlias = Sequence[NDArray]  # an indptr, its ids, and each entry's slot in both operands, or -1
+Keeps: TypeAlias = tuple[bool, bool]  # whether a merge keeps the ids of `a` alone, and those of `b` alone
 
 _FUSED = (np.add, np.subtract, np.multiply)
 _FUSED_DTYPES = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
@@ -68,12 +69,12 @@ def _slots_by_sorting(a: Pattern, b: Pattern, union: bool) -> Slots:
     return indptr, ids, in_a, in_b
 
 
-def _fill_both(x: NDArray, y: NDArray, union: bool) -> Callable[..., int]:
+def _fill_both(x: NDArray, y: NDArray, keeps: Keeps) -> Callable[..., int]:
     """Return the `fill` for `_merge` that writes the 1-D values of both operands."""
 
     def fill(*part: Any) -> int:
         outputs = as_bits(part[-2]), as_bits(part[-1])
-        return numba.merge.fill(union, None, as_bits(x), as_bits(y), *part[:-2], *outputs)
+        return numba.merge.fill(keeps, None, as_bits(x), as_bits(y), *part[:-2], *outputs)
 
     return fill
 
@@ -81,7 +82,9 @@ def _fill_both(x: NDArray, y: NDArray, union: bool) -> Callable[..., int]:
 def _slots_by_blocks(a: Pattern, b: Pattern, union: bool) -> Slots:
     """Merge the slots as values. They count from one meanwhile, so that zero means absent."""
     in_a, in_b = (np.arange(1, len(x.indices) + 1) for x in (a, b))
-    indptr, ids, in_a, in_b = _merge(a, b, union, (in_a.dtype,) * 2, _fill_both(in_a, in_b, union))
+    indptr, ids, in_a, in_b = _merge(
+        a, b, (union, union), (in_a.dtype,) * 2, _fill_both(in_a, in_b, (union, union))
+    )
     return indptr, ids, in_a - 1, in_b - 1
 
 
@@ -103,9 +106,30 @@ def aligned(a: Any, b: Any, union: bool) -> tuple[Any, Any]:
 def _aligned_by_blocks(a: Any, b: Any, union: bool) -> tuple[Any, Any]:
     if a.data.ndim > 1 or b.data.ndim > 1:
         return _read(a, b, _slots_by_blocks(a, b, union), take_or_zero.forms["numba"])
-    indptr, ids, x, y = _merge(a, b, union, (a.dtype, b.dtype), _fill_both(a.data, b.data, union))
+    indptr, ids, x, y = _merge(
+        a, b, (union, union), (a.dtype, b.dtype), _fill_both(a.data, b.data, (union, union))
+    )
     left = _like(a, x, ids, indptr)
     return left, _like(b, y, left.indices, getattr(left, "indptr", indptr))
+
+
+def _joining_work(x: Csr, pattern: Csr) -> Work | None:
+    return Work(x.nnz + pattern.nnz, (bits_dtype(x.data),)) if x.nnz and pattern.nnz else None
+
+
+@primitive(_joining_work, same_bits=True)
+def at_pattern(x: Csr, pattern: Csr) -> NDArray:
+    """Return the elements of `x` at the entries of a csr of its shape."""
+    slots = find_slots.forms["numpy"](x, pattern.row_ids(), pattern.indices)
+    return take_or_zero.forms["numpy"](x.data, slots)
+
+
+@at_pattern.numba
+def _at_pattern_by_blocks(x: Csr, pattern: Csr) -> NDArray:
+    if x.nnz == pattern.nnz >= pool.GRAIN and _have_equal_ids(x, pattern):
+        return x.data
+    keeps, unread = (True, False), np.empty(pattern.nnz, np.uint8)  # The pattern's values do not matter.
+    return _merge(pattern, x, keeps, (unread.dtype, x.dtype), _fill_both(unread, x.data, keeps))[-1]
 
 
 @primitive(lambda function, a, b, union: _work(a, b), same_bits=True)
@@ -125,8 +149,10 @@ def _merged_by_blocks(function: Callable[..., Any], a: Any, b: Any, union: bool)
     operation = numba.merge.OPERATIONS[function]
     x, y = a.data.astype(dtype, copy=False), b.data.astype(dtype, copy=False)
     if x.ndim == 1:
-        fill: Callable[..., int] = functools.partial(numba.merge.fill, union, operation, x, y)
-        indptr, ids, out = _merge(a, b, union, (dtype,), lambda *part: fill(*part, None), has_scratch=False)
+        fill: Callable[..., int] = functools.partial(numba.merge.fill, (union, union), operation, x, y)
+        indptr, ids, out = _merge(
+            a, b, (union, union), (dtype,), lambda *part: fill(*part, None), has_scratch=False
+        )
     else:
         indptr, ids, in_a, in_b = _slots_by_blocks(a, b, union)
         out = np.empty((len(ids), *x.shape[1:]), dtype)
@@ -150,7 +176,7 @@ def _merged_then_mapped(function: Callable[..., Any], a: Any, b: Any, union: boo
 
 
 def _mapped_by_parts(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
-    fill_both, modes = _fill_both(a.data, b.data, union), raising_modes()
+    fill_both, modes = _fill_both(a.data, b.data, (union, union)), raising_modes()
 
     def fill(*part: Any) -> int:
         *pattern, out = part
@@ -163,7 +189,7 @@ def _mapped_by_parts(function: Callable[..., Any], a: Any, b: Any, union: bool) 
                 out[:count] = function(x[:count], y[:count])
         return count
 
-    indptr, ids, out = _merge(a, b, union, (function(a.data[:0], b.data[:0]).dtype,), fill)
+    indptr, ids, out = _merge(a, b, (union, union), (function(a.data[:0], b.data[:0]).dtype,), fill)
     return _like(a, out, ids, indptr)
 
 
@@ -179,7 +205,7 @@ def _ids(a: Any, b: Any) -> tuple["Ids", "Ids"]:
 
 
 def _merge(
-    a: Pattern, b: Pattern, union: bool, dtypes: Sequence[np.dtype[Any]], fill: Callable[..., int],
+    a: Pattern, b: Pattern, keeps: Keeps, dtypes: Sequence[np.dtype[Any]], fill: Callable[..., int],
     has_scratch: bool = True,
 ) -> list[NDArray]:  # fmt: skip
     """Return the indptr of a merge, its ids, and a buffer of each of `dtypes`.
@@ -197,7 +223,7 @@ def _merge(
     else:
         parts = max(pool.part_count(work), work // (_GRAINS_PER_PART * pool.GRAIN))
         cuts = [numba.merge.cut(left, right, work * part // parts) for part in range(1, parts)]
-        joined = _Parts([(0, 0, 0), *cuts, end], union, indptr, dtypes)
+        joined = _Parts([(0, 0, 0), *cuts, end], keeps, indptr, dtypes)
         pool.run(joined.write, [(functools.partial(fill, left, right), part) for part in range(parts)])
         buffers, count = joined.buffers, joined.close_gaps()
     for buffer in buffers:
@@ -213,11 +239,12 @@ class _Parts:
     """
 
     def __init__(
-        self, cuts: list[Any], union: bool, indptr: NDArray, dtypes: Sequence[np.dtype[Any]]
+        self, cuts: list[Any], keeps: Keeps, indptr: NDArray, dtypes: Sequence[np.dtype[Any]]
     ) -> None:
         self.spans, self.indptr = list(itertools.pairwise(cuts)), indptr
         sizes = [(stop[1] - start[1], stop[2] - start[2]) for start, stop in self.spans]
-        self.starts = list(itertools.accumulate(map(sum if union else min, sizes), initial=0))
+        rooms = (sum(itertools.compress(size, keeps)) if any(keeps) else min(size) for size in sizes)
+        self.starts = list(itertools.accumulate(rooms, initial=0))
         self.buffers = [np.empty(self.starts[-1], dtype) for dtype in (indptr.dtype, *dtypes)]
         self.counts: dict[int, int] = {}  # of the parts that are written, and have not moved
         self.placed = self.entries = 0  # parts that are in place, and their entries

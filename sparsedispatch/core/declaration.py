@@ -102,6 +102,9 @@ class Declaration:
     # Over descriptions that are not on the CPU: the kernel for their device, or None. With None, a call whose
     # later operands are dense is a Fallback that runs `kernel` on host copies of those.
     on_device: Callable[..., Kernel | None] | None = None
+    # ``in_fallback(out, *descriptions, **params)``: a kernel that gives a Fallback's dense result sooner
+    # than `dense` does on dense copies, or None. The call is reported and limited all the same.
+    in_fallback: Callable[..., Kernel | None] | None = None
     # Absent entries of the first operand take no part, so a Fallback makes only the others dense.
     keeps_pattern: bool = False
     # ``on_fill(op, layout, *descriptions, **params)`` gives the `Route` of a call with csr_fill storage.

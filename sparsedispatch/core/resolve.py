@@ -31,6 +31,7 @@ class Resolved:
     decision: Decision
     kernel: Callable[..., Any]
     on_storages: bool  # the kernel takes the call and storages, and otherwise is the dense function
+    in_fallback: Kernel | None  # runs in place of a Fallback's dense function
     out: Spec | None  # None for a user's operator that does not describe its result
     upper_bound: bool  # the result's shape depends on data, and is at most that of `out`
     densified_bytes: int  # what a Fallback makes dense
@@ -173,6 +174,7 @@ def _by_rule(
     if copied is not None:
         assert callable(op.kernel) or isinstance(op.kernel, Choice)
         kernel, densified = op.kernel, sum(x.dense_nbytes for x in copied)
+    choose = op.in_fallback if mode is Mode.Fallback else None
     function = kernel.choose(out, *inputs, **params) if isinstance(kernel, Choice) else kernel
     return Resolved(
         op=op,
@@ -184,6 +186,7 @@ def _by_rule(
         decision=decision,
         kernel=function if copied is None else detour(function),
         on_storages=mode is Mode.FComputeEx or copied is not None,
+        in_fallback=choose(out, *inputs, **params) if choose else None,
         out=out,
         upper_bound=bool(layout and layout.upper_bound),
         densified_bytes=densified,

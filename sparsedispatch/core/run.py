@@ -108,6 +108,8 @@ def _compute(call: Call) -> Storage:
             found: Any = tuple(call.computed)
         elif resolved.on_storages:
             found = resolved.kernel(call, *operands, **call.params)
+        elif resolved.in_fallback:
+            found = resolved.in_fallback(call, *operands, **call.params)
         else:
             arrays = [convert.to_dense(x) if isinstance(x, Storage) else x for x in operands]
             is_limited = call.origin is not None and call.origin.allowed_bytes is not None

@@ -36,6 +36,16 @@ def broadcast_weights(a: Array, weights: Array, axes: Shape | None) -> Array:
     return ops.reshape(ops.transpose(weights, np.argsort(axes).tolist()), shape)
 
 
+def _weighted_sums(a: Array, weights: Array, axes: Shape | None, keepdims: bool) -> Array:
+    """Along one axis of a matrix this is a product. A narrow dtype would lose digits in a long one."""
+    is_product = a.ndim == 2 and axes in ((0,), (1,)) and weights.shape[axes == (0,)] == 1
+    if not (is_product and weights.stype == "dense" and weights.dtype == np.float64):
+        return ops.sum(_scaled(a, weights), axes, keepdims=keepdims)
+    vector = ops.reshape(weights, -1)
+    sums = ops.matmul(a if axes == (1,) else a.T, vector, stype="dense")
+    return ops.expand_dims(sums, axes) if keepdims else sums
+
+
 @composes(np.average)
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
@@ -49,8 +59,7 @@ def average(
         weights = broadcast_weights(a, as_array(weights), axes)
         dtype = np.result_type(a.dtype, weights.dtype, *["f8"] * (a.dtype.kind in "biu"))
         totals = checked_totals(ops.sum(weights, axes, dtype, keepdims=keepdims))
-        terms = _scaled(a, ops.astype(weights, dtype, copy=False))
-        means = ops.sum(terms, axes, keepdims=keepdims) / totals
+        means = _weighted_sums(a, ops.astype(weights, dtype, copy=False), axes, keepdims) / totals
     return (means, ops.broadcast_to(totals, means.shape)) if returned else means
 
 

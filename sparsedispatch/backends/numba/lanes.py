@@ -18,6 +18,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _NUMBERS = ir.VectorType(_I32, LANES)
 # An id's origin has four bits for each operand: its lane in that operand's block, and above that a one.
 _B_BITS = 4
+IN_A, IN_B = LANES, LANES << _B_BITS
 
 
 def _constant(kind: Any, value: int) -> Any:
@@ -104,7 +105,7 @@ class _Blocks:
         # In this order, as LLVM turns a choice of sum or difference into x + (-y), which flips a nan's sign.
         return builder.select(subtracts, difference, builder.select(multiplies, product, total))
 
-    def join(self, left: Any, right: Any, padding: Any, is_union: Any) -> tuple[Any, ...]:
+    def join(self, left: Any, right: Any, padding: Any, needs: Any) -> tuple[Any, ...]:
         """Merge the least ids of two blocks.
 
         Return the ids, their origins, and flags that count what `left` gave, `right` gave, and is kept.
@@ -130,8 +131,9 @@ class _Blocks:
         both = builder.or_(origins, shuffle(builder, origins, following))
         origins = builder.select(compare("==", ids, shuffle(builder, ids, following)), both, origins)
         before = builder.insert_element(shuffle(builder, ids, preceding), ids.type.element(-1), _I32(0))
-        union = builder.and_(compare("!=", ids, before), compare("!=", ids, padding))
-        keep = builder.select(is_union, union, self.has_bits(origins, LANES | LANES << _B_BITS))
+        is_new = builder.and_(compare("!=", ids, before), compare("!=", ids, padding))
+        needed = self.repeat(needs, _NUMBERS)
+        keep = builder.and_(is_new, compare("==", builder.and_(origins, needed), needed))
         order = self.flagged_first(keep)
         return self.permute(ids, order), self.permute(origins, order), from_a, from_b, keep
 
@@ -139,7 +141,7 @@ class _Blocks:
 @operation
 def merge_block(
     typer: Any, a: Any, b: Any, opcode: Any, a_data: Any, b_data: Any, ids: Any, out: Any, b_out: Any,
-    union: Any,
+    needs: Any,
 ) -> Any:  # fmt: skip
     """Write the next block of `merge.fill`'s outputs, and return how far both operands and they move on.
 
@@ -176,4 +178,4 @@ def merge_block(
                 finish(keys, blocks.fetch(x, origins, 0), blocks.fetch(y, origins, _B_BITS), *flags)
         return builder.load(steps)
 
-    return types.UniTuple(types.int64, 3)(a, b, opcode, a_data, b_data, ids, out, b_out, types.boolean), emit
+    return types.UniTuple(types.int64, 3)(a, b, opcode, a_data, b_data, ids, out, b_out, types.int64), emit

@@ -11,7 +11,7 @@ import numpy as np
 from ...storage import NDArray
 from .entries import i64, u
 from .jit import helper, kernel
-from .lanes import ADD, LANES, MULTIPLY, SUBTRACT, merge_block
+from .lanes import ADD, IN_A, IN_B, LANES, MULTIPLY, SUBTRACT, merge_block
 
 Ids: TypeAlias = tuple[NDArray, NDArray]  # an indptr and its indices
 Cut: TypeAlias = tuple[int, int, int]
@@ -53,34 +53,42 @@ def cut(a: Ids, b: Ids, work: int) -> Cut:
     return row, i, j
 
 
+@helper
+def _has_more(needs: int, a_left: int, b_left: int) -> int:
+    if not needs:
+        return a_left + b_left
+    return a_left if needs == IN_A else min(a_left, b_left)
+
+
 @kernel
 def fill(
-    union: bool, operation: Any, a_data: NDArray, b_data: NDArray, a: Ids, b: Ids, start: Cut, stop: Cut,
-    indptr: NDArray, ids: NDArray, out: NDArray, b_out: Any,
+    keeps: tuple[bool, bool], operation: Any, a_data: NDArray, b_data: NDArray, a: Ids, b: Ids,
+    start: Cut, stop: Cut, indptr: NDArray, ids: NDArray, out: NDArray, b_out: Any,
 ) -> int:  # fmt: skip
     """Write a part of a merge to the front of `ids` and `out`, and return the number of its entries.
 
+    `keeps` tells whether ids of `a` alone are kept, and those of `b` alone, which needs the first.
     `out` gets the operation's values. Without one, `out` and `b_out` get the bits of `a` and of `b`.
     """
     (a_ptr, a_ids), (b_ptr, b_ids) = a, b
     (first, a_start, b_start), (last, a_end, b_end) = start, stop
-    k = 0
+    needs, k = (0 if keeps[1] else IN_A) | (0 if keeps[0] else IN_B), 0
     a_safe, b_safe, k_safe = len(a_ids) - LANES, len(b_ids) - LANES, len(ids) - LANES
     for row in range(first, last + 1):
         i, j = a_start, b_start
         a_stop = i64(a_ptr[u(row + 1)]) if row < last else a_end
         b_stop = i64(b_ptr[u(row + 1)]) if row < last else b_end
-        while (a_stop - i) + (b_stop - j) if union else min(a_stop - i, b_stop - j):
+        while _has_more(needs, a_stop - i, b_stop - j):
             if i <= a_safe and j <= b_safe and k <= k_safe:
                 left, right = (a_ids, i, a_stop - i), (b_ids, j, b_stop - j)
                 from_a, from_b, written = merge_block(
-                    left, right, operation, a_data, b_data, (ids, k), out, b_out, union
+                    left, right, operation, a_data, b_data, (ids, k), out, b_out, needs
                 )
                 i, j, k = i + from_a, j + from_b, k + written
                 continue
             in_a = j == b_stop or (i < a_stop and a_ids[u(i)] <= b_ids[u(j)])
             in_b = i == a_stop or (j < b_stop and b_ids[u(j)] <= a_ids[u(i)])
-            if union or (in_a and in_b):
+            if (in_a or keeps[1]) and (in_b or keeps[0]):
                 ids[u(k)] = a_ids[u(i)] if in_a else b_ids[u(j)]
                 x = a_data[u(i)] if in_a else a_data.dtype.type(0)
                 y = b_data[u(j)] if in_b else b_data.dtype.type(0)

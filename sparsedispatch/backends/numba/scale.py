@@ -1,11 +1,13 @@
 """Passes over a dense operand: against a csr, and for nan. A matrix comes flat, with its two steps."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...storage import NDArray
-from .entries import i64, row_of, u
-from .intrinsics import prefetch_once
+from .entries import i64, last_at_most, row_of, u
+from .intrinsics import at, prefetch_once, put
 from .jit import helper, kernel
+
+Flat: TypeAlias = tuple[NDArray, int, int]
 
 _STEP, _AHEAD = 16, 256  # entries between prefetches, and how far ahead they reach
 _STRETCH = 2048  # elements of a dense matrix, two of which fit the first level of the cache
@@ -24,9 +26,9 @@ def scale(
             prefetch_once(data, start + _AHEAD, 1)
             prefetch_once(out, start + _AHEAD, 1)
             for step in range(_STEP):
-                at = u(start + step)
-                factor = factors[u(indices[at])]
-                out[at] = data[at] / factor if divide else data[at] * factor
+                slot = u(start + step)
+                factor = factors[u(indices[slot])]
+                out[slot] = data[slot] / factor if divide else data[slot] * factor
             start += _STEP
     row = row_of(indptr, start)
     while start < stop:
@@ -50,24 +52,71 @@ def _sum(x: Any, y: Any, order: int) -> Any:
     return x - y if order > 0 else y - x
 
 
+@helper
+def _add_to_zeros(dense: Flat, order: int, out: NDArray, first: int, last: int) -> None:
+    """Write rows ``first:last`` as if they stored nothing."""
+    (values, row_step, column_step), zero, width = dense, out.dtype.type(0), out.shape[1]
+    if row_step == width and column_step == 1:  # They are then one long row.
+        last, width = first + 1, (last - first) * width
+    for row in range(first, last):
+        source, target = row * row_step, row * out.shape[1]
+        if column_step:
+            for column in range(width):
+                put(out, target + column, _sum(zero, at(values, source + column), order))
+        else:
+            number = _sum(zero, at(values, source), order)
+            for column in range(width):
+                put(out, target + column, number)
+
+
 @kernel
 def add_dense(
-    indptr: NDArray, indices: NDArray, data: NDArray, dense: NDArray, width: int, order: int,
-    out: NDArray, start: int, stop: int,
-) -> None:  # fmt: skip
+    indptr: NDArray,
+    indices: NDArray,
+    data: NDArray,
+    dense: Flat,
+    order: int,
+    out: NDArray,
+    start: int,
+    stop: int,
+) -> bool:
     """Write a range of the rows of ``x + dense`` (`order` 0), ``x - dense`` (1) or ``dense - x`` (-1).
 
-    Each stretch of rows is patched while it is in the cache.
+    Each stretch of rows is patched while it is in the cache. It tells whether the patches are finite.
     """
-    zero, step = out.dtype.type(0), max(_STRETCH // width, 1)
+    (values, row_step, column_step), width, is_finite = dense, out.shape[1], True
+    step = max(_STRETCH // width, 1)
     for first in range(start, stop, step):
         last = min(first + step, stop)
-        for at in range(first * width, last * width):
-            out[u(at)] = _sum(zero, dense[u(at)], order)
+        _add_to_zeros(dense, order, out, first, last)
         for row in range(first, last):
-            for k in range(indptr[u(row)], indptr[u(row + 1)]):
-                place = u(row * width + indices[u(k)])
-                out[place] = _sum(data[u(k)], dense[place], order)
+            for k in range(at(indptr, row), at(indptr, row + 1)):
+                column = at(indices, k)
+                found = _sum(at(data, k), at(values, row * row_step + column * column_step), order)
+                put(out, row * width + column, found)
+                is_finite &= found - found == 0
+    return is_finite
+
+
+@kernel
+def add_dense_to_rows(
+    ids: NDArray, data: NDArray, dense: Flat, order: int, out: NDArray, start: int, stop: int
+) -> bool:
+    """`add_dense`, for a row_sparse."""
+    (values, row_step, column_step), width, is_finite = dense, out.shape[1], True
+    slot = last_at_most(ids, i64(0), len(ids), start - 1)
+    slot += slot < len(ids) and at(ids, slot) < start
+    while slot < len(ids) and at(ids, slot) < stop:
+        row = i64(at(ids, slot))
+        _add_to_zeros(dense, order, out, start, row)
+        for column in range(width):
+            other = at(values, row * row_step + column) if column_step else at(values, row * row_step)
+            found = _sum(at(data, slot * width + column), other, order)
+            put(out, row * width + column, found)
+            is_finite &= found - found == 0
+        start, slot = row + 1, slot + 1
+    _add_to_zeros(dense, order, out, start, stop)
+    return is_finite
 
 
 @kernel

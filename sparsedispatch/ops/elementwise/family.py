@@ -10,10 +10,10 @@ from ...algorithms import elementwise, finite, large
 from ...backends.gather import add_rows, gather_rows
 from ...backends.strided import is_heard
 from ...core.call import Call
-from ...core.decision import Choice, Description, is_sparse, shape_of
+from ...core.decision import Choice, Description, device_of, is_sparse, shape_of
 from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
 from ...core.sharing import Sharing
-from ...storage import Dense, Rows, Sparse, Spec, Storage, check_dtype
+from ...storage import FILLED, Dense, Rows, Sparse, Spec, Storage, check_dtype
 from ..fill import elementwise as on_fill
 from . import rule
 from .gradients import at_stored, everywhere
@@ -34,32 +34,43 @@ def _binary_arguments(x1: Any, x2: Any, /, *, dtype: Any = None) -> Bound:
     return (x1, x2), {} if dtype is None else {"dtype": check_dtype(dtype)}
 
 
+def _is_sum(function: Callable[..., Any], out: Spec, operands: Sequence[Description]) -> bool:
+    """Tell whether a call adds or subtracts a dense array and a built sparse matrix of the result's shape."""
+    arrays = [x for x in operands if isinstance(x, Spec)]
+    if function not in (np.add, np.subtract) or len(arrays) != 2 or out.ndim != 2:
+        return False
+    return [(x.shape, x.transposed) for x in arrays if is_sparse(x)] == [(out.shape, False)]
+
+
 def _algorithm(
     function: Callable[..., Any], scaled: tuple[int, ...], out: Spec, operands: Sequence[Description]
 ) -> elementwise.Algorithm:
     sparse = [x for x in operands if isinstance(x, Spec) and is_sparse(x)]
     is_pair = [shape_of(x) for x in operands] == [out.shape] * 2  # so nothing is broadcast
     if out.stype == "dense":
-        is_built = sparse[0].stype == "csr" and not sparse[0].transposed
-        is_sum = is_pair and is_built and function in (np.add, np.subtract)
-        return elementwise.sum_with_dense if is_sum else elementwise.into_dense
+        return elementwise.sum_with_dense if _is_sum(function, out, operands) else elementwise.into_dense
     if sum(isinstance(x, Spec) for x in operands) == 1:
         return elementwise.on_stored
     if is_pair and len(sparse) == 2:
         return elementwise.pair_on_intersection if scaled else elementwise.pair_on_union
     if not scaled:
-        return elementwise.on_union
+        is_two = [x.shape for x in operands if isinstance(x, Spec)] == [out.shape] * 2 and len(sparse) == 2
+        return elementwise.pair_with_scalars if is_two else elementwise.on_union
     # A complex product may round differently with its factors swapped.
     is_plain = isinstance(function, np.ufunc) and out.dtype.kind != "c" and out.stype == "csr"
     spans = [x.shape for x in sparse] == [out.shape]
     return elementwise.scale_entries if is_plain and spans else elementwise.on_intersection
 
 
+def _for_operands(function: Callable[..., Any], operands: Sequence[Description]) -> Callable[..., Any]:
+    return function.ufunc if isinstance(function, elementwise.Folded) and len(operands) == 2 else function
+
+
 def _choose_kernel(
     function: Callable[..., Any], scaled: tuple[int, ...], out: Spec, *operands: Description, **params: Any
 ) -> Callable[..., Storage]:
     """Return the sparse kernel for these operands and this result, so that a cached call tests no types."""
-    bound = functools.partial(function, **params) if params else function
+    bound = functools.partial(function, **params) if params else _for_operands(function, operands)
     algorithm = _algorithm(bound, scaled, out, operands)
     are_lazy = all(
         x.transposed and x.shape == out.shape for x in operands if isinstance(x, Spec) and is_sparse(x)
@@ -70,6 +81,27 @@ def _choose_kernel(
             algorithm, bound, storages, flipped, call
         )
     return lambda call, *storages, **params: algorithm(bound, storages, out, call)
+
+
+def _fallback_kernel(
+    function: Callable[..., Any], out: Spec, *operands: Description, **params: Any
+) -> Callable[..., Storage] | None:
+    """Fill in without a copy of the one sparse operand. Complex products round by the layout of theirs."""
+    function = _for_operands(function, operands)
+    specs = [x for x in operands if isinstance(x, Spec)]
+    sparse = [x for x in specs if is_sparse(x)]
+    if (
+        params
+        or not isinstance(function, np.ufunc)
+        or [x.shape for x in sparse] != [out.shape]
+        or not out.size
+    ):
+        return None
+    is_real = not any(np.result_type(getattr(x, "dtype", type(x))).kind == "c" for x in (out, *operands))
+    if not is_real or sparse[0].stype == FILLED or device_of(operands) != "cpu":
+        return None
+    algorithm = elementwise.sum_with_dense if _is_sum(function, out, operands) else elementwise.filling_in
+    return lambda call, *storages: algorithm(function, storages, out, call)
 
 
 def _update(ufunc: np.ufunc, call: Call, target: Storage, other: Any, **params: Any) -> bool:
@@ -133,6 +165,7 @@ def operator(
         describe=functools.partial(rule.describe, function),
         rule=rule.ElementwiseRule(name, function, scaled),
         kernel=Choice(functools.partial(_choose_kernel, function, scaled)),
+        in_fallback=functools.partial(_fallback_kernel, function),
         update=functools.partial(_update, function) if function in _SAFE_IN_PLACE else None,
         nnz_bound=functools.partial(rule.stored, scaled),
         shares=functools.partial(_sharing, may_view),

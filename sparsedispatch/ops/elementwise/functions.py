@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...algorithms import build, large
+from ...algorithms.elementwise import Folded
 from ...core.call import Call
 from ...core.decision import Layout
 from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
@@ -119,7 +120,7 @@ def _add_n_arguments(*xs: Any) -> Bound:
 add_n = _function(
     "add_n",
     "The sum of any number of arrays, over one merged pattern.",
-    lambda *xs: functools.reduce(np.add, xs),
+    Folded(np.add),
     PerOperand(lambda position, grad, *values: grad),
     bind=_add_n_arguments,
     example=lambda x, y: ((x, y), {}),
