@@ -34,6 +34,7 @@ def test_the_first_fallback_at_a_site_is_a_warning_and_every_decision_is_logged(
     assert caplog.messages[0].startswith(
         "Fallback multiply(row_sparse float64[64, 32], dense float64[64, 32]) -> dense at "
         f"test_visibility.py:{line}: the dense operand may hold nan, and 0 * nan is nan. Made 16 KiB dense. "
+        "With sd.set_config(keep_sparse=True) the result is row_sparse, with the same values. "
         'Pass stype="row_sparse"'
     )
     assert caplog.messages[3].startswith("FComputeEx add(")
@@ -77,7 +78,7 @@ def test_policies(caplog):
         sd.exp(X)
     assert caught[0].filename == __file__
     with sd.config(fallback="raise"):
-        for implicit in (sd.exp, np.asarray, np.sort):
+        for implicit in (sd.exp, np.asarray, np.argsort):
             with pytest.raises(sd.FallbackError, match="16 KiB"):
                 implicit(X)
         assert X.to_numpy().sum() == X.tostype("dense").sum().item() == 32

@@ -65,7 +65,7 @@ def on_dense_copies(formula: Gradient) -> Gradient:
 
 def _taking_fills(op: Declaration, **changes: Any) -> Declaration:
     """Return `op` without all that would read a csr_fill as a csr, and with these fields."""
-    safe = {
+    safe: dict[str, Any] = {
         "update": None,
         "on_device": None,
         "shares": NOTHING,

@@ -61,6 +61,7 @@ class Memory:
     finite: bool | None = None  # None until it has been scanned
     was_finite: bool | None = None  # before the write that is under way
     prepared: dict[str, Any] | None = None  # what kernels keep of these values, until a write
+    lender: object = None  # a weak reference to the owner, with which NumPy refuses to resize it
     # Who views it, once it is shared. A plain set, as each change to it is one step for other threads.
     holders: "set[ref[Storage]] | None" = None
 

@@ -147,12 +147,14 @@ def reduction(
 ) -> Operator:  # fmt: skip
     """Declare a reduction, by default NumPy's of this name. Without a formula it is piecewise constant."""
     function = fields.pop("function", None) or getattr(np, name)
+    direct = fields.pop("direct", getattr(np.ndarray, name, None))
     recipe = Reduction(statistic=statistic, function=function, **fields)
     op = Operator(
         name=name,
         summary=summary,
         bind=bind,
         dense=recipe.dense,
+        direct=direct,
         describe=recipe.describe,
         rule=_rule,
         on_fill=on_fill.reduction,

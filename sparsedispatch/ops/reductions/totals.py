@@ -27,6 +27,8 @@ from .axes import Axis, reduced, result_shape
 from .family import reduction
 from .frame import Formula, Frame, as_divisor, cast_like, mean_gradient, sum_gradient
 
+_ONE_BLAS_THREAD = 1 << 13  # terms of a dot product, whose bits would else depend on the thread count
+
 
 def _numpy(name: str, what: str, *recipe: Any, **fields: Any) -> Operator:
     """Declare the reduction that NumPy has under this name."""
@@ -178,8 +180,17 @@ square_sum = reduction(
 )
 
 
+def _short_norm(x: NDArray, axis: Axis, keepdims: bool, ord: float) -> Any:
+    """Return the norm that a solver's loop asks for, as NumPy computes it. None for any other."""
+    if ord == 2 and axis is None and not keepdims and x.dtype.char == "d" and x.size <= _ONE_BLAS_THREAD:
+        return np.sqrt(np.vdot(x, x))
+    return None
+
+
 @np.errstate(all="ignore")
-def _norm(x: NDArray, axis: Axis, keepdims: bool, ord: float) -> NDArray:
+def _norm(x: NDArray, axis: Axis, keepdims: bool, ord: float) -> Any:
+    if (found := _short_norm(x, axis, keepdims, ord)) is not None:
+        return found
     axes, dtype = reduced(axis, x.ndim), np.finfo(statistics.inexact_type(x.dtype)).dtype
     whole = groups.Block(x, axes, x.shape)
     if ord == -np.inf and not whole.length:
@@ -214,6 +225,7 @@ norm = reduction(
     statistics.norm,
     _norm_gradient,
     function=_norm,
+    direct=_short_norm,
 )
 
 
