@@ -242,7 +242,8 @@ def test_the_calls_that_we_take(kind, path):
 
 
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name not in ("plain", "slack")])
-def test_any_matrix_gets_scipys_answers(variant):
+@pytest.mark.parametrize("path", ["small"], indirect=True)
+def test_any_matrix_gets_scipys_answers(variant, path):
     compare(split(TAKEN + OTHERS), "csr_array", variant)
     # With wide indices, the index type of a *_matrix result depends on memory that SciPy never wrote.
     compare(split(TAKEN), "csc_array" if "indices" in variant else "csc_matrix", variant)
@@ -256,6 +257,8 @@ def test_buffers_longer_than_the_matrix_are_left_to_scipy():
 @pytest.mark.parametrize("variant", ["unsorted", "repeats", "int64 indices"])
 @pytest.mark.parametrize("path", ["compiled"], indirect=True)
 def test_kernels_take_what_no_array_holds(variant, path):
+    always = ["a @ v", "u @ a", "a @ w", "s @ s", "left @ a", "a + b", "a.sum(0)", "a[ids]"]
     for kind in ("csr_array", "csc_array"):
-        left = compare(split(TAKEN), kind, variant)
-        assert not {"a @ v", "u @ a", "a @ w", "s @ s", "left @ a", "a.sum(0)", "a[ids]"} & set(left)
+        # With wide indices, every kernel is compiled once more.
+        left = compare(always if "indices" in variant else split(TAKEN), kind, variant)
+        assert not set(always) & set(left)

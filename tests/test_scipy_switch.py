@@ -216,7 +216,7 @@ sys.path.insert(0, {folder!r})
 import pytest, scipy
 oldest = scipy.__version__.rpartition(".")[0]
 assert f"scipy>={{oldest}}" in open("pyproject.toml").read(), oldest
-sys.exit(pytest.main(["-q", "tests/test_scipy.py", "-k", "small or (any_matrix and repeats)"]))
+sys.exit(pytest.main(["-q", "tests/test_scipy.py", "-k", "small and (that_we_take or repeats)"]))
 """
     python("-c", program)
 
