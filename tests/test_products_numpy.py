@@ -8,6 +8,7 @@ import pytest
 import sparsedispatch as sd
 
 from .support.checks import assert_equals
+from .support.tracing import allocations
 
 pytestmark = pytest.mark.parametrize("path", ["small"], indirect=True)
 
@@ -68,6 +69,8 @@ SPARSE = [
     "np.einsum('ij,jk', x, y, dtype=complex, optimize=True)",
 ]
 ADDED_FIRST = [
+    "np.einsum('ij,ik,jk->ij', x, d, d)",
+    "np.einsum('ik,kj,ji', x, y, x)",
     "np.einsum('i,ij,j', v, x, s)",
     "np.einsum('ij,jk->i', x, y)",
     "np.einsum('ij,jk,kl', x, y, r)",
@@ -109,6 +112,16 @@ def test_values(call, path):
         assert kind != "dense" or found.stype == "dense"
 
 
+@pytest.mark.parametrize("call", SPARSE + ADDED_FIRST)
+def test_a_fill_is_never_read_as_zeros(call, path):
+    arrays = values("float64")
+    with sd.config(fallback="ignore", keep_sparse=True):
+        shifted = {name: built(arrays, "csr")[name] + 1 for name in "xyr"}
+        found = eval(call, {"np": np, **built(arrays, "csr"), **shifted})
+    assert shifted["x"].stype == "csr_fill"
+    assert_equals(found, np.asarray(eval(call, {"np": np, **arrays, **{k: arrays[k] + 1 for k in shifted}})))
+
+
 @pytest.mark.parametrize("call", SPARSE[:-1] + ADDED_FIRST)
 def test_gradients_and_plans(call, path):
     arrays, rng = values("float64"), np.random.default_rng(1)
@@ -133,7 +146,7 @@ def test_gradients_and_plans(call, path):
 @pytest.mark.parametrize(
     "call",
     [
-        "np.einsum('ij,ik,jk->ij', x, d, d)",
+        "np.einsum('ij,ik,jk->ij', x, d * np.nan, d)",
         "np.einsum('ij,ik->ijk', x, r)",
         "np.einsum('bij,bjk', t, t * x[0, 1])",
         "np.kron(t, x)",
@@ -191,6 +204,7 @@ def test_errors_are_numpys_and_come_before_any_copy(call, path):
         ("np.linalg.matrix_power(g, 3)", 3),
         ("sd.eliminate_zeros(g * (np.arange(n) % 2)) @ g", np.arange(n) % 2 * 2),
         ("sd.diags(w) @ g @ sd.diags(w)", 3),
+        ("g.T @ g + 2 * (g @ g.T)", 6),
         ("sd.kron(g, sd.eye(2))", 2),
         ("sd.block([[g, None], [g, g]])", 3),
         ("sd.block_diag([g, g])", 2),
@@ -204,3 +218,13 @@ def test_the_gradient_of_edge_weights_costs_the_edges(program, slope, path):
 
     with sd.config(densify_limit=2**22, fallback="raise"):
         assert_equals(sd.grad(loss)(np.ones(n)), np.full(n, slope, float))
+
+
+def test_einsum_builds_no_dense_product_that_a_csr_only_samples(path):
+    factors = np.arange(2.0 * n).reshape(n, 2)
+    with sd.config(fallback="raise"), allocations() as seen:
+        found = np.einsum("ij,ik,jk->ij", sd.eye(n), factors, factors)
+        with pytest.raises(sd.FallbackError):
+            np.einsum("ij,ik,jk->ij", sd.eye(n), factors * np.nan, factors)
+    assert_equals(found.diagonal(), (factors**2).sum(axis=1))
+    assert seen.peak < n * n

@@ -118,11 +118,25 @@ def _cost(a: _Term, b: _Term, needed: Collection[str], lengths: dict[str, int]) 
     return set(a.labels).isdisjoint(b.labels), len(labels), math.prod(map(lengths.__getitem__, labels))
 
 
+def _is_finite(x: Array) -> bool:
+    """A plan takes it that values are."""
+    return not x._storage.has_values or all_finite(x._storage)
+
+
+def _sampled(a: _Term, b: _Term, labels: str, others: Sequence[_Term]) -> _Term | None:
+    """Return a product of finite matrices only where a csr that it will scale stores something, or None."""
+    masks = [term for term in others if term.x.stype == "csr" and set(term.labels) == set(labels)]
+    inner = "".join(set(a.labels) & set(b.labels) - set(labels))
+    if not (masks and inner and a.x.ndim == b.x.ndim == 2 and _is_finite(a.x) and _is_finite(b.x)):
+        return None
+    mask, (row, column) = masks[0].x, masks[0].labels
+    a, b = (a, b) if row in a.labels else (b, a)
+    return _Term(ops.sampled_matmul(a.aligned(row + inner), b.aligned(inner + column), mask), row + column)
+
+
 def _product(terms: list[_Term], output: str, lengths: dict[str, int]) -> _Term | None:
     """Multiply the terms in pairs. Two dense ones, whose product has no limit, must not outgrow the call."""
-    most = max(
-        math.prod(map(lengths.__getitem__, output)), *(x.size for x, _ in terms if x.stype == "dense"), 0
-    )
+    most = max((x.size for x, _ in terms if x.stype == "dense"), default=0)
     while len(terms) > 1:
         choices = []
         for i, j in combinations(range(len(terms)), 2):
@@ -130,15 +144,16 @@ def _product(terms: list[_Term], output: str, lengths: dict[str, int]) -> _Term 
             needed = output + "".join(term.labels for term in others)
             choices.append((_cost(terms[i], terms[j], needed, lengths), terms[i], terms[j], needed, others))
         (*_, size), a, b, needed, terms = min(choices, key=lambda choice: choice[0])
-        if (size > most and a.x.stype == b.x.stype == "dense") or not (found := _contracted(a, b, needed)):
+        fits = not terms or size <= most or not a.x.stype == b.x.stype == "dense"
+        found = _sampled(a, b, _result_labels(a, b, needed), terms)
+        if not (found := found or (_contracted(a, b, needed) if fits else None)):
             return None
         terms.append(found)
     return terms[0]
 
 
 def _holds_inf(x: Array) -> bool:
-    storage = x._storage
-    return storage.has_values and not all_finite(storage) and bool(ops.any(ops.isinf(x)))
+    return not _is_finite(x) and bool(ops.any(ops.isinf(x)))
 
 
 @composes(np.einsum)

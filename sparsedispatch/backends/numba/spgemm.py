@@ -34,6 +34,7 @@ Accumulator: TypeAlias = tuple[NDArray, NDArray, NDArray, NDArray, NDArray]
 _AHEAD = 12  # entries of the left factor between the prefetch of a row of the right one and its use
 FLAGS = 64  # columns that are looked through at once
 _LISTED_AT_ONCE = 8
+_FEW_KEYS = 4 * SORT_LANES  # are sorted sooner than their flags can be read back
 _SCANNED_PER_KEY = 64  # columns that can be looked through in the time that it takes to sort one
 
 
@@ -195,7 +196,11 @@ def fill_rows(
                 count = _expand(a, b, keys, terms, uncounted(places), bits, row)
             else:
                 count = _accumulate(a, b, scratch, row)
-            if sorts_terms or not _list_in_order(uncounted(accumulator[4]), keys, count):
+            if (
+                sorts_terms
+                or count <= _FEW_KEYS
+                or not _list_in_order(uncounted(accumulator[4]), keys, count)
+            ):
                 sort_keys(keys, count)
             if sorts_terms:
                 slot = _write_terms(out, slot, keys, terms, bits, count)

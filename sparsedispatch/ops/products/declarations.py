@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithms.elementwise import on_intersection
+from ...algorithms.elementwise import on_intersection, on_stored
+from ...algorithms.finite import all_finite
+from ...algorithms.guard import Guard
 from ...algorithms.products import device, sampled, stacks
 from ...algorithms.products.matrices import Product, choose_product
 from ...algorithms.products.requested import choose_requested
 from ...core.decision import Choice
 from ...core.operator import Bound, Gradient, Operator, declare
 from ...core.sharing import Sharing
-from ...storage import Spec
+from ...storage import Spec, Storage
 from ..fill import products as on_fill
 from ..storage import as_many
 from . import gradients, rule
@@ -66,7 +68,13 @@ def _choose_dot(out: Spec, a: Spec, b: Spec) -> Product:
         dense = _is_dense(out, a, b)
         return lambda call, a, b: stacks.dot(a, b, call, dense=dense)
     product = Spec(out.shape, out.dtype, (a if a.ndim else b).stype)
-    return lambda call, a, b: on_intersection(np.multiply, (a, b), product, call)
+
+    def scale(guard: Guard, a: Storage, b: Storage) -> Storage:
+        if all_finite(b if a.ndim else a):
+            return on_stored(np.multiply, [x if x.ndim else x.data[()] for x in (a, b)], product, guard)
+        return on_intersection(np.multiply, (a, b), product, guard)
+
+    return scale
 
 
 dot = declare(
