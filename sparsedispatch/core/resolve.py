@@ -163,7 +163,8 @@ def _by_rule(
 
     out, device = None, device_of(inputs)
     if layout:
-        transposed = layout.transposed and stype in MATRIX_STYPES and mode is Mode.FComputeEx
+        is_lazy = mode is Mode.FComputeEx or op.kind == "constructor"
+        transposed = layout.transposed and stype in MATRIX_STYPES and is_lazy
         out = Spec(layout.shape, layout.dtype, stype, None, device, transposed, layout.fill_kind)
     if type(kernel) is np.ufunc and any(isinstance(x, Spec) and x.size >= large.SIZE for x in inputs):
         kernel = functools.partial(large.apply_ufunc, kernel)
