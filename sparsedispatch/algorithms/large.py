@@ -50,7 +50,7 @@ def relu(x: Any) -> Any:
     return apply_ufunc(np.maximum, x, 0) if getattr(x, "size", 1) >= SIZE else np.maximum(x, 0)
 
 
-def where(marks: Any, a: Any, b: Any) -> NDArray:
+def where(marks: Any, a: Any, b: Any) -> Any:
     """Return ``numpy.where(marks, a, b)``."""
     if getattr(marks, "size", 1) < SIZE or (dtype := np.result_type(a, b)).kind != "f":
         return np.where(marks, a, b)

@@ -7,7 +7,8 @@ from typing import Any
 
 from .. import ops
 from ..core.call import Origin
-from .tape import Leaf, Node
+from .requests import Leaf
+from .tape import Node
 
 _REASON = "{} turns the row_sparse gradient of {} dense, so each step visits every row"
 _ADVICE = "Apply it to the rows that the batch selects or, for a penalty, give the optimizer weight_decay=."
@@ -37,7 +38,7 @@ class Causes:
     def total(self, leaf: Leaf, parts: Any, origin: Origin) -> Any:
         """Return the sum of a leaf's `parts`. If that has turned dense, plans and traces get a note."""
         cause = self._dense.get(leaf) or self._sparse.get(leaf)
-        origin.site = cause and cause.site
+        origin.site = cause.site if cause else None
         grad = parts.total()
         if cause and leaf in self._has_rows and grad.stype == "dense" and leaf.stype != "dense":
             origin.note = _REASON.format(cause.op.name, f"a {grad.dtype}{list(grad.shape)} table"), _ADVICE

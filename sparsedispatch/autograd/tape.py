@@ -22,6 +22,7 @@ from ..core.interpreter import Layer, current, using
 from ..core.nests import leaves
 from ..ops.storage import eliminate_zeros
 from ..storage import Spec, Storage
+from . import needs
 from .requests import Leaf, lasting_request
 
 
@@ -143,6 +144,20 @@ def make_node(
     return node
 
 
+def _let_go(node: Node) -> None:
+    """Replace the large intermediate values that backward will not read."""
+    if node.viewed or node.out.stype != "dense" or any(x.storage.stype != "dense" for x in node.watches):
+        return
+    if node.op in needs.IGNORE_RESULT and node.out.size >= needs.LEAST and node.out.dtype.kind == "f":
+        node.out = needs.stand_in(node.out)
+    for watch in node.watches[:] if node.op in needs.IGNORE_OPERANDS else ():
+        source, x = node.sources[watch.position], watch.storage
+        is_ids = watch.position and node.op in needs.SELECTIONS  # They may be floats.
+        if type(source) is Node and not (source.viewed or is_ids) and source.flows and x.size >= needs.LEAST:
+            node.inputs[watch.position] = wrap(needs.stand_in(x))
+            node.watches.remove(watch)
+
+
 def _arguments(call: Call) -> list[Any]:
     """Return a call's operands as Arrays and scalars."""
     return [
@@ -191,6 +206,8 @@ class Recorder(Layer):
         elif any(map(_is_on_tape, call.given)):
             inputs = _arguments(call)
             self._record(call, inputs, result)
+            if result._storage.size >= needs.LEAST or result._node.watches[0].storage.size >= needs.LEAST:
+                _let_go(result._node)
             if self.read_at and result._node.flows and any(map(_is_constant_float, inputs)):
                 self.warn_of_reading()
         return result

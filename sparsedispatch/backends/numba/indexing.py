@@ -137,7 +137,7 @@ def link_columns(columns: NDArray, chosen: NDArray, heads: NDArray, nexts: NDArr
 
 
 @helper
-def _mark(indices: NDArray, slot: int, flags: Any, chosen: Any, low: int, high: int) -> int:
+def _mark(indices: NDArray, slot: int, flags: Any, chosen: Any, low: int, high: int) -> Any:
     """Return -1 for a selected entry, and 0 for another. Flags, a table or else a range of columns decide."""
     if flags is not None:
         return -i64(at(flags, slot))

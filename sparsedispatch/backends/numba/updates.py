@@ -13,6 +13,7 @@ from .jit import helper, kernel
 
 _AHEAD = 32  # rows, which is about the time that memory takes to answer
 
+_function: Callable[..., Any]
 for _function in formulas.COMPILED:
     helper(_function)
 

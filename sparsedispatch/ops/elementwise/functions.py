@@ -28,7 +28,7 @@ def _function(
     return declare(operator(name, function, bind=bind, grads=grads, summary=summary, **options), *aliases)
 
 
-relu = _function("relu", "`maximum(x, 0)`.", large.relu, of_choice(lambda grad, out, x: grad * (x > 0), 0))
+relu = _function("relu", "`maximum(x, 0)`.", large.relu, of_choice(lambda grad, out, x: grad * (out > 0), 0))
 softsign = _function(
     "softsign",
     "`x / (1 + abs(x))`.",

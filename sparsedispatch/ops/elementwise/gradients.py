@@ -58,7 +58,7 @@ def everywhere(formula: Gradient, scaled: bool = False) -> Gradient:
         params.pop("dtype", None)
         if scaled or not is_sparse(grad) or is_filled(grad) or not any(map(is_sparse, values)):
             return formula(grad, *values, **params)
-        arrays = [x for x in values if isinstance(x, Handle)]
+        arrays: list[Any] = [x for x in values if isinstance(x, Handle)]
         if not all(map(is_sparse, arrays)):  # Then the call itself made a dense array of the full size.
             return formula(grad, *(x.tostype("dense") if is_sparse(x) else x for x in values), **params)
         if not _keeps_zeros(formula, (grad, *values), params):
