@@ -62,9 +62,6 @@ class DeviceBuffer:
         """Return the buffer of another tensor of this device."""
         return DeviceBuffer(tensor, self.device)
 
-    def view(self) -> Any:
-        return self.beside(self.tensor)
-
     def reshape(self, *shape: int) -> Any:
         return self.beside(self.tensor.reshape(shape))
 

@@ -1,6 +1,7 @@
 """What each PyTorch operator runs: a call of one of ours, over the memory of its tensors.
 
 Each takes a `Pattern` first. Results are float32 or float64, and half precision is read as float32.
+The storages over their memory last for one call, so nothing that is learnt of them can go stale.
 """
 
 import functools
@@ -27,8 +28,8 @@ from .patterns import Pattern, device_name
 
 def _dense(tensor: Tensor) -> Storage:
     if (name := device_name(tensor)) != "cpu":
-        return OnDevice(DeviceBuffer.of(tensor.contiguous(), name)).borrow()
-    return Dense(as_ndarray(tensor)).borrow()
+        return OnDevice(DeviceBuffer.of(tensor.contiguous(), name))
+    return Dense(as_ndarray(tensor))
 
 
 @functools.lru_cache(maxsize=16)
@@ -43,11 +44,11 @@ def _csr(pattern: Pattern, beside: Tensor, values: Tensor | None = None) -> Csr:
     shape, name = (indptr.numel() - 1, columns), device_name(beside)
     if not triton.runs_on(name):
         data = _marks(indices.numel()) if values is None else values.numpy(force=True)
-        return Csr(data, indices.numpy(), indptr.numpy(), shape).borrow()
+        return Csr(data, indices.numpy(), indptr.numpy(), shape)
     triton.load()
     values = indices.new_empty((), dtype=torch.bool).expand(len(indices)) if values is None else values
     buffers = [DeviceBuffer.of(tensor, name) for tensor in (values, indices, indptr)]
-    return Csr(buffers[0], buffers[1], buffers[2], shape).borrow()
+    return Csr(buffers[0], buffers[1], buffers[2], shape)
 
 
 def _in_use(x: Csr, table: Tensor) -> tuple[Csr, Tensor]:
