@@ -42,6 +42,11 @@ def stored(matrix: Matrix, args: Args, kwargs: Kwargs) -> int:
     return count + args[0].data.size if args and type(args[0]) in KNOWN else count
 
 
+def beyond(per_row: int) -> Measure:
+    """Return a measure that leaves out the first entries of each row. On short rows SciPy is as fast."""
+    return lambda matrix, args, kwargs: stored(matrix, args, kwargs) - per_row * matrix.shape[0]
+
+
 class Entry(NamedTuple):
     run: Callable[..., Any]  # has the arguments of SciPy's method, or those that we know
     size: Measure  # is compared with a `min_stored` that the user gave
