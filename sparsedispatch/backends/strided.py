@@ -210,7 +210,7 @@ def _routing_work(grad: NDArray, best: NDArray, x: NDArray, y: NDArray, tie: flo
     arrays = grad, best, x, y
     fits = all(z.flags.c_contiguous and z.dtype == grad.dtype and z.size in (1, grad.size) for z in arrays)
     is_plain = fits and grad.size and grad.dtype.char in "fd"
-    return Work(grad.size // _PER_WORK, (grad.dtype,)) if is_plain else None
+    return Work(grad.size, (grad.dtype,)) if is_plain else None
 
 
 @primitive(_routing_work, same_bits=True)

@@ -20,6 +20,8 @@ from ...core.rules import dense_result
 from ...storage import Shape, Spec
 from ..storage import eliminate_zeros, sparse_mask, stored_values, with_data
 
+_WORTH_ROUTING = 1 << 15  # elements
+
 
 def masked_like(grad: Any, x: Any) -> Any:
     """Return `grad` on the pattern of `x`. A lazy transpose is not built, as its indptr may be huge."""
@@ -113,7 +115,7 @@ def of_choice(formula: Gradient, tie: float) -> Gradient:
 
     def gradient(grad: Any, out: Any, *inputs: Any) -> Any:
         arrays = (z for z in (grad, out, *inputs) if isinstance(z, Handle))
-        if grad.size < large.SIZE or any(is_sparse(z) or z._storage.dtype != grad.dtype for z in arrays):
+        if grad.size < _WORTH_ROUTING or any(is_sparse(z) or z._storage.dtype != grad.dtype for z in arrays):
             return formula(grad, out, *inputs)
         pair = inputs if len(inputs) == 2 else (out, 0)
         return _route(grad, out, *(z if isinstance(z, Handle) else grad.dtype.type(z) for z in pair), tie=tie)
