@@ -14,7 +14,7 @@ from ..backends.join import end_to_end
 from ..backends.select import select_entries
 from ..backends.sort import expand_indptr, transposed
 from ..backends.views import tiles
-from ..storage import FILLED, Coo, Csc, Csr, Dense, Filled, NDArray, Rows, Shape, Storage, index_dtype
+from ..storage import FILLED, Coo, Csc, Csr, Dense, Filled, NDArray, Rows, Shape, Storage, coo, index_dtype
 from .guard import Guard, Padding
 
 Matrix = TypeVar("Matrix", bound=Csr | Csc)
@@ -81,9 +81,14 @@ def non_zeros(x: Storage) -> Coo:
     if not x.ndim:
         return x.to_coo().subset(x.data.reshape(1) != 0)
     if isinstance(x, Dense | Rows):
-        first, *rest = where = _non_zero(x.data).nonzero()
-        rows = x.indices[first].astype(np.intp, copy=False) if isinstance(x, Rows) else first
-        return Coo([rows, *rest], x.data[where], x.shape)
+        if x.data.flags.c_contiguous:  # NumPy searches one axis many times faster than several.
+            flat = _non_zero(x.data).reshape(-1).nonzero()[0]
+            (first, *rest), values = coo.unravel(flat, x.data.shape), x.data.take(flat)
+        else:
+            first, *rest = where = _non_zero(x.data).nonzero()
+            values = x.data[where]
+        first = x.indices.astype(np.intp).take(first) if isinstance(x, Rows) else first
+        return Coo([first, *rest], values, x.shape)
     matrix = cast(Csr | Csc, x)
     if isinstance(matrix, Csc):
         rows, matrix = drop_empty_rows(matrix) if x.shape[0] > x.nnz else (None, matrix)

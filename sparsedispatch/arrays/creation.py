@@ -14,6 +14,7 @@ from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
 from ..autograd import from_entries
 from ..backends.gather import find_slots
+from ..backends.sort import expand_indptr
 from ..core import boundary
 from ..core.boundary import adopt, constructor
 from ..core.handle import Handle, to_storage
@@ -110,11 +111,7 @@ def csr(buffers: tuple[Any, ...], shape: Any = None, dtype: npt.DTypeLike | None
             )
 
     def slots(pattern: Csr) -> NDArray:
-        ids = (
-            rows
-            if indptr is None
-            else np.arange(len(indptr) - 1).repeat(np.diff(np.asarray(indptr, np.intp)))
-        )
+        ids = rows if indptr is None else expand_indptr(np.array(indptr, np.intp), np.dtype(np.intp))
         return find_slots(pattern, np.asarray(ids, np.intp), np.asarray(columns, np.intp))
 
     return cast(Array, from_entries(make, data, dtype, slots))

@@ -16,6 +16,10 @@ from ..storage import NDArray, Shape, Storage, checks, read_only
 _WORTH_KEEPING = 1 << 16  # bytes of values, below which a copy costs less than to avoid it
 
 
+def _raw(values: NDArray, protocol: int) -> PickleBuffer | bytes:
+    return PickleBuffer(read_only(values.ravel()).data) if protocol >= 5 else values.tobytes()
+
+
 def reduce(storage: Storage, protocol: int) -> tuple[Any, ...]:
     """Return the function that rebuilds an Array on this storage, and its arguments."""
     if storage.stype == "dense":
@@ -23,10 +27,7 @@ def reduce(storage: Storage, protocol: int) -> tuple[Any, ...]:
     # The pickler's buffer grows to 1.5 times what it needs, so after these two it has room for the rest.
     buffers = storage.buffers()
     buffers = {name: buffers[name] for name in ("indptr", "data") if name in buffers} | buffers
-    parts = [
-        (name, x.dtype.str, x.shape, PickleBuffer(read_only(x.ravel())) if protocol >= 5 else x.tobytes())
-        for name, x in buffers.items()
-    ]
+    parts = [(name, x.dtype.str, x.shape, _raw(x, protocol)) for name, x in buffers.items()]
     return from_bytes, (storage.stype, storage.shape, storage.transposed, parts)
 
 

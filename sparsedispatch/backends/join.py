@@ -52,10 +52,11 @@ def interleave_rows(parts: Sequence[Csr], out: Csr) -> None:
 
 @interleave_rows.numba
 def _append_to_rows(parts: Sequence[Csr], out: Csr) -> None:
-    cursors, shift, sources = out.indptr[:-1].copy(), 0, []
+    cursors, shift = out.indptr[:-1].copy(), 0
+    sources: list[tuple[NDArray, NDArray, NDArray, int]] = []
     for part in parts:
-        pattern = (ids.astype(cursors.dtype, copy=False) for ids in (part.indptr, part.indices))
-        sources.append((*pattern, as_bits(part.data), shift))
+        indptr, indices = (ids.astype(cursors.dtype, copy=False) for ids in (part.indptr, part.indices))
+        sources.append((indptr, indices, as_bits(part.data), shift))
         shift += part.shape[1]
     kernel, target = numba.indexing.append_to_rows, (cursors, out.indices, as_bits(out.data))
 

@@ -27,7 +27,7 @@ def suits(x: Csr, selection: Selection, value: Storage) -> bool:
 
 
 def _has_no_zero(values: NDArray) -> bool:
-    return np.count_nonzero(values) == values.size
+    return int(np.count_nonzero(values)) == values.size
 
 
 def _spread(values: NDArray, selection: Selection, dtype: np.dtype[np.generic] | type) -> NDArray:

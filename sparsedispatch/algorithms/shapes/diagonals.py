@@ -24,10 +24,14 @@ def diagonal(x: Sparse, offset: int, axis1: int, axis2: int, shape: Shape) -> ND
     if axis1:
         out[x.indices] = x.data.diagonal(offset, axis1, axis2)
         return out
-    steps = x.indices.astype(np.int64) - first_row
-    slots = ((steps >= 0) & (steps < shape[-1])).nonzero()[0]
-    steps = steps[slots]
-    np.moveaxis(out, -1, 0)[steps] = np.moveaxis(x.data, axis2, 1)[slots, steps + first_column]
+    crossed = np.array((first_row, first_row + shape[-1]), x.indices.dtype)
+    start, stop = x.indices.searchsorted(crossed).tolist()
+    steps = np.subtract(x.indices[start:stop], first_row, dtype=np.intp)
+    places = np.arange(start, stop), steps + first_column
+    if x.ndim == 2:
+        out[steps] = x.data[places]
+    else:
+        np.moveaxis(out, -1, 0)[steps] = np.moveaxis(x.data, axis2, 1)[places]
     return out
 
 

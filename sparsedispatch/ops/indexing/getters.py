@@ -149,7 +149,7 @@ def _choose_kernel(
     out: Spec, x: Spec, *indices: Spec, key: Key, last: bool = False
 ) -> Callable[..., Storage]:
     stype = _rule(x, *indices, key=key).stype  # A storage type that was asked for is a cast of this one.
-    if x.stype == "csr" and not last and (kernel := matrices.choose(x, indices, key)):
+    if x.stype != "dense" and not last and (kernel := matrices.choose(x, indices, key)):
         return kernel
     reader: Callable[..., Storage] = read_by_sparse_ids if has_sparse_ids(key, indices) else read_by_key
     if out.stype != "row_sparse" or out.ndim < 2 or _held(out, x, *indices, key=key) is None:

@@ -1,4 +1,4 @@
-"""Kernels for the common keys of a csr. Each is chosen once, and then goes straight to its algorithm."""
+"""Kernels for the common keys of a sparse matrix. Chosen once, each goes straight to its algorithm."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,8 @@ from ...algorithms import convert, gather, ids, take
 from ...algorithms.guard import Guard
 from ...algorithms.indexing.read import block
 from ...algorithms.indexing.selection import grid_axes
-from ...storage import Csc, Csr, Dense, NDArray, Spec, Storage
+from ...backends.gather import gather_rows
+from ...storage import Csc, Csr, Dense, NDArray, Rows, Spec, Storage
 from .keys import ARRAY, Key, Subscript, Take, is_mask
 
 
@@ -40,20 +41,29 @@ def flags_entries(x: Storage, indices: Sequence[Storage], key: Key) -> bool:
     return isinstance(indices[0], Csr) and x.shares_pattern(indices[0])
 
 
+def _masked_rows(guard: Guard, x: Rows, mask: Storage, key: Key) -> Storage:
+    slots, chosen = mask.data.take(x.indices).nonzero()[0], mask.data.nonzero()[0]
+    places = chosen.searchsorted(x.indices.take(slots))
+    return Rows.of(gather_rows(x.data, slots), places, (len(chosen), *x.shape[1:]))
+
+
 def choose(x: Spec, indices: Sequence[Spec], key: Key) -> Callable[..., Storage] | None:
-    """Return a kernel for a csr, if it has one for this key."""
-    if not x.size or any(index.stype != "dense" or not index.size for index in indices):
+    """Return a kernel for a csr or row_sparse matrix, if it has one for this key."""
+    if x.ndim != 2 or not x.size or any(index.stype != "dense" or not index.size for index in indices):
         return None
     shapes, kinds = [index.shape for index in indices], "".join(index.dtype.kind for index in indices)
-    names_rows = key in (Subscript((ARRAY,)), Take(0, "raise")) and (kinds, len(shapes[0])) == ("i", 1)
-    if names_rows and not x.transposed:
+    are_lists = all(len(shape) == 1 and shape == shapes[0] for shape in shapes)
+    has_two_ids = key == Subscript((ARRAY, ARRAY)) and "b" not in kinds
+    if has_two_ids and are_lists:
+        return _pairs
+    if x.stype == "row_sparse":
+        return _masked_rows if key == Subscript((ARRAY,)) and kinds == "b" and are_lists else None
+    if key in (Subscript((ARRAY,)), Take(0, "raise")) and kinds == "i" and are_lists and not x.transposed:
         return _rows
     if not isinstance(key, Subscript):
         return None
     frame = key.frame(x.shape, *indices)
-    if key.items == (ARRAY, ARRAY) and "b" not in kinds:
-        if len(shapes[0]) == 1 and shapes[0] == shapes[1]:
-            return _pairs
+    if has_two_ids:
         is_block = grid_axes(shapes) == range(2)
     else:
         is_block = len(indices) == len(frame.indexed) and (frame.landing(0), frame.landing(1)) == (0, 1)

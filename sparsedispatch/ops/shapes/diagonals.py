@@ -9,13 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ...algorithms.shapes import diagonals
-from ...core.call import Call
-from ...core.decision import Decision, Layout, Mode
+from ...core.decision import Choice, Decision, Layout, Mode
 from ...core.detours import ByKernel
 from ...core.operator import Bound, Operator, also_dense, declare
 from ...core.rules import dense_result
 from ...core.sharing import MAY_VIEW
-from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage
+from ...storage import Dense, NDArray, Shape, Spec, Storage
 from ..elementwise.rule import sparse_outcome
 from ..storage import as_many, sparse_mask
 
@@ -42,8 +41,9 @@ def _diagonal_shape(shape: Shape, line: Line) -> Shape:
     return (*(side for axis, side in enumerate(shape) if axis not in (axis1, axis2)), length)
 
 
-def _diagonal(call: Call, a: Sparse, line: Line) -> Storage:
-    return Dense(diagonals.diagonal(a, *_checked(a.shape, line), call.out.shape))
+def _choose_kernel(out: Spec, a: Spec, line: Line) -> Callable[..., Storage]:
+    arguments = *_checked(a.shape, line), out.shape
+    return lambda call, a, line: Dense(diagonals.diagonal(a, *arguments))
 
 
 def _diagonal_gradient(grad: Any, out: Any, a: Any, line: Line) -> Any:
@@ -64,7 +64,7 @@ diagonal = declare(
         dense=lambda a, line: a.diagonal(*_checked(a.shape, line)),
         describe=lambda a, line: Layout(_diagonal_shape(a.shape, line), a.dtype),
         rule=dense_result("the diagonal is looked up among the stored entries"),
-        kernel=_diagonal,
+        kernel=Choice(_choose_kernel),
         shares=MAY_VIEW,
         grads=(_diagonal_gradient,),
     )
