@@ -1,4 +1,4 @@
-"""Time assembly, NumPy's shape functions and the top-k operators beside their peers' best spellings.
+"""Time assembly, NumPy's shape functions and statistics, and top-k beside their peers' best spellings.
 
     python -m benchmarks.new_operators [CASE ...] [--scale 1] [--threads N]
 
@@ -30,6 +30,9 @@ CASES = {
     "matmul_top, graph": ("sd.matmul_top(A, B, 5)", _TOPN.format("A, B, 5")),
     "keep_top": ("sd.keep_top(A, 3)", "top_by_sorting(A, 3)", "top_by_rows(A, 3)"),
     "logsumexp": ("sd.logsumexp(A, axis=1)", "logsumexp_by_segments(A)"),
+    "sort": ("np.sort(A)", "sorted_rows(A)"),
+    "quantile": ("np.quantile(A, 0.99995, 1, method='lower')", "ranked(A, int(0.99995 * (A.shape[1] - 1)))"),
+    "cov": ("np.cov(T, rowvar=False)", "covariance(T)"),
     "diags, numbers": (
         "sd.diags([1.0, -2.0, 1.0], [-1, 0, 1], (m, m))",
         "sp.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(m, m), format='csr')",
@@ -101,6 +104,22 @@ def top_by_rows(x, k):
     return x
 
 
+def sorted_rows(x):
+    """Its values are positive, and so go to the right."""
+    rows = np.arange(x.shape[0]).repeat(np.diff(x.indptr))
+    columns = np.arange(x.nnz) - x.indptr[1:][rows] + x.shape[1]
+    return sp.csr_array((x.data[np.lexsort((x.data, rows))], columns, x.indptr), shape=x.shape)
+
+
+def ranked(x, rank):
+    return sorted_rows(x)[:, [rank]].toarray().ravel()
+
+
+def covariance(x):
+    means = x.mean(axis=0)
+    return ((x.T @ x).toarray() - x.shape[0] * np.outer(means, means)) / (x.shape[0] - 1)
+
+
 def logsumexp_by_segments(x):
     lengths, largest = np.diff(x.indptr), x.max(axis=1).toarray()
     shifted = sp.csr_array((np.exp(x.data - largest.repeat(lengths)), x.indices, x.indptr), shape=x.shape)
@@ -121,6 +140,7 @@ def _namespaces(scale: float, threads: int) -> tuple[dict, dict]:
     sparse = {
         "A": _matrix(rng, n, n, 10),
         "B": _matrix(rng, n, n, 10),
+        "T": _matrix(rng, n, 500, 10),
         "N": names,
         "NT": names.T.tocsr(),
         "F": names.astype(np.float32),

@@ -53,7 +53,8 @@ def unique(
 ) -> tuple[NDArray, ...]:
     """Return what `np.unique` does for an array of `size` elements, from its values and their positions."""
     values = padded(sample[0], size) if "sorted" in options else sample[0]
-    found = np.unique(values, return_index=index, return_counts=counts, **options)
+    asked: dict[str, Any] = {"return_index": index, "return_counts": counts, **options}
+    found: Any = np.unique(values, **asked)
     parts = list(found) if index or counts else [found]
     if index:
         parts[1] = sample[1][parts[1]]

@@ -28,7 +28,8 @@ def combine(function: Callable[..., Any], a: Pattern, b: Pattern, *, union: bool
     """Return an element-wise function of `a` and `b`, on the union or the intersection of their patterns."""
     if a.shares_pattern(b):
         return a.with_data(mapped(function, a.data, b.data))
-    return merged(function, a, b, union)
+    found: Csr | Rows = merged(function, a, b, union)
+    return found
 
 
 def select(x: Pattern, keep: NDArray) -> Pattern:

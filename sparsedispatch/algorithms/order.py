@@ -39,7 +39,7 @@ def sort_row_sparse(x: Rows, axis: int) -> Rows:
     block.sort(0)
     ids = np.arange(len(block))
     ids[count:] += height - len(block)
-    return merge.select(Rows.of(block, ids, x.shape), block.any(axis=tuple(range(1, x.ndim))))
+    return merge.select(Rows.of(block, ids, x.shape), np.logical_or.reduce(block, tuple(range(1, x.ndim))))
 
 
 def _elements(x: Storage, coords: list[NDArray]) -> NDArray:

@@ -72,11 +72,8 @@ def _slots_by_sorting(a: Pattern, b: Pattern, union: bool) -> Slots:
 def _fill_both(x: NDArray, y: NDArray, keeps: Keeps) -> Callable[..., int]:
     """Return the `fill` for `_merge` that writes the 1-D values of both operands."""
 
-    def fill(*part: Any) -> int:
-        outputs = as_bits(part[-2]), as_bits(part[-1])
-        return numba.merge.fill(keeps, None, as_bits(x), as_bits(y), *part[:-2], *outputs)
-
-    return fill
+    kernel: Callable[..., int] = functools.partial(numba.merge.fill, keeps, None, as_bits(x), as_bits(y))
+    return lambda *part: kernel(*part[:-2], as_bits(part[-2]), as_bits(part[-1]))
 
 
 def _slots_by_blocks(a: Pattern, b: Pattern, union: bool) -> Slots:
@@ -222,7 +219,7 @@ def _merge(
         count = fill(left, right, (0, 0, 0), end, indptr, *buffers)
     else:
         parts = max(pool.part_count(work), work // (_GRAINS_PER_PART * pool.GRAIN))
-        cuts = [numba.merge.cut(left, right, work * part // parts) for part in range(1, parts)]
+        cuts: list[Any] = [numba.merge.cut(left, right, work * part // parts) for part in range(1, parts)]
         joined = _Parts([(0, 0, 0), *cuts, end], keeps, indptr, dtypes)
         pool.run(joined.write, [(functools.partial(fill, left, right), part) for part in range(parts)])
         buffers, count = joined.buffers, joined.close_gaps()
@@ -245,7 +242,7 @@ class _Parts:
         sizes = [(stop[1] - start[1], stop[2] - start[2]) for start, stop in self.spans]
         rooms = (sum(itertools.compress(size, keeps)) if any(keeps) else min(size) for size in sizes)
         self.starts = list(itertools.accumulate(rooms, initial=0))
-        self.buffers = [np.empty(self.starts[-1], dtype) for dtype in (indptr.dtype, *dtypes)]
+        self.buffers: list[NDArray] = [np.empty(self.starts[-1], dtype) for dtype in (indptr.dtype, *dtypes)]
         self.counts: dict[int, int] = {}  # of the parts that are written, and have not moved
         self.placed = self.entries = 0  # parts that are in place, and their entries
         self.moving = threading.Lock()

@@ -104,6 +104,8 @@ def _extremes_by_blocks(ufunc: np.ufunc, indptr: NDArray, values: NDArray, lengt
 
 def _summing_parts(stored: int, count: int) -> list[tuple[int, int]]:
     """Cut values by the data alone, as each cut rounds differently: in a power of two, to share evenly."""
+    if stored < 2 * pool.GRAIN:
+        return [(0, stored)]
     parts = min(stored // (2 * pool.GRAIN), stored // (_VALUES_PER_LABEL * count + 1), _MOST_PARTS)
     return pool.split_range(stored, 1 << max(parts.bit_length() - 1, 0))
 
@@ -165,10 +167,8 @@ def count_labels(labels: NDArray, count: int) -> NDArray:
 
 @count_labels.numba
 def _count_buckets(labels: NDArray, count: int) -> NDArray:
-    labels, spans = np.ascontiguousarray(labels), _summing_parts(len(labels), count)
-    counts = np.zeros((len(spans), count), labels.dtype)
-    pool.run(
-        numba.sort.count_buckets, [(labels, 0, own, *span) for own, span in zip(counts, spans, strict=True)]
-    )
-    found: NDArray = np.add.reduce(counts, dtype=np.intp)
-    return found
+    labels = np.ascontiguousarray(labels)
+    parts = [(labels, 0, np.zeros(count, np.intp), *span) for span in _summing_parts(len(labels), count)]
+    pool.run(numba.sort.count_buckets, parts)
+    counts: NDArray = functools.reduce(operator.iadd, [part[2] for part in parts])
+    return counts

@@ -104,8 +104,10 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
         "csr + csr": lambda x: x.a + x.b,
         "csr * csr": lambda x: x.a * x.b,
         "maximum(csr, csr)": lambda x: ops.maximum(x.a, x.b),
+        "where(csr, csr, csr)": lambda x: ops.where(x.a > 0, x.b, x.a),
         "csr * vector": lambda x: x.a * x.dense(_SIDE),
         "csr + dense": lambda x: x.slab + x.dense(*x.slab.shape),
+        "row_sparse + dense": lambda x: x.rows[0] + x.dense(*x.rows[0].shape),
         "row_sparse + row_sparse": lambda x: x.rows[0] + x.rows[1],
     },
     "conversions": {
@@ -128,6 +130,9 @@ _GROUPS: dict[str, dict[str, Callable[[_Operands], object]]] = {
     },
     "reductions": {
         "sum": lambda x: (x.a.sum(axis=0), x.a.sum(axis=1)),
+        "counts": lambda x: ((x.a > 0).sum(axis=0), (x.a > 0).sum(axis=1), ops.count_nonzero(x.a, 0)),
+        "var and normalize": lambda x: (x.a.var(axis=0), ops.normalize(x.a)),
+        "keep_top": lambda x: ops.keep_top(x.a, 5),
         "max": lambda x: (x.a.max(axis=0), x.a.max(axis=1)),
     },
     "selection": {

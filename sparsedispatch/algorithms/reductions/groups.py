@@ -119,7 +119,7 @@ class Block(Ordered):
     ) -> None:
         self.values, self.axes, self.shape, self.ids, self.repeats = values, axes, shape, ids, repeats
         self.length = math.prod([shape[axis] for axis in axes])
-        self.targets = None if 0 in axes else ids
+        self.targets: Any = None if 0 in axes else ids
 
     def counts(self) -> int:
         return self.repeats * math.prod([self.values.shape[axis] for axis in self.axes])
@@ -132,7 +132,7 @@ class Block(Ordered):
         is_last = self.targets is not None and self.axes == tuple(range(values.ndim))[-len(self.axes) :]
         if not (is_last and self.length <= _SHORT_ROW and values.size >= tiers.LARGE):
             return None
-        return np.arange(0, values.size + 1, self.length, index_dtype(values.size + 1))
+        return np.arange(0, values.size + 1, self.length, dtype=index_dtype(values.size + 1))
 
     def count(self, marks: NDArray) -> NDArray:
         return np.full(self._result_shape(), self.counts()) if marks.all() else self.total(marks, _COUNT)

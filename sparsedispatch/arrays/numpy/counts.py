@@ -47,7 +47,8 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     if not is_sparse(a) or isinstance(bins, str):
         return NotImplemented
-    return np.histogram_bin_edges(*condense("histogram_bin_edges", False)(a), bins, range)
+    [values] = condense("histogram_bin_edges", False)(a)
+    return np.histogram_bin_edges(values, bins, range)
 
 
 @composes(np.bincount)
@@ -67,7 +68,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     return found
 
 
-def _unique_lines(x: Array, axis: int, wanted: tuple[bool, ...]) -> tuple[Array, ...]:
+def _unique_lines(x: Any, axis: int, wanted: tuple[bool, ...]) -> tuple[Array, ...]:
     lines = np.moveaxis(x, axis, 0)
     lines = lines if x.ndim == 2 else ops.reshape(lines, (len(lines), -1))
     rows, columns = ops.nonzero(lines)

@@ -47,7 +47,8 @@ def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Any:
     if is_sparse(test_elements):
-        return np.isin(element, *condense("isin", False)(test_elements), invert=invert, kind=kind)
+        [values] = condense("isin", False)(test_elements)
+        return np.isin(element, values, invert=invert, kind=kind)
     return _look_up("isin", element, functools.partial(np.isin, invert=invert, kind=kind), test_elements)
 
 
@@ -57,7 +58,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 @composes(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     return _look_up(
         "searchsorted", v, lambda x, table, order: np.searchsorted(table, x, side, order), a, sorter
     )

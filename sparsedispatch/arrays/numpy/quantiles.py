@@ -75,7 +75,7 @@ class _Sorted:
         ranks = np.minimum(np.maximum(ranks.astype(np.intp), 0), self.count - 1)
         return ops.take_along_axis(self.values, ranks, self.axis)
 
-    def finish(self, found: Array, shape: Shape) -> Array:
+    def finish(self, found: Any, shape: Shape) -> Array:
         """Let a nan reach the results of its line, and put the sorted axis first."""
         if self.spreads_nan:
             last = self.at(self.along(self.count - 1))

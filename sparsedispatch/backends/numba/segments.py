@@ -116,7 +116,7 @@ def sum_and_count(labels: NDArray, values: NDArray, pairs: NDArray, start: int, 
     for place in range(pairs.size):
         put(pairs, place, 0)
     for slot in range(start, stop):
-        place = 2 * np.int64(at(labels, slot))
+        place = 2 * at(labels, slot)
         put(pairs, place, at(pairs, place) + at(values, slot))
         put(pairs, place + 1, at(pairs, place + 1) + 1)
 
@@ -130,6 +130,6 @@ def sum_distances(
         put(pairs, 2 * label, at(centres, label))
         put(pairs, 2 * label + 1, 0)
     for slot in range(start, stop):
-        place = 2 * np.int64(at(labels, slot))
+        place = 2 * at(labels, slot)
         distance = at(values, slot) - at(pairs, place)
         put(pairs, place + 1, at(pairs, place + 1) + distance * distance)

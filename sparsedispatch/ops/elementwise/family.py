@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...algorithms import elementwise, finite, large
+from ...backends import pool
 from ...backends.gather import add_rows, gather_rows
 from ...backends.strided import is_heard
 from ...core.call import Call
@@ -100,7 +101,10 @@ def _fallback_kernel(
     is_real = not any(np.result_type(getattr(x, "dtype", type(x))).kind == "c" for x in (out, *operands))
     if not is_real or sparse[0].stype == FILLED or device_of(operands) != "cpu":
         return None
-    algorithm = elementwise.sum_with_dense if _is_sum(function, out, operands) else elementwise.filling_in
+    is_sum = _is_sum(function, out, operands)
+    algorithm = elementwise.sum_with_dense if is_sum else elementwise.filling_in
+    if not is_sum and out.size < 2 * pool.GRAIN:  # A small copy costs less than the steps that spare it.
+        return None
     return lambda call, *storages: algorithm(function, storages, out, call)
 
 

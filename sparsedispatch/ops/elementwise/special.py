@@ -107,7 +107,7 @@ _GRADIENTS: dict[str, Any] = {
     "y0": (lambda grad, out, x: -grad * _special("y1")(x),),
 }
 
-sigmoid = _declare("sigmoid", "expit", "`1 / (1 + exp(-x))`.")
+sigmoid: Operator = _declare("sigmoid", "expit", "`1 / (1 + exp(-x))`.")
 erf = _declare("erf", "erf", "The error function.")
 erfinv = _declare("erfinv", "erfinv", "The inverse of the error function.")
 gamma = _declare("gamma", "gamma", "The gamma function.")
