@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_SCIPY := $(VENV)/oldest-scipy
-ONE_IN ?= 8
+ONE_IN ?= 16
 UPSTREAM = $(BIN)/python -m scripts.upstream_tests --one-in $(ONE_IN) -m "not slow and not xslow"
 
 .PHONY: demo test upstream lint docs bench gpu

@@ -11,6 +11,7 @@ A test that fails is run again without the accelerator, and counts only if it th
 import collections
 import os
 import sys
+import unittest
 import zlib
 from collections.abc import Generator
 
@@ -20,6 +21,7 @@ from sparsedispatch.core import events
 from sparsedispatch.interop.scipy import install, uninstall
 
 _FAILURES = Exception, pytest.fail.Exception
+_NO_FAILURES = unittest.SkipTest, pytest.xfail.Exception
 # It replaces a private helper of SciPy's by one that raises, and expects sums to reach that.
 _ABOUT_SCIPYS_INSIDES = "test_downcast_intp"
 
@@ -61,8 +63,8 @@ class Plugin:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         try:
             return (yield)
-        except _FAILURES:
-            if _fails_without_us(item):
+        except _FAILURES as error:
+            if not isinstance(error, _NO_FAILURES) and _fails_without_us(item):
                 pytest.xfail("it fails without the accelerator too")
             raise
 

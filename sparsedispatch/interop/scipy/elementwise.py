@@ -34,6 +34,7 @@ from .table import (
     Args,
     Kwargs,
     Matrix,
+    beyond,
     only_if,
     stored,
     takes,
@@ -75,7 +76,7 @@ def _add(op: Operator, m: Matrix, other: Any) -> Matrix:
 
 
 for _name, _op in (("__add__", ops.add), ("__sub__", ops.subtract)):
-    takes(_name, _MERGED)(functools.partial(_add, _op))
+    takes(_name, _MERGED, gain=beyond(4))(functools.partial(_add, _op))
     takes(_name, ("dia",), least=MOST)(functools.partial(_add, _op))
 
 

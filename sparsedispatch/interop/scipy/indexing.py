@@ -8,7 +8,7 @@ from ... import ops
 from ...storage import NDArray
 from .buffers import hand_over, is_canonical, major
 from .conversions import canonical
-from .table import MANY, SOME, Args, Kwargs, Matrix, only_if, takes
+from .table import MANY, SOME, Args, Kwargs, Matrix, beyond, only_if, takes
 
 _ALL = slice(None)
 _LISTED = list, np.ndarray
@@ -69,7 +69,7 @@ def getitem(m: Matrix, key: Any) -> Matrix:
     return hand_over(x, m.format, m)
 
 
-@takes("diagonal", least=MANY)
+@takes("diagonal", gain=beyond(8), least=MANY)
 def diagonal(m: Matrix, k: int = 0) -> NDArray:
     x = major(m)
     only_if(type(k) is int and is_canonical(x))

@@ -28,6 +28,8 @@ _VECTOR_HANDICAP = 10
 _GROUPING_WIDTH = 8
 # What SciPy spends on a term of a sparse product, which it visits twice, is worth this many entries.
 _TERM_WEIGHT = 2
+# Terms of each row that we win nothing on, as we sort the result and SciPy does not.
+_TERMS_PER_ROW = 16
 
 
 def result_format(m: Matrix) -> str:
@@ -48,6 +50,9 @@ def _gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
         return 0
     theirs: int = other.data.size
     terms: int = count * theirs // (m.shape[-1] or 1)
+    may_scale = m.shape == (count, count) or other.shape == (theirs, theirs)
+    if not may_scale:
+        terms -= _TERMS_PER_ROW * (other.shape[-1] if m.format == "csc" else m.shape[0])
     return _TERM_WEIGHT * terms + (0 if type(m) is kind else theirs)  # Another format is converted first.
 
 
