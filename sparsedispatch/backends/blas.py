@@ -8,8 +8,8 @@ import os
 import threading
 
 _SETTING = "OPENBLAS_THREAD_TIMEOUT"
-# A power of two, in processor cycles: about 0.1 ms, which still bridges the steps of one factorisation.
-_BRIEF = "18"
+# A power of two, in processor cycles: about 1.5 ms, which still bridges the products of a dense model.
+_BRIEF = "22"
 _RESTART = "openblas_read_env", "blas_thread_shutdown_"  # exported, though not in its headers
 
 
