@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import ops
 from ...algorithms.finite import all_finite
+from ...autograd.tape import is_recorded
 from ...core.handle import as_array
 from ..array import Array
 from .functions import composes
@@ -130,6 +131,8 @@ def _sampled(a: _Term, b: _Term, labels: str, others: Sequence[_Term]) -> _Term 
     if not (masks and inner and a.x.ndim == b.x.ndim == 2 and _is_finite(a.x) and _is_finite(b.x)):
         return None
     mask, (row, column) = masks[0].x, masks[0].labels
+    if is_recorded(mask) and not mask._node.stored_only:  # Its gradient is the product, everywhere.
+        return None
     a, b = (a, b) if row in a.labels else (b, a)
     return _Term(ops.sampled_matmul(a.aligned(row + inner), b.aligned(inner + column), mask), row + column)
 
