@@ -19,7 +19,7 @@ TAKEN = """
 a @ v; a @ v[:, None]; a @ w; a @ np.asfortranarray(w); a @ w[:, ::2]; a @ w.astype('f'); a.dot(v)
 u @ a; u[None] @ a; np.stack([u, u, u]) @ a; a.T @ u; a @ b.T; a.T @ b; s @ s; a @ other.T; a @ edges.T
 edges @ s; left @ a; a @ right; left.tocsr() @ a; a @ right.tocsc(); holed @ a; band @ a
-a + b; a - b; a + other; a - edges; edges + a; right - s.tocsr(); a + a; a.multiply(b); a.multiply(a)
+a + b; a - b; a + other; a - edges; edges + a; a + a; a.multiply(b); a.multiply(a)
 a.maximum(b); a.minimum(other); a != b; a < b; a > b; a - a.astype('f')
 a > 0; a >= 1; a < 0; a <= -1; a != 0; a == 2; a.maximum(-1); a.minimum(0)
 a.multiply(2); a.multiply(np.float32(0)); a.multiply(v); a.multiply(u[:, None]); a.multiply(full)
@@ -38,7 +38,7 @@ edges @ w; u @ edges; edges @ v; a.diagonal(40); type(a)((list(edges.data), edge
 OTHERS = """
 a * b; a * v; u * a; a * 2; a / 3; a / (v + 9); a * s; a ** 2; a @ list(v); a @ u; a @ b; a @ 2; a @ None
 a @ v.astype('e'); a @ np.ones((2, 17, 3)); a @ v.view(np.matrix).T; a @ w[:, :0]; v @ a
-right @ right; right @ v; a + s; a + 1; a + 0; a + full; right + s; s - right; a - a
+right - s.tocsr(); right @ right; right @ v; a + s; a + 1; a + 0; a + full; right + s; s - right; a - a
 a == b; a >= b; a == 0; a > -1; a != np.nan; a > np.inf; a.maximum(1); a < s; a == None; a > full
 a.multiply(np.inf); a.multiply(1e308); a.multiply(np.full(17, 1e308)); a.multiply(np.full(17, np.nan))
 a.multiply(u); a.multiply(a[[0]]); a.multiply([2]); a.multiply(v.view(np.matrix)); a.multiply(1j)

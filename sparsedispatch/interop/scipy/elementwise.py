@@ -13,7 +13,6 @@ from .buffers import (
     check,
     hand_over,
     is_finite,
-    is_matrix,
     lend_dense,
     major,
     own,
@@ -68,16 +67,9 @@ def _merge(op: Operator, a: Matrix, b: Any) -> Matrix:
     return hand_over(without_zeros(op(x, y)), format, a, b)
 
 
-def _add(op: Operator, m: Matrix, other: Any) -> Matrix:
-    # With a dia on the left, the result's class differs between releases of SciPy unless this holds.
-    only_if(m.format != "dia" or (type(other) in KNOWN and other.format == "csr"))
-    only_if(m.format != "dia" or is_matrix(m) == is_matrix(other))
-    return _merge(op, m, other)
-
-
+# A dia is left out: SciPy adds a diagonal to long rows as fast as it can copy them.
 for _name, _op in (("__add__", ops.add), ("__sub__", ops.subtract)):
-    takes(_name, _MERGED, gain=beyond(4))(functools.partial(_add, _op))
-    takes(_name, ("dia",), least=MOST)(functools.partial(_add, _op))
+    takes(_name, _MERGED, gain=beyond(6))(functools.partial(_merge, _op))
 
 
 def _is_number(value: Any) -> bool:

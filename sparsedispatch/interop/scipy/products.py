@@ -29,7 +29,7 @@ _GROUPING_WIDTH = 8
 # What SciPy spends on a term of a sparse product, which it visits twice, is worth this many entries.
 _TERM_WEIGHT = 2
 # Terms of each row that we win nothing on, as we sort the result and SciPy does not.
-_TERMS_PER_ROW = 16
+_TERMS_PER_ROW = 40
 
 
 def result_format(m: Matrix) -> str:
