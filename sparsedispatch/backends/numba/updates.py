@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from ...storage import NDArray
 from .. import formulas
@@ -13,9 +13,8 @@ from .jit import helper, kernel
 
 _AHEAD = 32  # rows, which is about the time that memory takes to answer
 
-_function: Callable[..., Any]
 for _function in formulas.COMPILED:
-    helper(_function)
+    helper(cast(Any, _function))
 
 
 @functools.cache
