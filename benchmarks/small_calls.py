@@ -19,6 +19,7 @@ import scipy.sparse.linalg as sla
 import sparsedispatch as sd
 from sparsedispatch.backends import tiers
 
+_PASSES = 8
 _BATCH_SECONDS = 2e-4  # short enough for most batches to escape other processes
 
 
@@ -119,15 +120,19 @@ def times(case: str, spaces: tuple[dict, dict], seconds: float) -> list[float]:
 def main(argv=None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("texts", nargs="*", default=[""], metavar="TEXT")
-    parser.add_argument("--seconds", type=float, default=0.03, help="of timing for each case")
+    parser.add_argument("--seconds", type=float, default=0.1, help="of timing for each case")
     args = parser.parse_args(argv)
     spaces, misses = namespaces(), 0
+    cases = [case for group in GROUPS for case in group.cases if any(text in case for text in args.texts)]
+    # A shared machine is slow for seconds on end, so each case is timed in several passes over them all.
+    passes = [[times(case, spaces, args.seconds / _PASSES) for case in cases] for _ in range(_PASSES)]
+    best = dict(zip(cases, np.min(passes, axis=0), strict=True))
     for group in GROUPS:
-        if cases := [case for case in group.cases if any(text in case for text in args.texts)]:
+        if chosen := [case for case in group.cases if case in best]:
             print(f"{group.target:50}{'peer':>9}{'ours':>13}")
-        for case in cases:
-            theirs, ours = times(case, spaces, args.seconds)
-            misses += (is_missed := ours > group.allowed(theirs))
+        for case in chosen:
+            theirs, ours = best[case]
+            misses += (is_missed := bool(ours > group.allowed(theirs)))
             print(f"  {case:44}{theirs * 1e6:10.2f} us{ours * 1e6:10.2f} us{'  missed' * is_missed}")
     return int(misses > 0)
 

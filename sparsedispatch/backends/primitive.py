@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from .. import settings
@@ -13,6 +14,7 @@ R = TypeVar("R")
 
 # While a call is watched, the back ends other than NumPy on which its primitives ran.
 ran: ContextVar[set[Backend] | None] = ContextVar("sparsedispatch_backends", default=None)
+_may_defer, _allow_deferral = deferral.enabled.get, deferral.enabled.set  # looked up once, for small calls
 
 
 class Primitive(Generic[P, R]):
@@ -64,9 +66,9 @@ class Primitive(Generic[P, R]):
 
     def _without_waiting(self, work: Work, args: Any, kwargs: Any) -> R:
         """Run compiled if the kernels are ready, and otherwise as `deferral` decides."""
-        before = deferral.enabled.get()
+        before = _may_defer()
         try:
-            deferral.enabled.set(True)
+            _allow_deferral(True)
             result = self._run("numba", args, kwargs)
             if self.writes:
                 self.has_run.add(work.dtypes)
@@ -74,12 +76,12 @@ class Primitive(Generic[P, R]):
         except deferral.NotCompiled as missing:
             request = missing.args[0]
         finally:
-            deferral.enabled.set(before)
+            _allow_deferral(before)
         return deferral.answer(
             request,
             (self, work),
-            stand_in=lambda: self._run("numpy", args, kwargs),
-            wait=lambda: self._run("numba", args, kwargs),
+            stand_in=partial(self._run, "numpy", args, kwargs),
+            wait=partial(self._run, "numba", args, kwargs),
         )
 
 

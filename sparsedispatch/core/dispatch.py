@@ -47,21 +47,21 @@ def apply(
     """
     # This is all the overhead of a small call, so it is one function, with loops for comprehensions.
     interpreter = current()
-    arrays: list[Any] = []  # the operands as NumPy takes them, if all are dense
     direct = op.direct
     if direct is not None and interpreter.runs_plain and stype is None and shared is None:
         # On small dense operands the decision is always to call NumPy, which makes its own checks.
+        arrays: tuple[Any, ...] = ()  # the operands as NumPy takes them
         for operand in operands:
-            if isinstance(operand, Handle) and type(operand._storage) is Dense:
-                operand = operand._storage.data
-            elif type(operand) in _SCALARS and op.scalars:
-                arrays.append(operand)
-                continue
-            elif type(operand) is not ndarray or operand.dtype not in _NUMBERS:
+            if isinstance(operand, Handle):
+                operand = operand._storage
+                if type(operand) is not Dense or (operand := operand.data).size >= _SMALL:
+                    break
+            elif type(operand) is ndarray:
+                if operand.dtype not in _NUMBERS or operand.size >= _SMALL:
+                    break
+            elif type(operand) not in _SCALARS or not op.scalars:
                 break
-            if operand.size >= _SMALL:
-                break
-            arrays.append(operand)
+            arrays += (operand,)
         else:
             if is_watched():
                 pass
@@ -79,7 +79,6 @@ def apply(
                     return wrap_dense(asarray(found))
             elif into[0] is operands[0] and not params and update_directly(op, into[0], arrays):
                 return into[0]  # type: ignore[no-any-return]
-        arrays = []
 
     in_force = settings.current()
     key: tuple[Any, ...] = (op, stype, in_force.assume_finite, in_force.keep_sparse)
@@ -94,13 +93,10 @@ def apply(
         values.append(value)
         kind = type(value)
         if kind is Dense:
-            data = value.data
-            key += (value.shape, data.dtype)
-            arrays.append(data)
+            key += (value.shape, value.data.dtype)
         elif kind in _SCALARS or not isinstance(value, Storage):
             # Past 63 bits, the dtype that NumPy gives an int depends on its value.
             key += (kind, kind is int and value.bit_length() > 63 and value)
-            arrays.append(value)
         else:
             key += value.key
     if params:
@@ -118,7 +114,7 @@ def apply(
         resolved = _decide(interpreter, key, op, values, params, stype, into, operands)
 
     if resolved.is_plain and interpreter.runs_plain and not into and not is_watched():
-        return on_dense(resolved, values, arrays, params)
+        return on_dense(resolved, values, params)
     call = Call(resolved, values, params, in_force, operands)
     if not into:
         if shared is not None:

@@ -35,9 +35,10 @@ _REFUSALS = (IndexError, TypeError, ValueError, OverflowError, MemoryError, Fall
 def evaluate(call: Call) -> Any:
     """Return a call's result as a new Array or, for external code, as whatever that returns."""
     kind = call.resolved.op.kind
+    run = _external if kind == "external" else _result
     if kind == "constructor" or not is_watched():
-        return _external(call) if kind == "external" else _result(call)
-    result = call.timed(lambda: _external(call) if kind == "external" else _result(call))
+        return run(call)
+    result = call.timed(partial(run, call))
     call.publish(_shown(result))
     return result
 
@@ -65,15 +66,12 @@ def _external(call: Call) -> Any:
 def _result(call: Call) -> "Array":
     if not call.resolved.is_plain or (call.origin and call.limited_bytes):
         return wrap(_compute(call))
-    arrays = [x.data if isinstance(x, Storage) else x for x in call.operands]
-    return on_dense(call.resolved, call.operands, arrays, call.params)
+    return on_dense(call.resolved, call.operands, call.params)
 
 
-def on_dense(
-    resolved: Resolved, operands: Sequence[Any], arrays: list[Any], params: Mapping[str, Any]
-) -> "Array":
-    """Run a plain call, given its operands as storages and as NumPy takes them."""
-    kernel = resolved.kernel
+def on_dense(resolved: Resolved, operands: Sequence[Any], params: Mapping[str, Any]) -> "Array":
+    """Run a plain call on its storages and scalars."""
+    kernel, arrays = resolved.kernel, [x.data if isinstance(x, Storage) else x for x in operands]
     try:
         found = kernel(*arrays, **params) if params else kernel(*arrays)
     except Exception as error:
@@ -86,10 +84,9 @@ def on_dense(
 def apart(result: Storage, operands: Sequence[Any]) -> Storage:
     """Keep a result that views an operand's values from seeing, or passing on, a later write."""
     data = result.data
+    is_view = data.base is not None
     for x in operands:
-        if isinstance(x, Storage) and (
-            data is x.data or (data.base is not None and may_share_memory(data, x.data))
-        ):
+        if isinstance(x, Storage) and (data is x.data or (is_view and may_share_memory(data, x.data))):
             return result.cut_from(x)
     return result
 
@@ -157,7 +154,7 @@ def check_target(result: Storage | Spec, target: Storage) -> None:
         )
 
 
-def update_directly(op: Declaration, target: Any, arrays: list[Any]) -> bool:
+def update_directly(op: Declaration, target: Any, arrays: Sequence[Any]) -> bool:
     """Write a ufunc's result over its first operand, which is small and dense. False if that was not done."""
     if op.update is None or type(op.direct) is not ufunc or not isinstance(target, Handle):
         return False

@@ -77,7 +77,9 @@ def rows_in_use(values: NDArray, ids: NDArray, dtype: DType) -> tuple[NDArray, N
 
     Of a long array that needs a copy, only the rows in use are copied.
     """
-    if len(ids) >= len(values) or (values.dtype == dtype and values.flags.c_contiguous):
+    if values.dtype == dtype and values.flags.c_contiguous:
+        return values, ids
+    if len(ids) >= len(values):
         return contiguous(values, dtype), ids
     return np.ascontiguousarray(values[ids], dtype), np.arange(len(ids), dtype=ids.dtype)
 
