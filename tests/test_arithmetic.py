@@ -164,3 +164,10 @@ def test_reading_one_csr_at_the_entries_of_another(path, rng, dtype):
     assert_equals(sd.where(a, b, c), np.where(x, y, z))
     assert_equals(sd.add_n(a, b, c), x + y + z)
     assert_equals(sd.sparse_mask(c, a), np.where(x, z, x))
+
+
+def test_complex_sums_and_differences(path, rng):
+    real, imaginary, other = rng.standard_normal((3, 17, 40)) * (rng.random((3, 17, 40)) < 0.4)
+    z, other[3, 3] = real + 1j * imaginary, np.inf
+    for ufunc, pair in itertools.product((np.add, np.subtract), [(z, other), (other, z), (z, z[::-1])]):
+        assert_equals(ufunc(*(sd.array(x, stype="csr") for x in pair)), ufunc(*pair))

@@ -141,10 +141,12 @@ def _merged_by_blocks(function: Callable[..., Any], a: Any, b: Any, union: bool)
     if len(a.indices) == len(b.indices) >= pool.GRAIN and _have_equal_ids(a, b):
         return a.with_data(mapped(function, a.data, b.data))
     dtype = np.promote_types(a.dtype, b.dtype)
-    if function not in _FUSED or dtype not in _FUSED_DTYPES:
+    is_complex_sum = dtype == np.complex128 and function in (np.add, np.subtract) and a.data.ndim == 1
+    if not (is_complex_sum or (function in _FUSED and dtype in _FUSED_DTYPES)):
         return _merged_then_mapped(function, a, b, union)
     operation = numba.merge.OPERATIONS[function]
-    x, y = a.data.astype(dtype, copy=False), b.data.astype(dtype, copy=False)
+    real = np.float64 if is_complex_sum else dtype  # The kernel gives it imaginary parts.
+    x, y = (z.data.astype(dtype if z.dtype.kind == "c" else real, copy=False) for z in (a, b))
     if x.ndim == 1:
         fill: Callable[..., int] = functools.partial(numba.merge.fill, (union, union), operation, x, y)
         indptr, ids, out = _merge(

@@ -97,6 +97,13 @@ class _Blocks:
         )
         return builder.select(self.has_bits(origins, LANES << shift), self.permute(block, lanes), words(None))
 
+    def as_complex(self, block: Any) -> Any:
+        """Return a block of complex128 or of float64 as real and imaginary parts in turn."""
+        if block.type.count > LANES:
+            return self.builder.bitcast(block, ir.VectorType(ir.DoubleType(), 2 * LANES))
+        lanes = [LANES if lane % 2 else lane // 2 for lane in range(2 * LANES)]
+        return shuffle(self.builder, block, lanes, block.type(None))
+
     def apply(self, opcode: Any, x: Any, y: Any) -> Any:
         builder = self.builder
         prefix = "" if isinstance(x.type.element, ir.IntType) else "f"
@@ -132,8 +139,11 @@ class _Blocks:
         origins = builder.select(compare("==", ids, shuffle(builder, ids, following)), both, origins)
         before = builder.insert_element(shuffle(builder, ids, preceding), ids.type.element(-1), _I32(0))
         is_new = builder.and_(compare("!=", ids, before), compare("!=", ids, padding))
-        needed = self.repeat(needs, _NUMBERS)
-        keep = builder.and_(is_new, compare("==", builder.and_(origins, needed), needed))
+        of_a = builder.select(
+            compare("==", needs, _I64(IN_A)), self.has_bits(origins, IN_A), is_new.type([1] * LANES)
+        )
+        intersects = compare("==", needs, _I64(IN_A | IN_B))
+        keep = builder.select(intersects, self.has_bits(origins, IN_A | IN_B), builder.and_(is_new, of_a))
         order = self.flagged_first(keep)
         return self.permute(ids, order), self.permute(origins, order), from_a, from_b, keep
 
@@ -162,10 +172,13 @@ def merge_block(
 
         def finish(keys: Any, x: Any, y: Any, *flags: Any) -> None:
             blocks.store(keys, (ids[0], out_ids), k)
-            if b_out == types.none:
-                x = blocks.apply(values[2], x, y)
-            else:
+            if b_out != types.none:
                 blocks.store(y, (b_out, values[7]), k)
+            elif out.dtype == types.complex128:  # only ever a sum or a difference
+                x = blocks.apply(values[2], blocks.as_complex(x), blocks.as_complex(y))
+                x = builder.bitcast(x, ir.VectorType(_I64, 2 * LANES))
+            else:
+                x = blocks.apply(values[2], x, y)
             blocks.store(x, (out, values[6]), k)
             builder.store(cgutils.pack_array(builder, list(map(blocks.count, flags))), steps)
 
