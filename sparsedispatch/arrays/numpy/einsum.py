@@ -130,7 +130,7 @@ def _sampled(a: _Term, b: _Term, labels: str, others: Sequence[_Term]) -> _Term 
     inner = "".join(set(a.labels) & set(b.labels) - set(labels))
     if not (masks and inner and a.x.ndim == b.x.ndim == 2 and _is_finite(a.x) and _is_finite(b.x)):
         return None
-    mask, (row, column) = masks[0].x, masks[0].labels
+    mask, row, column = masks[0].x, masks[0].labels[0], masks[0].labels[1]
     if is_recorded(mask) and not mask._node.stored_only:  # Its gradient is the product, everywhere.
         return None
     a, b = (a, b) if row in a.labels else (b, a)
