@@ -67,7 +67,8 @@ def word_classifier(x):
 
 
 def regression(x):
-    return linear_model.Ridge(100, solver="lsqr", max_iter=20, tol=0).fit(x, labels(x, 7)).coef_
+    y = labels(x, 7)  # The coefficients of a solver that is cut short magnify any rounding. The fit does not.
+    return linear_model.Ridge(100, solver="lsqr", max_iter=20, tol=0).fit(x, y).score(x, y)
 
 
 def near_duplicates(x):
