@@ -217,7 +217,7 @@ def _merge(
     indptr, work = np.empty(len(left[0]), left[0].dtype), sum(end)
     indptr[0] = 0
     if work < 2 * pool.GRAIN or not (has_scratch or pool.part_count(work) > 1):
-        buffers = [np.empty(end[1] + end[2], dtype) for dtype in (indptr.dtype, *dtypes)]
+        buffers: list[NDArray] = [np.empty(end[1] + end[2], dtype) for dtype in (indptr.dtype, *dtypes)]
         count = fill(left, right, (0, 0, 0), end, indptr, *buffers)
     else:
         parts = max(pool.part_count(work), work // (_GRAINS_PER_PART * pool.GRAIN))
