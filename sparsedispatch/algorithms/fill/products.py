@@ -93,7 +93,7 @@ def _split(x: Factor, dtype: DType, guard: Guard) -> Split:
 
 def _dense_product(a: Storage, b: Storage, guard: Guard) -> NDArray:
     if isinstance(a, Dense) and isinstance(b, Dense):
-        return cast(NDArray, a.data @ b.data)
+        return a.data @ b.data
     return matrix_product(a, b, guard, dense=True).data
 
 

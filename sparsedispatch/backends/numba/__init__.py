@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from . import entries as entries
     from . import extremes as extremes
     from . import factorize as factorize
-    from . import folds as folds
     from . import indexing as indexing
     from . import masked as masked
     from . import merge as merge
