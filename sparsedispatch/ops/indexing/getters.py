@@ -23,9 +23,12 @@ from ..fill import selection as on_fill
 from ..shapes import padding
 from ..storage import inherited
 from . import matrices
-from .keys import Along, Key, Pick, Subscript, Take, check_ids, is_mask
+from .keys import ARRAY, Along, Key, Pick, Subscript, Take, check_ids, is_mask
 from .sparse_ids import decide, has_sparse_ids, read_by_sparse_ids, write_by_sparse_ids
 from .subscripts import Split, split
+
+_BY_ROWS = Subscript((ARRAY,)), Take(0, "raise")
+_FEW = 1 << 14  # elements, for which a call to a kernel costs more than it gains
 
 
 def depends_on_data(key: Key, indices: tuple[Spec, ...]) -> bool:
@@ -157,7 +160,17 @@ def _choose_kernel(
     return lambda call, *operands, **params: reader(padding.guard_of(call), *operands, stype=stype, **params)
 
 
-def _read_dense(*arrays: NDArray, **params: Any) -> NDArray:
+def _read_directly(x: NDArray, *indices: NDArray, key: Key, last: bool = False) -> Any:
+    """Return slices, or a few rows by their ids, as NumPy does. None for any other selection."""
+    if isinstance(key, Subscript) and not indices:
+        return x[tuple([slice(*item) if type(item) is tuple else item for item in key.items])]
+    is_few = key in _BY_ROWS and x.ndim and x.size < _FEW and indices[0].size * x.size < _FEW * len(x)
+    return x.take(indices[0], 0) if is_few and indices[0].dtype.kind == "i" and not last else None
+
+
+def _read_dense(*arrays: NDArray, **params: Any) -> Any:
+    if (found := _read_directly(*arrays, **params)) is not None:
+        return found
     return read_by_key(EXPLICIT, *map(Dense, arrays), stype="dense", **params).data
 
 
@@ -174,6 +187,7 @@ def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callab
             summary=summary,
             bind=bind,
             dense=Choice(_choose_dense),
+            direct=_read_directly,
             describe=_describe,
             rule=_rule,
             kernel=Choice(_choose_kernel),
