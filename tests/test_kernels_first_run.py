@@ -89,7 +89,7 @@ print("usable" if os.waitpid(child, 0)[1] == 0 else "stuck")
 """
 
 
-@pytest.mark.parametrize("module", ["numba.core.types", "sparsedispatch.backends.numba.store"])
+@pytest.mark.parametrize("module", ["numba.core.types", "numpy.ma", "sparsedispatch.backends.numba.store"])
 @pytest.mark.parametrize("event", [INTERRUPT, FORK], ids=["interrupt", "fork"])
 def test_the_first_large_call_survives(event, module):
     if event is FORK and sys.platform != "linux":

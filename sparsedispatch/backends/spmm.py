@@ -14,6 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import settings
+from ..interrupts import import_whole
 from ..storage import NDArray, Shape, allocate
 from . import numba, pool
 from .blocked import Prepared, blocked_layout
@@ -51,10 +52,8 @@ def _work(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, *others:
 @functools.cache
 def _scipy_rounds_terms() -> bool:
     """Tell whether SciPy gives the bits of our kernels. Some builds fuse a product with its sum."""
-    import scipy.sparse
-
-    odd = 1 + 2.0**-30
-    return bool((scipy.sparse.csr_array([[-odd, odd]]) @ np.array([odd, odd]))[0] == 0)
+    sparse, odd = import_whole("scipy.sparse"), 1 + 2.0**-30
+    return bool((sparse.csr_array([[-odd, odd]]) @ np.array([odd, odd]))[0] == 0)
 
 
 @np.errstate(all="ignore")

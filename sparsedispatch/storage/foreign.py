@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ..interrupts import import_whole
 from . import coo
 from .checks import check_rows
 from .formats import Csr, Rows, read_only
@@ -54,10 +55,8 @@ def is_scipy(value: object) -> bool:
 
 def to_scipy(matrix: Csr) -> Any:
     """Return a ``csr_array`` over read-only views. SciPy has no float16, which is copied to float32."""
-    import scipy.sparse
-
     data = matrix.data.astype(np.float32) if matrix.dtype == np.float16 else matrix.data
-    result = scipy.sparse.csr_array(
+    result = import_whole("scipy.sparse").csr_array(
         (read_only(data), read_only(matrix.indices), read_only(matrix.indptr)), shape=matrix.shape
     )
     result.has_canonical_format = True

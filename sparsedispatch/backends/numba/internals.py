@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numba
+import numpy.ma  # noqa: F401 - or Numba imports it in a first call, where a fork or Ctrl-C may cut in
 from numba.core import caching, serialize
 from numba.core import cgutils as cgutils
 from numba.core.compiler_lock import global_compiler_lock

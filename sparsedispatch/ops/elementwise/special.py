@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.operator import Operator, declare
+from ...interrupts import import_whole
 from .family import from_ufunc, operator, unary_arguments
 from .functions import relu
 from .ufuncs import absolute, cbrt, divide, equal, exp, exp2, expm1, log, log1p, minimum, sign, sin
@@ -19,9 +20,8 @@ _operators: dict[str, Operator] = {}  # by SciPy's name
 
 @functools.cache
 def _ufunc(name: str) -> np.ufunc:
-    import scipy.special  # It is slow to import, and so waits for the first call.
-
-    ufunc: np.ufunc = getattr(scipy.special, name)
+    # It is slow to import, and so waits for the first call.
+    ufunc: np.ufunc = getattr(import_whole("scipy.special"), name)
     return ufunc
 
 
