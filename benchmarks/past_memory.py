@@ -78,7 +78,7 @@ def main():
     kinds = {"libsvm": Libsvm, "h5ad": H5ad}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kind", nargs="?", choices=kinds, default="libsvm")
-    parser.add_argument("--limit", type=int, default=500, help="each worker's memory limit, in MB")
+    parser.add_argument("--limit", type=int, default=700, help="each worker's memory limit, in MB")
     args = parser.parse_args()
     limit = args.limit * 10**6
     sd.set_config(keep_sparse=True, fallback="raise")
