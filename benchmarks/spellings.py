@@ -46,6 +46,8 @@ def _with_data(x, data):
 
 
 def _on_data(function, x, **kwargs):
+    if function(np.zeros(1, x.dtype), **kwargs).any():
+        raise ValueError("absent entries would not stay zero")
     return _with_data(x, function(x.data, **kwargs))
 
 
@@ -94,7 +96,6 @@ _RECIPES = {
     sd.add_n: operator.add,
     sd.aggregate: operator.matmul,
     sd.any: lambda x, axis=None: x.count_nonzero(axis) > 0,
-    sd.cast_storage: lambda x, stype: x.tocsr(),
     sd.concatenate: lambda arrays, axis=0: (sp.vstack, sp.hstack)[axis](arrays),
     sd.edge_dot: _edge_dot,
     sd.edge_softmax: _edge_softmax,
