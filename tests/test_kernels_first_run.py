@@ -49,11 +49,8 @@ def test_a_loop_waits_for_its_kernel(tmp_path):
 BEFORE_THE_CALL = """
 import os, signal, sys, threading, time
 import numpy as np, sparsedispatch as sd
-from sparsedispatch.backends import tiers
 
-tiers.LARGE, large = np.inf, tiers.LARGE
 x, d = sd.random((2000, 2000), density=0.02, seed=0), np.ones(2000)
-tiers.LARGE = large
 assert "numba" not in sys.modules
 
 class Hook:

@@ -185,7 +185,10 @@ def _random(spec: Spec, places: int, drawn: Shape, seed: "int | np.random.Genera
     values = _random_values(rng, drawn, spec.dtype)
     if spec.stype == "row_sparse":
         return Rows.of(values, chosen, shape)
-    return build.from_coo(Coo(coo.unravel(chosen, shape), values, shape), spec.stype, canonical=True)
+    coords = coo.unravel(chosen, shape)
+    if spec.stype == "csr":  # Beside the drawing, no kernel could save what it costs to import Numba.
+        return Csr.from_sorted(values, coords[0], coords[1], shape)
+    return build.from_coo(Coo(coords, values, shape), spec.stype, canonical=True)
 
 
 @named("random")
