@@ -3,6 +3,7 @@
 import collections
 import copy
 import inspect
+import io
 import operator
 import pickle
 import warnings
@@ -82,6 +83,11 @@ def member(name):
     return read
 
 
+def through_a_file(x):
+    sd.save(file := io.BytesIO(), {"x": x})
+    return sd.load(io.BytesIO(file.getvalue()))["x"].to_numpy()
+
+
 EXITS = {name: member(name) for name in dir(sd.Array) if name[0] != "_" and name != "to_numpy"} | {
     "item(2, 2)": lambda x: x.item(2, 2),
     "float": lambda x: float(x[2, 2]),
@@ -95,6 +101,8 @@ EXITS = {name: member(name) for name in dir(sd.Array) if name[0] != "_" and name
     "dlpack": np.from_dlpack,
     "a SciPy product": lambda x: scipy.sparse.eye_array(3).tocsr() @ x,
     "a pickle": lambda x: pickle.loads(pickle.dumps(x)).to_numpy(),
+    "a file": through_a_file,
+    "LIBSVM": lambda x: sd.write_libsvm(io.BytesIO(), x, np.zeros(3)) or x.to_numpy(),
 }
 
 

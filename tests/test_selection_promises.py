@@ -146,7 +146,7 @@ def test_sparse_columns_of_pandas_stay_sparse(kind, take_in):
             assert_equals(sd.array(vector), dense[:, 3])
 
 
-@pytest.mark.parametrize("take_in", [sd.array, sd.asarray])
+@pytest.mark.parametrize("take_in", [sd.array, sd.asarray, lambda frame: sd.multiply(frame, 1)])
 @pytest.mark.parametrize("fill", [np.nan, 1.0])
 def test_pandas_with_another_fill_is_reported(fill, take_in):
     pandas = pytest.importorskip("pandas")
@@ -155,6 +155,28 @@ def test_pandas_with_another_fill_is_reported(fill, take_in):
     columns = (pandas.arrays.SparseArray(column, fill_value=fill) for column in dense.T)
     frame = pandas.DataFrame(dict(enumerate(columns)))
     assert_seen(lambda: take_in(frame), dense)
+    with sd.config(fallback="raise"):
+        assert_equals(sd.array(frame, stype="dense"), dense)
+
+
+@pytest.mark.parametrize("kind", ["csr", "lazy", "row_sparse"])
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda x: np.pad(x, ((SIDE, 0), (0, 0)), constant_values=1),
+        lambda x: np.pad(x, ((0, 0), (0, SIDE)), constant_values=1),
+        lambda x: np.insert(x, IDS, 1.0, axis=1),
+        lambda x: np.insert(x, IDS, np.arange(1.0, SIDE + 1), axis=0),
+    ],
+)
+def test_a_thick_border_that_is_not_zero_is_reported(kind, grow):
+    x = nearly_empty(kind)
+    with sd.config(fallback="raise"), pytest.raises(sd.FallbackError):
+        grow(x)
+    with sd.config(fallback="ignore"):
+        assert_equals(grow(x), grow(x.toarray()))
+        with sd.config(densify_limit=SMALL), pytest.raises(sd.DensifyError):
+            grow(x)
 
 
 def lent_to_scipy(values):

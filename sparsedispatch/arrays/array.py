@@ -17,7 +17,7 @@ from ..core.handle import Handle, as_array
 from ..errors import format_bytes
 from ..ops.fill.storage import fill_value
 from ..ops.indexing import items
-from ..storage import Csc, Dense, NDArray, Shape, Spec, Storage, foreign, read_only
+from ..storage import Csc, Dense, NDArray, Shape, Spec, Storage, as_values, foreign, read_only
 from . import pickling, picture, spellings, tensors
 from .methods import Method, computed, method, numpy_method
 from .numpy.functions import array_function
@@ -423,6 +423,12 @@ class Array(Handle, is_array=True):
             raise ValueError(f"a {storage.stype} Array cannot be a NumPy array without a copy")
         reason = "NumPy asked for the dense array"
         return on_dense_copies("asarray", reason, [self], lambda arrays: np.asarray(arrays[0], dtype))
+
+    def _filled_by_pandas(self, frame: Any) -> Storage:
+        """Return all the elements of a pandas object, of which this Array has those that are stored."""
+        interpreter.current().adopt(self._storage)
+        reason = "the pandas object's fill_value is not zero"
+        return Dense(on_dense_copies("asarray", reason, [self], lambda _: as_values(frame).copy()))
 
     __array_ufunc__ = array_ufunc
     __array_function__ = array_function

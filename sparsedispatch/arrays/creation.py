@@ -44,14 +44,8 @@ def _take_in(obj: Any, stype: str | None, lazy: bool) -> Storage:
     """Return the storage of outside data. With `lazy`, a csc stays one."""
     if foreign.is_scipy(obj) and (lazy or stype == "row_sparse"):
         return build.from_scipy(obj, as_rows=stype == "row_sparse")
-    if (
-        stype != "dense"
-        and (columns := foreign.sparse_columns(obj))
-        and not foreign.fills_with_zeros(columns)
-    ):
-        stored = adopt(build.from_pandas(columns, obj.shape))
-        reason = "the pandas object's fill_value is not zero"
-        return Dense(boundary.on_dense_copies("asarray", reason, [stored], lambda _: as_values(obj).copy()))
+    if stype == "dense" and not foreign.fills_with_zeros(foreign.sparse_columns(obj)):
+        return Dense(as_values(obj)).borrow()  # It was asked for by name, so it is no fallback.
     return to_storage(obj)
 
 

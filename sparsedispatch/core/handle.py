@@ -80,8 +80,9 @@ def to_storage(value: Any) -> Storage:
     if foreign.is_scipy(value):
         storage = build.from_scipy(value)
         return convert.to_csr(storage, EXPLICIT) if storage.transposed else storage
-    if (columns := foreign.sparse_columns(value)) and foreign.fills_with_zeros(columns):
-        return build.from_pandas(columns, value.shape)
+    if columns := foreign.sparse_columns(value):
+        stored = build.from_pandas(columns, value.shape)
+        return stored if foreign.fills_with_zeros(columns) else wrap(stored)._filled_by_pandas(value)
     if isinstance(value, Spec):
         raise TypeError("a Spec has no data: give it to sd.infer or sd.plan")
     dense = Dense(as_values(value))

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from ..arrays import Array, asarray
+from ..autograd import is_recorded, warn_leaving
 from ..backends.tokens import quote
 from ..core.fills import is_filled, refusal
 from ..core.nests import leaves
@@ -89,6 +90,8 @@ def save(path: File, obj: Any) -> None:
         raise TypeError(f"save takes an array, or a list or dict of them, not {obj!r}")
     if isinstance(obj, LibsvmData):
         obj = arrays_in(obj)
+    if recorded := [x for x in arrays_in(obj).values() if is_recorded(x)]:
+        warn_leaving(recorded[0], "save")
     if suffix == ".mtx":
         if isinstance(obj, Mapping | list | tuple) and not hasattr(obj, "tocoo"):
             raise ValueError(f"Matrix Market holds one matrix, not a {type(obj).__name__}: save it as .npz")

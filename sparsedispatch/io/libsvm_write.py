@@ -8,6 +8,7 @@ import numpy as np
 from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
 from ..arrays import asarray
+from ..autograd import warn_leaving
 from ..backends import pool
 from ..core.fills import is_filled, refusal
 from ..storage import Csr, Dense, NDArray, Storage
@@ -18,7 +19,9 @@ _STEP = 1 << 16  # entries formatted at a time
 
 
 def _real(name: str, value: Any) -> Storage:
-    storage: Storage = asarray(value)._storage
+    array = asarray(value)
+    warn_leaving(array, "write_libsvm")
+    storage = array._storage
     if is_filled(storage):
         raise refusal("a LIBSVM file")
     if storage.dtype.kind == "c":

@@ -86,6 +86,7 @@ def _weighting(count: int, ddof: float, fweights: Any, aweights: Any) -> tuple[N
     """Return the weight of each of `count` observations, if they differ, and the covariance's divisor."""
     if fweights is None and aweights is None:
         return None, count - ddof
+    fweights, aweights = (w if w is None else np.asarray(w) for w in (fweights, aweights))
     np.cov(np.zeros(count), ddof=0, fweights=fweights, aweights=aweights)  # raises for invalid weights
     repeats, shares = (np.ones(count) if w is None else np.asarray(w, float) for w in (fweights, aweights))
     weights = repeats * shares

@@ -47,7 +47,14 @@ def reshaped(x: Array, shape: Shape, like: Array | None = None) -> Array:
 def block(values: Any, shape: Shape, beside: Array) -> Array:
     """Return `values` broadcast to `shape`, to be `joined` to an array. Plain zeros take no memory."""
     if beside.stype == "dense" or isinstance(values, Array) or np.any(values):
-        return ops.broadcast_to(values, shape)
+        full = ops.broadcast_to(values, shape)
+        held = np.size(values) + _FEW * max(beside.shape, default=0)
+        if beside.stype == "dense" or full.stype != "dense" or full.size <= held or is_few(full.size, beside):
+            return full
+        # Far more than was given, or than a few rows. An assignment reports that as a fill-in.
+        filled = block(np.zeros((), full.dtype), shape, beside)
+        filled[...] = values
+        return filled
     dtype = np.broadcast_to(values, shape).dtype
     if beside.transposed:
         return zeros(shape[::-1], dtype, "csr").T
