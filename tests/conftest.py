@@ -47,3 +47,8 @@ def path(request, monkeypatch):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and parallel workers must agree on the names of tests."""
+    return argname if isinstance(val, bytes) and not val.isascii() else None
