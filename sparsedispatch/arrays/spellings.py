@@ -129,7 +129,10 @@ def setdiag(self: "Array", values: Any, k: int = 0) -> None:
 
 def eliminate_zeros(self: "Array") -> None:
     """Drop the stored zeros, in place. ``sd.eliminate_zeros`` returns a new Array."""
-    ops.eliminate_zeros(self, out=self)
+    if self.transposed:
+        ops.transpose(ops.eliminate_zeros(self.T), out=self)
+    else:
+        ops.eliminate_zeros(self, out=self)
 
 
 _IN_ORDER = "leave it out, as an Array is always checked, sorted and free of repeats"

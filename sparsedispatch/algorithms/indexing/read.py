@@ -24,12 +24,10 @@ def _read_points(x: Csr | Csc, selection: Selection, stype: str, guard: Guard) -
     return build.from_coo(entries, stype, guard, canonical=True)
 
 
-def block(x: Csr | Csc, rows: range | NDArray, columns: range | NDArray, guard: Guard) -> Csr | Csc:
-    """Return ``x[rows][:, columns]``. Only whole columns of a lazy transpose stay one."""
+def block(x: Csr | Csc, rows: range | NDArray, columns: range | NDArray, guard: Guard) -> Csr:
+    """Return ``x[rows][:, columns]``. Of a lazy transpose, only the part that is selected is built."""
     if isinstance(x, Csr):
         return take.submatrix(x, rows, columns, guard)
-    if type(rows) is range and rows == range(x.shape[0]):
-        return take.submatrix(x.T, columns, rows, guard).T
     return convert.transpose(take.submatrix(x.T, columns, rows, guard, sort=False), guard)
 
 
@@ -105,8 +103,6 @@ def read(x: Storage, selection: Selection, stype: str, guard: Guard) -> Storage:
     if isinstance(x, Dense):
         return Dense(dense.selected(x.data, selection))
     if selection.is_empty:
-        if x.transposed and selection.keeps_rows(x.shape[0]):
-            return Csr.empty(selection.shape[::-1], x.dtype).T
         return build.zeros(selection.shape, x.dtype, stype, guard)
     if stype == "dense":
         convert.reserve_dense(selection.shape, x.dtype.itemsize, guard)

@@ -130,11 +130,6 @@ class Selection:
         grid = self.grid
         return self.at + grid[self.indexed.index(axis)] if grid else None
 
-    def keeps_rows(self, height: int) -> bool:
-        """Tell whether this is ``x[:, columns]`` of a matrix, for a range or 1-D ids."""
-        has_rows = len(self.shape) == 2 and 0 not in self.indexed and self.axes[0] == range(height)
-        return has_rows and (self.landing(0), self.landing(1)) == (0, 1)
-
     def takes_rows(self, shape: Shape) -> bool:
         """Tell whether this is ``x[ids]``: whole rows by an array."""
         return (

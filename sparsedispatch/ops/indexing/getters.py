@@ -37,9 +37,7 @@ def depends_on_data(key: Key, indices: tuple[Spec, ...]) -> bool:
 
 
 def _describe(x: Spec, *indices: Spec, key: Key, last: bool = False) -> Layout:
-    frame = key.frame(x.shape, *indices)
-    is_lazy = x.transposed and frame.keeps_rows(x.shape[0]) and not (last or has_sparse_ids(key, indices))
-    return Layout(frame.shape, x.dtype, is_lazy, upper_bound=depends_on_data(key, indices))
+    return Layout(key.frame(x.shape, *indices).shape, x.dtype, upper_bound=depends_on_data(key, indices))
 
 
 def _grid(key: Key, frame: Selection, indices: Sequence[Any]) -> Sequence[int]:
@@ -105,7 +103,7 @@ def _gradient_storage(grad: Any, x: Any, frame: Selection, key: Key) -> str:
     if isinstance(key, Pick | Along) and key.axis is not None:
         every_row = key.axis % x.ndim != 0
     else:
-        every_row = 0 not in frame.indexed and len(frame.axes[0]) == x.shape[0]
+        every_row = not frame.indexed and len(frame.axes[0]) == x.shape[0]
         # As in ``csr @ w[:, None]``, where the head has only some of the rows.
         every_row = every_row and not (grad.stype == "row_sparse" and frame.result_axis(0) == 0)
     return "dense" if every_row and x.stype == "dense" else "row_sparse"

@@ -67,22 +67,21 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
     def describe(*arrays: Spec, dtype: Any, casting: Any, **params: Any) -> Layout:
         shape = _joined_shape(*arranged(arrays, params))
         samples = [np.empty(0, kind) for kind in dict.fromkeys(x.dtype for x in arrays)]
-        is_lazy = len(shape) == 2 and all(x.transposed for x in arrays)
-        return Layout(shape, np.concatenate(samples, dtype=dtype, casting=casting).dtype, is_lazy)
+        return Layout(shape, np.concatenate(samples, dtype=dtype, casting=casting).dtype)
 
     def rule(*arrays: Spec, stype: str | None = None, **params: Any) -> Decision:
         kinds = {x.stype for x in arrays}
         if "dense" in kinds and stype is None:
             return Decision(Mode.Fallback, "dense", "one of the arrays is dense")
         shape = _joined_shape(*arranged(arrays, params))
-        # A vector that stands as a row would be stored whole in a row_sparse.
-        has_rows = any(x.ndim == 1 and x.stype != "dense" for x in arrays)
-        natural = "csr" if len(shape) == 2 and ("csr" in kinds or has_rows) else "row_sparse"
+        # Vectors that stand as rows would be stored whole in a row_sparse. One that has rows already stays.
+        are_vectors = {x.ndim for x in arrays if x.stype != "dense"} == {1}
+        natural = "csr" if len(shape) == 2 and ("csr" in kinds or are_vectors) else "row_sparse"
         return sparse_outcome(natural, stype, shape, "the stored entries are joined")
 
     def kernel(call: Call, *arrays: Storage, **params: Any) -> Storage:
         (shapes, axis), out, guard = arranged(arrays, params), call.out, padding.guard_of(call)
-        if out.transposed:
+        if out.stype == "csr" and all(x.transposed for x in arrays):  # Only the result's transpose is built.
             flipped = [cast(Csc, x).T.astype(out.dtype) for x in arrays]
             return join.join_csr(flipped, 1 - axis, out.shape[::-1], guard).T
         parts = [_as_part(x, shape, out, guard) for x, shape in zip(arrays, shapes, strict=True)]
