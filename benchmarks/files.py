@@ -16,6 +16,7 @@ import scipy.sparse
 import sparsedispatch as sd
 
 from .libsvm import best
+from .measure import BEHIND
 
 SIDE = 200_000
 USERS, ITEMS = 1_000_000, 50_000
@@ -91,7 +92,7 @@ def triplets(args):
         "Polars": (pl.Series, pl.Series.to_pandas),
         "Arrow": (lambda x: x, pa.Array.to_pandas),
     }
-    print("| labels | pandas and SciPy | from_triplets | speed-up |\n|---|---|---|---|")
+    print("\n| labels | pandas and SciPy | from_triplets | speed-up |\n|---|---|---|---|")
     for name, (make, to_pandas) in kinds.items():
         if args.only not in name:
             continue
@@ -119,7 +120,7 @@ def main():
     parser.add_argument("--only", default="", help="run the cases whose name holds this")
     args = parser.parse_args()
     ratios = [ratio for name in args.parts or parts for ratio in parts[name](args)]
-    raise SystemExit(min(ratios) < 1 and "slower than the peer in some case")
+    raise SystemExit(BEHIND if min(ratios) < 1 else 0)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,16 @@ import numpy as np
 
 from .libraries import Stateful
 
+BEHIND = 3  # the exit status of a benchmark that ran well, and found us behind
 # A small call moves to compiled code once it is hot, which takes at most this many calls or this long.
 _HOT_CALLS, _HOT_SECONDS = 2500, 0.12
 _LONG = 0.5  # seconds, from which a call is repeated less
 _MOST_SPIN = 0.2  # seconds for which OpenMP's idle threads keep a core busy
+
+
+def level_with(seconds: float) -> float:
+    """Return the longest time that is not behind a peer's: 10% or 10 µs more."""
+    return max(1.1 * seconds, seconds + 10e-6)
 
 
 @dataclass

@@ -16,12 +16,11 @@ import numpy as np
 from .agreement import agree
 from .cases import Case, nbytes
 from .libraries import OURS
-from .measure import Timing, Worker, best
+from .measure import BEHIND, Timing, Worker, best, level_with
 from .publish import standing
 from .workloads import VARIANTS, FileSource, NotApplicable, Source
 
-# A call is level with SciPy's if it is behind by no more than either of these.
-SLACK_SECONDS, SLACK_SHARE = 10e-6, 0.1
+_OPTIONS = {"sweep": ["--summary"]}
 
 
 def table(header, rows) -> str:
@@ -141,7 +140,7 @@ def _against_scipy(session: Session, sources, budget: float) -> str:
                 line.append(notes[0])
                 continue
             ours, scipy = (timing.seconds for timing in timings)
-            is_met = ours <= scipy + max(SLACK_SECONDS, SLACK_SHARE * scipy)
+            is_met = ours <= level_with(scipy)
             misses, count = misses + (not is_met), count + 1
             line.append(marked(f"{scipy / ours:.{1 if scipy > ours else 2}f}x", is_met))
     return f"{table(header, lines)}\n\n{misses} of {count} are behind."
@@ -189,10 +188,9 @@ def resources(session: Session) -> str:
 
 def of_program(module: str, session: Session) -> str:
     """Return what another benchmark prints. Its tables are Markdown, or else aligned text."""
-    done = subprocess.run(
-        [sys.executable, "-m", f"{__package__}.{module}"], stdout=subprocess.PIPE, text=True
-    )
+    command = [sys.executable, "-m", f"{__package__}.{module}", *_OPTIONS.get(module, ())]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     text = done.stdout.strip("\n")
-    if done.returncode:
+    if done.returncode not in (0, BEHIND):
         session.problems.append(f"{module} ended with status {done.returncode}")
-    return text if "| --- |" in text else f"```text\n{text}\n```"
+    return text if text.startswith("|") else f"```text\n{text}\n```"

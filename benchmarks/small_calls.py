@@ -19,21 +19,23 @@ import scipy.sparse.linalg as sla
 import sparsedispatch as sd
 from sparsedispatch.backends import tiers
 
+from .measure import BEHIND, level_with
+
 _PASSES = 8
 _BATCH_SECONDS = 2e-4  # short enough for most batches to escape other processes
 
 
 class Group(NamedTuple):
-    """Cases that share a target."""
+    """Cases that share a bound, past which we count as behind."""
 
-    target: str
+    title: str
     allowed: Callable[[float], float]  # our seconds, from the peer's
     cases: list[str]
 
 
 GROUPS = [
     Group(
-        "dense calls: at most 1.5 us over NumPy",
+        "dense calls, behind past NumPy + 1.5 us",
         lambda theirs: theirs + 1.5e-6,
         [
             *("V + V", "V * 2.0", "2.0 * V", "V + v", "v + V", "-V", "V > 0.5", "V ** 2", "V @ V", "M @ V"),
@@ -44,17 +46,17 @@ GROUPS = [
         ],
     ),
     Group(
-        "iteration: at most 10 us an element over NumPy",
+        "iteration, behind past 10 us an element",
         lambda theirs: theirs + 100 * 10e-6,
         ["list(V)", "list(M)", "[float(x) for x in V]", "sum(V)", "max(V)"],
     ),
     Group(
-        "sparse calls: at most 10 us over SciPy",
-        lambda theirs: max(theirs + 10e-6, 1.1 * theirs),
+        "sparse calls, behind past SciPy + 10 us",
+        level_with,
         ["A @ V", "A @ v", "V @ A", "A @ M", "A * 2.0", "A + A", "A.T", "A.sum()", "A[3]", "A[3, 4]"],
     ),
     Group(
-        "loops: at most twice SciPy's time",
+        "loops, behind past twice SciPy's time",
         lambda theirs: 2 * theirs,
         ["conjugate_gradients(K, b)", "conjugate_gradients(K, R)", "scipy_cg(K, b)", "row_sums(A)"],
     ),
@@ -129,12 +131,12 @@ def main(argv=None) -> int:
     best = dict(zip(cases, np.min(passes, axis=0), strict=True))
     for group in GROUPS:
         if chosen := [case for case in group.cases if case in best]:
-            print(f"{group.target:50}{'peer':>9}{'ours':>13}")
+            print(f"{group.title:50}{'peer':>9}{'ours':>13}")
         for case in chosen:
             theirs, ours = best[case]
             misses += (is_missed := bool(ours > group.allowed(theirs)))
-            print(f"  {case:44}{theirs * 1e6:10.2f} us{ours * 1e6:10.2f} us{'  missed' * is_missed}")
-    return int(misses > 0)
+            print(f"  {case:44}{theirs * 1e6:10.2f} us{ours * 1e6:10.2f} us{'  behind' * is_missed}")
+    return BEHIND if misses else 0
 
 
 if __name__ == "__main__":

@@ -26,12 +26,12 @@ from sparsedispatch.core.nests import leaves, map_leaves
 
 from .agreement import agree
 from .calls import SPARSE, Call, Operands, built_in, calls_of
+from .measure import BEHIND, level_with
 from .spellings import spellings
 
 # The rows of a square matrix, and the entries in each. Spellings are found at the first size.
 SIZES = {"tiny": (40, 4), "small": (200, 5), "middle": (5000, 10), "large": (100_000, 10)}
 _TABLE_WIDTH = 32  # A row_sparse array is a table, of which a quarter is stored.
-_RATIO, _MARGIN = 1.1, 10e-6  # A call is behind if it takes this much longer than SciPy's, by both measures.
 _MOST_DENSE = 1 << 22  # elements; a call that makes its operands' shape dense is left out past this
 _MOST_SECONDS = 0.1  # A call that takes longer than this is left out at the next size.
 
@@ -44,7 +44,7 @@ class Row(NamedTuple):
 
     @property
     def is_behind(self) -> bool:
-        return self.ours > max(self.theirs * _RATIO, self.theirs + _MARGIN)
+        return self.ours > level_with(self.theirs)
 
     def __str__(self) -> str:
         times = f"{self.theirs * 1e6:11.1f} us {self.ours * 1e6:11.1f} us"
@@ -174,6 +174,7 @@ def _arguments(argv) -> argparse.Namespace:
     parser.add_argument("--part", default="1/1", metavar="K/N", help="the Kth of every N operators")
     parser.add_argument("--seconds", type=float, default=0.005, help="of timing for each call and library")
     parser.add_argument("--all", action="store_true", help="print every call, and not only those behind")
+    parser.add_argument("--summary", action="store_true", help="print the means alone")
     return parser.parse_args(argv)
 
 
@@ -182,7 +183,8 @@ def main(argv=None) -> int:
     part, parts = map(int, args.part.split("/"))
     chosen = [op for op in built_in() if any(fnmatch.fnmatch(op.name, name) for name in args.operators)]
     rows, left_out = [], 0
-    print(f"{'call':48}{'size':7}{'SciPy':>14} {'ours':>14}")
+    if not args.summary:
+        print(f"{'call':48}{'size':7}{'SciPy':>14} {'ours':>14}")
     limit = 256 << 20
     with (
         sd.config(fallback="ignore", densify_limit=limit),
@@ -196,7 +198,7 @@ def main(argv=None) -> int:
                     left_out += 1
                 else:
                     rows.append(row)
-                if args.all or (isinstance(row, Row) and row.is_behind):
+                if args.all or (isinstance(row, Row) and row.is_behind and not args.summary):
                     print(f"left out: {row}" if isinstance(row, str) else row, flush=True)
     if not rows:
         print("SciPy has none of these calls", file=sys.stderr)
@@ -212,10 +214,11 @@ def main(argv=None) -> int:
         ratios[row.label.partition("(")[0]].append(row.theirs / row.ours)
     mean = statistics.geometric_mean(map(statistics.geometric_mean, ratios.values()))
     print(f"{mean:.2f}x with each of the {len(ratios)} operators counted once")
-    if untimed := [op.name for op in chosen[part - 1 :: parts] if op.name not in ratios]:
+    untimed = [op.name for op in chosen[part - 1 :: parts] if op.name not in ratios]
+    if untimed and not args.summary:
         print(f"not timed, for want of a peer at these sizes: {', '.join(untimed)}")
     print(f"{left_out} calls are left out as dense or too slow at their size")
-    return int(any(row.is_behind for row in rows))
+    return BEHIND if any(row.is_behind for row in rows) else 0
 
 
 if __name__ == "__main__":

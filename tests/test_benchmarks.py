@@ -91,10 +91,10 @@ def test_each_recipe_gives_our_values(op):
 
 
 def test_small_calls_are_timed_and_a_miss_fails(monkeypatch, capsys):
-    assert small_calls.main(["--seconds", "0"]) in (0, 1)
+    assert small_calls.main(["--seconds", "0"]) in (0, 3)
     assert "conjugate_gradients(K, b)" in capsys.readouterr().out
     monkeypatch.setattr(small_calls, "GROUPS", [small_calls.Group("no time", lambda theirs: 0, ["V + V"])])
-    assert small_calls.main(["--seconds", "0"]) == 1
+    assert small_calls.main(["--seconds", "0"]) == 3
 
 
 def test_the_sweep_takes_no_spelling_that_gives_other_values():

@@ -105,6 +105,6 @@ def add_commands(subparsers: Any) -> None:
         "file",
         nargs="?",
         metavar="FILE",
-        help="a Matrix Market, LIBSVM, .npz or MXNet file (default: synthetic)",
+        help="a LIBSVM file, or any that sd.load reads (default: synthetic)",
     )
     parser.set_defaults(run=demo)
