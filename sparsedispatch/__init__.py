@@ -38,7 +38,7 @@ from .settings import set_config as set_config
 from .storage import Spec as Spec
 from .storage.foreign import RowSparse as RowSparse
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A type checker cannot compute this list, and takes the same names from the imports above.
 if not _typing.TYPE_CHECKING:
