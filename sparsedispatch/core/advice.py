@@ -22,6 +22,7 @@ EXPLICIT_COPY = 'Select the rows that you need first, or call .tostype("dense") 
 
 _SPARSE = ("csr", "row_sparse")
 _ORDINALS = ("first", "second", "third")
+_SHIFTS = {"add": "+", "subtract": "-"}
 # A decision is cached with the settings that it depends on, so its advice can live as long as it does.
 _cache: WeakKeyDictionary[Resolved, str] = WeakKeyDictionary()
 
@@ -82,7 +83,7 @@ def _on_stored_values(call: Resolved) -> Iterator[str]:
         return
     advice = f"If absent entries should stay zero, {_with_data(call, lead)}."
     rows = (out.shape[1:], (1, *out.shape[1:]))
-    sign = "+" if call.kernel is np.add else "-" if call.kernel is np.subtract else ""
+    sign = _SHIFTS.get(op.name) if op.kind == "built-in" else None
     if sign and out.ndim == 2 and lead == 0 and 1 in arrays and arrays[1].shape in rows:  # centring
         advice = f"If a product follows, shift after it: (x {sign} y) @ w is x @ w {sign} y @ w. {advice}"
     yield advice
