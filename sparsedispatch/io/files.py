@@ -5,14 +5,13 @@ from typing import Any
 
 import attrs
 
-from ..arrays import Array, asarray
-from ..autograd import is_recorded, warn_leaving
+from ..arrays import Array
 from ..backends.tokens import quote
 from ..core.fills import is_filled, refusal
 from ..core.nests import leaves
 from . import assemble, libsvm, sniff
 from .libsvm_rows import LibsvmData
-from .sink import open_sink, suffix_of
+from .sink import open_sink, storage_to_write, suffix_of
 from .source import File, Source, open_source, refusing_damage
 
 # An empty file is LIBSVM with no rows, unless its name says that it is what is left of another format.
@@ -90,12 +89,10 @@ def save(path: File, obj: Any) -> None:
         raise TypeError(f"save takes an array, or a list or dict of them, not {obj!r}")
     if isinstance(obj, LibsvmData):
         obj = arrays_in(obj)
-    if recorded := [x for x in arrays_in(obj).values() if is_recorded(x)]:
-        warn_leaving(recorded[0], "save")
     if suffix == ".mtx":
         if isinstance(obj, Mapping | list | tuple) and not hasattr(obj, "tocoo"):
             raise ValueError(f"Matrix Market holds one matrix, not a {type(obj).__name__}: save it as .npz")
-        matrix = asarray(obj)._storage
+        matrix = storage_to_write(obj, "save")
         if is_filled(matrix):
             raise refusal("a Matrix Market file")
         with open_sink(path) as stream:

@@ -7,21 +7,17 @@ import numpy as np
 
 from ..algorithms import build, convert
 from ..algorithms.guard import EXPLICIT
-from ..arrays import asarray
-from ..autograd import warn_leaving
 from ..backends import pool
 from ..core.fills import is_filled, refusal
 from ..storage import Csr, Dense, NDArray, Storage
-from .sink import open_sink
+from .sink import open_sink, storage_to_write
 from .source import File
 
 _STEP = 1 << 16  # entries formatted at a time
 
 
 def _real(name: str, value: Any) -> Storage:
-    array = asarray(value)
-    warn_leaving(array, "write_libsvm")
-    storage = array._storage
+    storage = storage_to_write(value, "write_libsvm")
     if is_filled(storage):
         raise refusal("a LIBSVM file")
     if storage.dtype.kind == "c":

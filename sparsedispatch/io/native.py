@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..algorithms import build
-from ..arrays import asarray
 from ..storage import FILLED, Dense, NDArray, Storage, as_values, check_dtype, check_shape
 from . import assemble
 from .archive import Archive
+from .sink import storage_to_write
 
 MANIFEST = "sparsedispatch_manifest"
 VERSION = 2
@@ -63,7 +63,7 @@ class _Encoder:
                     raise TypeError(f"cannot save {where}: its key {key!r} is not a str or an int")
             return {"type": "dict", "items": [[key, self.node(value[key], (*path, key))] for key in value]}
         try:
-            return self.array(asarray(value)._storage, "array", not path)
+            return self.array(storage_to_write(value, "save"), "array", not path)
         except TypeError as error:
             raise TypeError(f"cannot save {where}, of type {type(value).__name__}: {error}") from None
 

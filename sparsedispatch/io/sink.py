@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any, cast
 
+from ..arrays import asarray
+from ..autograd import warn_leaving
+from ..storage import Storage
 from .source import File, name_of
 
 _COMPRESSIONS: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
@@ -121,3 +124,10 @@ def open_sink(file: File, binary: bool = False) -> Iterator[IO[bytes]]:
         if error.errno is None:
             raise
         raise OSError(error.errno, error.strerror, name) from None  # the user's name, not the draft's
+
+
+def storage_to_write(value: Any, writer: str) -> Storage:
+    """Return the storage of an array for a file, with a warning if that takes it off the tape."""
+    array = asarray(value)
+    warn_leaving(array, writer)
+    return array._storage
