@@ -56,7 +56,10 @@ def _dense_layers(x: _Operands) -> object:
 
 
 def _at_width(width: int, x: _Operands) -> object:
-    return x.thin @ x.dense(_SIDE, width), x.thin.T @ x.dense(_SIDE, width)
+    """One more column takes the kernel that serves all widths up to the next power of two."""
+    return [
+        matrix @ x.dense(_SIDE, columns) for matrix in (x.thin, x.thin.T) for columns in (width, width + 1)
+    ]
 
 
 def _graph_layers(x: _Operands) -> None:
