@@ -15,7 +15,8 @@ from .support.registry import BUILT_IN
 @pytest.mark.parametrize(
     ("arguments", "start", "part"),
     [
-        ("multiply row_sparse dense", "Fallback", '0 * nan is nan.\nPass stype="row_sparse"'),
+        ("multiply row_sparse dense", "Fallback", "0 * nan is nan.\nWith sd.set_config(keep_sparse=True)"),
+        ("multiply row_sparse dense", "Fallback", 'same values. Pass stype="row_sparse"'),
         ("multiply row_sparse dense --stype row_sparse", "FComputeEx", "-> row_sparse"),
         ("multiply csr inf", "Fallback", "multiply(0, inf) is nan"),
         ("multiply csr -inf", "Fallback", "multiply(0, -inf) is nan"),

@@ -185,8 +185,14 @@ def test_the_guide_finds_the_line_and_then_runs_in_megabytes(tmp_path, monkeypat
         sd.set_config(**before)
     note = re.search(r"^topics.py:8: [^`]*", guide, re.MULTILINE)[0]
     assert " ".join(note.split()) in capsys.readouterr().out
-    with array_memory() as readings:
-        assert main(fixed) == 0
+    (line,) = (code for _, code in BLOCK.findall(guide) if "set_config" in code and code.count("\n") == 1)
+    script = tmp_path / "topics.py"
+    script.write_text(script.read_text().replace("as sd\n", f"as sd\n{line}"))
+    try:
+        with array_memory() as readings:
+            assert main(fixed) == 0
+    finally:
+        sd.set_config(**before)
     assert 12e6 < max(readings) < 50e6
 
 

@@ -129,10 +129,10 @@ def test_numpy_code_runs_with_no_fallback(code, x):
         ("np.linalg.slogdet(x)", "linalg.slogdet"),
         ("np.linalg.norm(x, 2)", "linalg.norm"),  # spectral, where ours is entry-wise
         ("np.linalg.norm(x, 'nuc')", "linalg.norm"),
-        ("np.block([[x, x]])", "block"),
+        ("np.apply_along_axis(np.sum, 0, x)", "apply_along_axis"),
         ("np.dstack(deque([x, x]))", "dstack"),
         ("np.stack([x, x])", "stack"),
-        ("np.einsum('ij,jk', x, x)", "einsum"),
+        ("np.nancumsum(x)", "nancumsum"),
         ("np.sum(x, where=mask)", "sum"),
         ("x.cumsum(0)", "cumsum"),
         ("x.argsort(kind='stable')", "argsort"),

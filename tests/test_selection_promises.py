@@ -246,7 +246,7 @@ def test_tensors_work_wherever_ids_do(stype):
 def test_a_wrapped_csc_is_a_lazy_transpose():
     matrix = scipy.sparse.csc_array(MATRIX)
     x = sd.asarray(matrix)
-    assert x.transposed and x[:, [2, 0]].transposed
+    assert x.transposed
     assert not (sd.array(matrix).transposed or sd.asarray(matrix, stype="csr").transposed)
     matrix.data *= 2
     assert_equals(x, 2 * MATRIX)

@@ -1,6 +1,7 @@
 """A write happens whole or not at all, and what is remembered of an array is never stale."""
 
 import contextlib
+import gc
 import itertools
 import signal
 import sys
@@ -50,6 +51,7 @@ def ctrl_c_at(step):
         return hook
 
     handler, tracer = signal.signal(signal.SIGINT, signal.default_int_handler), sys.gettrace()
+    gc.disable()  # Python drops what a collector's callback raises, and Hypothesis has one.
     try:
         sys.settrace(hook)
         yield sent
@@ -58,6 +60,7 @@ def ctrl_c_at(step):
         pass
     finally:
         sys.settrace(tracer)
+        gc.enable()
         signal.signal(signal.SIGINT, handler)
 
 
