@@ -147,6 +147,15 @@ def test_dlpack_shares_no_writes_and_refuses_sparse_storage():
         np.from_dlpack(x.tostype("csr"))
 
 
+@pytest.mark.parametrize("take", ["from_dlpack", "as_tensor", "asarray"])
+def test_a_write_to_a_tensor_from_dlpack_reaches_no_array(take):
+    x = sd.array(VALUES, float)
+    tensor = getattr(pytest.importorskip("torch"), take)(x)
+    assert tensor.tolist() == VALUES.tolist()
+    tensor[0, 0] = np.nan
+    assert_equals(x, VALUES.astype(float))
+
+
 @pytest.mark.parametrize("shape", [(3, 3), (2, 5), (7, 2), (8, 3), (0, 2), (3, 3, 3)])
 @pytest.mark.parametrize("value", [0, 9.5, [4, 5], np.arange(10).reshape(2, 5), []])
 @pytest.mark.parametrize("wrap", [False, True])

@@ -1,6 +1,7 @@
 """`Array`, the one user-facing type."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any, ClassVar, SupportsIndex, cast
@@ -444,8 +445,10 @@ class Array(Handle, is_array=True):
             raise BufferError(f'DLPack has no {self.stype} storage: call .tostype("dense"), or .to_torch()')
         autograd.warn_leaving(self, "DLPack")
         values = self.to_numpy()
-        knows_read_only = max_version is not None and max_version[0] >= 1
-        # Negative strides are legal, but end the process in PyTorch.
+        # PyTorch asks for the version that has a read-only flag, and then ignores the flag.
+        is_torch = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0] == "torch"
+        knows_read_only = max_version is not None and max_version[0] >= 1 and not is_torch
+        # Negative strides are legal, but not every consumer survives them.
         if copy is None and (not knows_read_only or min(values.strides, default=0) < 0):
             values = values.copy()
         elif copy:
