@@ -1,12 +1,14 @@
 """A gradient is right, or the user is told: through writes, exits from the tape, copies and constructors."""
 
 import collections
+import contextvars
 import copy
 import inspect
 import io
 import operator
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -91,6 +93,7 @@ def through_a_file(x):
 EXITS = {name: member(name) for name in dir(sd.Array) if name[0] != "_" and name != "to_numpy"} | {
     "item(2, 2)": lambda x: x.item(2, 2),
     "float": lambda x: float(x[2, 2]),
+    "round": lambda x: round(x[2, 2], 3),
     "complex": lambda x: complex(x[2, 2]),
     "iteration": lambda x: [float(value) for value in x[2]],
     "matvec(v)": lambda x: x.matvec(np.eye(3)[2]),
@@ -144,6 +147,49 @@ def test_what_takes_no_gradient_off_the_tape_is_silent(stype):
             loss.backward()
     x.to_scipy(), pickle.dumps(x)
     assert (logged, x.grad.tolist()) == (0.125, [[0.5] * 3] * 3)
+
+
+def in_a_thread(function, *args):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result()
+
+
+@pytest.mark.parametrize("stype", STYPES)
+@pytest.mark.parametrize(
+    "code", ["w * 2", "w.sum()", "y @ HEAD", "np.asarray(y)", "y.to_scipy()", "HEAD_COPY.__iadd__(y)"]
+)
+def test_grad_warns_of_a_thread_that_does_not_record(code, stype):
+    def f(w):
+        in_a_thread(eval, code, globals() | {"w": w, "y": w * 2, "HEAD_COPY": sd.array(HEAD)})
+        return w.sum()
+
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        sd.grad(f)(sd.array(GRID, stype=stype))
+    assert any("another thread than sd.grad" in str(warning.message) for warning in seen)
+
+
+@pytest.mark.filterwarnings("error")
+def test_threads_that_lose_no_gradient_are_silent():
+    other, kept = sd.array(HEAD), []
+    other.attach_grad()
+
+    def f(w):
+        kept.extend([w, w * 2, other * 2])
+        in_a_thread(lambda: (w > 0, sd.stop_gradient(w) * 2, other * 2, kept[2] * 2))
+        return in_a_thread(contextvars.copy_context().run, lambda: (w * HEAD).sum())
+
+    assert_equals(sd.grad(f)(GRID), HEAD)
+    in_a_thread(lambda: kept[0] + kept[1])
+
+
+@pytest.mark.parametrize("stype", STYPES)
+@pytest.mark.parametrize(
+    "code", ["np.full_like(w, 0)", "np.isin(w, [1])", "np.interp(sd.stop_gradient(w), [0, 9], [0, 1])"]
+)
+def test_a_call_with_no_gradient_may_take_a_constant_from_the_tape(code, stype):
+    found = sd.grad(lambda w: (w * eval(code, globals(), {"w": w})).sum())(sd.array(GRID, stype=stype))
+    np.testing.assert_allclose(found.to_numpy(), np.asarray(eval(code, globals(), {"w": GRID})))
 
 
 @pytest.mark.parametrize("stype", STYPES)

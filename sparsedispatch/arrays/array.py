@@ -187,6 +187,8 @@ class Array(Handle, is_array=True):
         return complex(self._scalar())
 
     def __round__(self, ndigits: int | None = None) -> Any:
+        if ndigits is not None:
+            autograd.note_reading(self)
         return round(self._scalar(), ndigits)
 
     def __index__(self) -> int:

@@ -31,7 +31,7 @@ _adding = threading.RLock()  # so that threads that add to one gradient lose non
 held_at_fork.insert(0, _adding)  # first, as its holder may go on to import and compile
 
 
-def _live(root: Node, wanted: Callable[[Leaf], bool]) -> dict[Node | Leaf, Any]:
+def live_behind(root: Node, wanted: Callable[[Leaf], bool]) -> dict[Node | Leaf, Any]:
     """Return the wanted leaves behind `root` and the nodes that lead to them, each after its sources.
 
     A leaf maps to its Array. The walk keeps its own stack, as a tape may be far deeper than Python's.
@@ -148,7 +148,7 @@ def _step(
     calls.limit_like(out, *node.inputs)
     grad = pending.pop(node).total()
     for position, source in enumerate(node.sources):
-        if source is None or source not in live:
+        if source is None or source not in live or not source.flows:
             continue
         value = node.inputs[position]._storage
         if (kind := value.dtype.kind) not in "fc" or (formula := _formula(node, position)) is None:
@@ -185,7 +185,7 @@ def gradients(root: Any, head: Any, wanted: Callable[[Leaf], bool]) -> dict[Leaf
         )
     if root.dtype.kind not in "fb":
         raise TypeError(f"backward: an array of {root.dtype} has no gradient; it must be real floating-point")
-    live = _live(node, wanted) if isinstance(node, Node) else {node: root}
+    live = live_behind(node, wanted) if isinstance(node, Node) else {node: root}
     order = [step for step in reversed(live) if isinstance(step, Node)]
     # A recorded write, as in ``y += f(y)``, holds the old `y`, which the calls before it can therefore use.
     intact = {(w.storage, w.version) for step in order for w in step.watches if w.owner._version == w.version}

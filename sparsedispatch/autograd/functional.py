@@ -14,6 +14,7 @@ from ..core.operator import Operator, PerOperand
 from ..core.rules import dense_result
 from ..storage import foreign
 from .backward import gradients, rounded, zero_gradient
+from .exits import warning_of_threads
 from .requests import Argument, request_of
 from .tape import is_recorded, make_node, pause, record, recorder
 
@@ -65,7 +66,7 @@ def _differentiate(
 ) -> list[Any]:
     """Record ``compute()``. Return its result, and then the gradient for the first value of each variable."""
     requests = {x._node: wrap(x._storage.view()) for x in variables}
-    with record():
+    with record(), warning_of_threads(frozenset(requests)):
         value, tape = compute(), recorder()
     if not isinstance(value, Handle):
         raise TypeError(f"grad: the function must return an Array, not {type(value).__name__}")

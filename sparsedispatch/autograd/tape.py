@@ -81,7 +81,7 @@ def _held(position: int, x: Handle) -> tuple[Handle, Watch]:
     return kept, Watch(position, storage, x, x._version)
 
 
-def _has_formula(op: Declaration, position: int) -> bool:
+def has_formula(op: Declaration, position: int) -> bool:
     """Tell whether an operand's gradient may be other than zero. One that is not declared is an error."""
     return not isinstance(op.grads, tuple) or position >= len(op.grads) or op.grads[position] is not None
 
@@ -129,7 +129,7 @@ def make_node(
             inputs[position], watch = _held(position, x)
             watches.append(watch)
             if source is not None and source.flows:
-                flows = flows or _has_formula(op, position)
+                flows = flows or has_formula(op, position)
                 if not feeds_rows and (isinstance(source, Leaf) or source.feeds_rows):
                     feeds_rows = not _sums_over_rows(op, operands, watch.storage, result)
     flows = flows and result.dtype.kind in "fc"

@@ -15,6 +15,8 @@ from . import run
 from .call import Call
 from .resolve import Resolved, resolve
 
+_listeners: list[Callable[[Call], None]] = []
+
 
 class Interpreter:
     """The interpreter that runs calls, and the base of the others."""
@@ -28,10 +30,15 @@ class Interpreter:
 
     def evaluate(self, call: Call) -> Any:
         """Return a call's result."""
+        for listener in _listeners[:] if _listeners else ():
+            listener(call)
         return run.evaluate(call)
 
     def write(self, calls: Sequence[Call], then: Callable[[], None] | None) -> None:
         """Write each call's result to its ``into``, all or none, and call `then` as part of that."""
+        for listener in _listeners[:] if _listeners else ():
+            for call in calls:
+                listener(call)
         run.write(calls, then)
 
     def adopt(self, storage: Storage) -> None:
@@ -93,6 +100,18 @@ def using(interpreter: Interpreter) -> Iterator[None]:
         yield
     finally:
         _top.reset(token)
+
+
+@contextmanager
+def listening(listener: Callable[[Call], None]) -> Iterator[None]:
+    """Within a block, tell `listener` of each call that any thread is about to run."""
+    _listeners.append(listener)
+    try:
+        RUN.runs_plain = False
+        yield
+    finally:
+        _listeners.remove(listener)
+        RUN.runs_plain = not _listeners
 
 
 class Restorable:

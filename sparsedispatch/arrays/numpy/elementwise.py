@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from ... import ops
+from ...autograd import is_recorded
 from ...core.decision import is_sparse, stype_of
 from ...core.handle import PYTHON_SCALARS, as_array
 from ...core.operator import Operator
@@ -76,11 +77,11 @@ def polyval(p: Any, x: Any) -> Any:
 
 @composes(np.full_like)
 def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
+    if is_recorded(a):  # Only its description is used.
+        return np.full_like(ops.stop_gradient(a), fill_value, dtype)
     if np.ndim(fill_value):
         return NotImplemented
-    return _look_up(
-        "full_like", ops.stop_gradient(a), lambda x, value: np.full_like(x, value, dtype), fill_value
-    )
+    return _look_up("full_like", a, lambda x, value: np.full_like(x, value, dtype), fill_value)
 
 
 def _plain(function: Function, grad: Callable[..., Any] | None = None) -> Operator:
