@@ -249,6 +249,21 @@ def test_any_matrix_gets_scipys_answers(variant, path):
     compare(split(TAKEN), "csc_array" if "indices" in variant else "csc_matrix", variant)
 
 
+@pytest.mark.parametrize("kind", [sp.coo_array, sp.coo_matrix])
+@pytest.mark.parametrize(
+    "call", ["a @ w", "w @ a", "a @ w[0]", "w[0] @ a", "row @ np.ones(2)", "np.ones(2) @ row.T"]
+)
+def test_products_of_a_coo_have_scipys_oddities(kind, call):
+    names = {
+        "a": kind(([0.0, 2.0], ([0, 1], [0, 1]))),
+        "row": kind([[1.0, 2.0]]),
+        "w": np.array([[np.nan, 1], [1, 1]]),
+    }
+    expected, _ = outcome(call, names)
+    with accelerated(min_stored=0):
+        assert_same(outcome(call, names)[0], expected)
+
+
 def test_buffers_longer_than_the_matrix_are_left_to_scipy():
     calls = ["a @ v", "u @ a", "a.sum(0)", "a[ids]", "a.tocsc()"]  # Some others crash SciPy itself.
     assert compare(calls, "csr_array", "slack") == calls

@@ -60,6 +60,9 @@ def _times_dense(m: Matrix, dense: Any, *, transposed: bool) -> NDArray:
     """Return ``m @ dense``, or ``m.T @ dense``."""
     only_if(type(dense) is np.ndarray or type(dense) is np.matrix)
     right = lend_dense(np.asarray(dense))
+    if m.format == "coo":
+        # SciPy's loops for a coo give a scalar for one row, and some pass over a stored zero beside a nan.
+        only_if(1 not in m.shape and (is_finite(right) or m.data.all()))
     x = in_rows(m) if m.format == "coo" else major(m)
     left = flipped(x) if transposed == (m.format != "csc") else x
     product = np.ascontiguousarray(ops.matmul(left, right, stype="dense")._storage.data)
