@@ -22,8 +22,6 @@ from sparsedispatch.interop.scipy import install, uninstall
 
 _FAILURES = Exception, pytest.fail.Exception
 _NO_FAILURES = unittest.SkipTest, pytest.xfail.Exception
-# It replaces a private helper of SciPy's by one that raises, and expects sums to reach that.
-_ABOUT_SCIPYS_INSIDES = "test_downcast_intp"
 
 
 def _fails_without_us(item: pytest.Item) -> bool:
@@ -55,9 +53,6 @@ class Plugin:
         parts, part = config.option.one_in, config.option.part
         names = (item.nodeid.partition("::")[2].encode() for item in items)
         items[:] = [item for item, name in zip(items, names, strict=True) if zlib.crc32(name) % parts == part]
-        for item in items:
-            if item.name == _ABOUT_SCIPYS_INSIDES:
-                item.add_marker(pytest.mark.xfail(reason="our kernels do not call SciPy's private helpers"))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:

@@ -6,6 +6,7 @@ import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -231,3 +232,12 @@ def test_an_argument_that_we_do_not_know_is_left_to_scipy(m, monkeypatch):
     monkeypatch.setattr(sp.csr_array, "sum", lambda self, axis, keepdims: "theirs", raising=False)
     with accelerated(min_stored=0):
         assert m.sum(0, keepdims=True) == "theirs"
+
+
+def test_a_function_that_someone_replaces_in_scipy_is_still_called(m):
+    module = inspect.getmodule(sp.csr_array.sum)
+    with accelerated(min_stored=0):
+        with mock.patch.object(module, "get_sum_dtype", wraps=module.get_sum_dtype) as spy:
+            assert not taken(lambda: m.sum(1)) and spy.called
+            assert taken(m.toarray) == ["toarray"]
+        assert taken(lambda: m.sum(1)) == ["sum"]

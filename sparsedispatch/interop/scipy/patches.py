@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import numbers
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -35,6 +36,23 @@ _lock = threading.RLock()
 _requests: dict[object, float | None] = {}  # the `min_stored` of `install` and of each open block
 _timers: list[Timer] = []
 _replaced: dict[tuple[type, str], tuple[Method, Any]] = {}  # our method, and what the class itself held
+
+
+class _Functions:
+    """The functions in the modules that define a class of SciPy's, as they were when we wrapped it.
+
+    Whoever replaces one, as a mock or another accelerator does, expects SciPy's methods to go on calling it.
+    """
+
+    def __init__(self, kind: type) -> None:
+        self._held = []
+        for module in filter(None, map(inspect.getmodule, kind.__mro__[:-1])):
+            if names := [name for name, value in vars(module).items() if inspect.isroutine(value)]:
+                read = operator.attrgetter(*names)
+                self._held.append((read, module, read(module)))
+
+    def are_in_place(self) -> bool:
+        return all(read(module) == functions for read, module, functions in self._held)
 
 
 class _Clock(threading.local):
@@ -84,13 +102,14 @@ def _standing_for(kind: type, name: str, original: Method, method: Method) -> Me
     return method
 
 
-def _accelerated(original: Method, entry: Entry, min_stored: float | None) -> Method:
+def _accelerated(original: Method, entry: Entry, min_stored: float | None, theirs: _Functions) -> Method:
     measure, least = (entry.gain, entry.least) if min_stored is None else (entry.size, min_stored)
     floor = _TINY if min_stored is None and entry.is_ours else 0
 
     def method(*args: Any, **kwargs: Any) -> Any:  # With `self` apart, passing a call on takes twice as long.
         try:
             is_large = args[0].data.size >= floor and measure(args[0], args[1:], kwargs) >= least
+            is_large = is_large and (not entry.is_ours or theirs.are_in_place())
         except (AttributeError, LookupError, TypeError, ValueError):  # SciPy will say what is wrong.
             is_large = False
         if is_large and (result := _take(entry, original, *args, **kwargs)) is not NotImplemented:
@@ -129,6 +148,7 @@ def _update() -> None:
     if not _requests:
         return
     min_stored = next((given for given in reversed(_requests.values()) if given is not None), None)
+    functions = {kind: _Functions(kind) for kind in KNOWN}
     for kind, name in _public_methods() if _timers else TABLE:
         method: Any = inspect.getattr_static(kind, name, None)
         if not inspect.isfunction(method):  # This release of SciPy lacks it, or it is a property.
@@ -136,7 +156,8 @@ def _update() -> None:
         if _timers:
             method = _standing_for(kind, name, method, _timed(method, f"{kind.__name__}.{name}"))
         if (kind, name) in TABLE:
-            method = _standing_for(kind, name, method, _accelerated(method, TABLE[kind, name], min_stored))
+            taking = _accelerated(method, TABLE[kind, name], min_stored, functions[kind])
+            method = _standing_for(kind, name, method, taking)
         _replaced[kind, name] = method, vars(kind).get(name, _INHERITED)
         setattr(kind, name, method)
 
