@@ -77,7 +77,7 @@ def test_matrix_market_spellings(path, body, expected):
         (REAL, "line 1: .*cut off"),
         (BANNER + b"coordinate real\n", "line 1: .*4 words"),
         (BANNER + b"coordinate quaternion general\n", "line 1: the field is 'quaternion'"),
-        (BANNER + b"coordinate integer general\n1 1 1\n1 1 1.5\n", "line 3: .*integer"),
+        (BANNER + b"coordinate integer general\n1 1 1\n1 1 1.5\n", "line 3: .*not an integer"),
         (BANNER + b"coordinate integer general\n1 1 1\n1 1 9223372036854775808\n", "line 3: .*range"),
         (BANNER + b"coordinate real symmetric\n2 3 0\n", "line 2: .*square"),
         (BANNER + b"coordinate real symmetric\n2 2 2\n1 2 1\n2 1 1\n", "line 2: .*both listed"),

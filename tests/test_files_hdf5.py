@@ -107,6 +107,11 @@ def replace(name, value=None, **options):
     return change
 
 
+def under_a_hidden_name(file):
+    replace("X/data", shape=(6,), dtype="f4", external=[("other.bin", 0, 24)])(file)
+    file["#refs#"] = file["X"]
+
+
 def virtual(file):
     layout = h5py.VirtualLayout((6,), "f4")
     layout[:] = h5py.VirtualSource("other.h5", "values", (6,))
@@ -133,6 +138,7 @@ def virtual(file):
         (replace("obsm", h5py.ExternalLink("other.h5", "/")), "another file"),
         (replace("X/data", shape=(6,), dtype="f4", external=[("other.bin", 0, 24)]), "another file"),
         (virtual, "another file"),
+        (under_a_hidden_name, "another file"),
     ],
 )
 def test_an_unsound_hdf5_file_is_refused(tmp_path, read, change, cause):
@@ -141,6 +147,13 @@ def test_an_unsound_hdf5_file_is_refused(tmp_path, read, change, cause):
         change(file)
     with pytest.raises(ValueError, match=rf"bad\.h5ad: .*{cause}"):
         read(path)
+
+
+def test_a_named_type_is_no_matrix(tmp_path):
+    (path := tmp_path / "a.h5ad").write_bytes(files.h5ad_file(CSR))
+    with h5py.File(path, "a") as file:
+        file["type"] = np.dtype("f4")
+    assert_equals(sd.load(path)["X"], CSR.toarray())
 
 
 def test_a_missing_extra_says_what_to_install(cells):

@@ -73,6 +73,12 @@ def test_labels_with_weights(path, tmp_path):
     assert read(files.LIBSVM).weight is None
 
 
+@pytest.mark.parametrize("data", [b"-1:2.5 3:4\n-1:1 1:6\n", b"0.5:2 3:4\n1.5:1 1:6\n"])
+def test_rows_with_weights_are_not_taken_for_a_table(data):
+    with pytest.raises(ValueError, match="weights=True"):
+        read(data)
+
+
 def test_weights_are_not_taken_for_features_in_silence():
     with pytest.warns(UserWarning, match="weights=True") as seen:
         read(b"1:2.5 3:4\n0:0.5 1:6\n", multilabel=True)

@@ -1,6 +1,8 @@
 """Matrices from the columns of tables."""
 
 import datetime
+import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -94,6 +96,27 @@ def test_values_default_to_one_and_unused_categories_are_dropped():
 def test_labels_of_any_sortable_kind(labels):
     x, found, _ = sd.from_triplets(labels, [0, 0], [1, 2])
     assert (x.tolist(), list(found)) == ([[2], [1]], [labels[1], labels[0]])
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        (pa.DictionaryArray.from_arrays([0, 1], [2**62 + 1, 2**62, None]), [2**62, 2**62 + 1]),
+        (pa.array([bytes([k] * 16) for k in (1, 0)], pa.uuid()), [uuid.UUID(int=0), uuid.UUID("01" * 16)]),
+        (pl.Series([2**100 + 1, 2**100], dtype=pl.Int128), [2**100, 2**100 + 1]),
+        (np.array([(1, 3), (1, 2)], "i,i"), [(1, 2), (1, 3)]),
+        ([2**63, -1], [-1, 2**63]),
+    ],
+)
+def test_labels_that_no_plain_dtype_holds(column, labels):
+    x, found, _ = sd.from_triplets(column, [0, 0], [1, 2])
+    assert (x.tolist(), repr(found.tolist())) == ([[2], [1]], repr(labels))
+
+
+@pytest.mark.parametrize("column", [list, pd.Series, pl.Series, pa.array])
+def test_decimal_values_become_floats(column):
+    x = sd.from_triplets([0, 0], [0, 1], column([Decimal("1.25"), Decimal("2.00")]))[0]
+    assert_equals(x, [[1.25, 2]])
 
 
 def test_labels_that_share_a_hash_stay_apart():

@@ -75,8 +75,10 @@ def converter(dtype: np.dtype[Any]) -> Callable[[bytes], Any]:
             value = Decimal(token.decode())  # A double may have lost digits.
         elif re.match(rb"[^eE]*[1-9]", token):  # It is out of a double's range, and maybe of Decimal's.
             value = math.nan
-        if not least <= value <= most or value != int(value):
+        if not least <= value <= most:
             raise ValueError(f"the value {quote(token)} does not fit the integer range of {dtype}")
+        if value != int(value):
+            raise ValueError(f"the value {quote(token)} is not an integer, so it does not fit {dtype}")
         return int(value)
 
     return to_integer

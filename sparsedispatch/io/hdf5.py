@@ -85,8 +85,8 @@ class Matrix:
 
 def describe(node: Any) -> Matrix | None:
     """Return the matrix that a group or dataset of AnnData or 10x holds, if it holds one."""
-    if hasattr(node, "dtype"):
-        is_matrix = node.ndim >= 2 and node.dtype.kind in "biufc"
+    if hasattr(node, "dtype"):  # a dataset, or a type that has a name
+        is_matrix = getattr(node, "ndim", 0) >= 2 and node.dtype.kind in "biufc"
         return Matrix(Spec(node.shape, node.dtype), {"data": node}) if is_matrix else None
     encoding = _text(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", "")))
     if encoding in _ENCODINGS:
@@ -149,7 +149,7 @@ def open_file(stream: IO[bytes]) -> Iterator[File]:
             if isinstance(link, h5py.ExternalLink):
                 raise ValueError(f"{path!r} is a link to another file, and such links are never followed")
         file.paths = [path for path in links if not path.startswith("#")]  # MATLAB keeps cells in #refs#.
-        for path in file.paths:
+        for path in links:  # Any of them may be reached through a group that has a second name.
             file.node(path)
         file.where = "offset 0"
         yield file

@@ -101,7 +101,7 @@ def naming_other_formats(source: Source) -> Iterator[None]:
 
 def has_libsvm_pairs(preview: bytes) -> bool:
     """Tell whether some line starts as a LIBSVM row with features does."""
-    labels = rb"[-+.\w]++(?:[ \t]*+,[ \t]*+[-+.\w]++)*+[ \t]++"
+    labels = rb"[-+.\w]++(?::[-+.\w]++|(?:[ \t]*+,[ \t]*+[-+.\w]++)*+)[ \t]++"  # or label:weight
     pair = rb"(?:qid|\+?+[0-9]++):[^\s:]++(?!:)"  # A second colon is a time of day.
     return bool(re.search(rb"(?mi)^[ \t]*+(?:%s)?%s" % (labels, pair), preview))
 

@@ -2,6 +2,8 @@
 
 import itertools
 from collections import defaultdict
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +18,7 @@ from ..storage import Coo, NDArray, as_values, coo, index_dtype
 Codes: TypeAlias = tuple[NDArray, NDArray]
 
 _STEP = 1 << 12  # labels that are compared at a time, so that they stay in the cache
+_POLARS_OBJECTS = ("String", "Categorical", "Enum", "Int128", "UInt128")  # types that NumPy lacks
 
 
 def _objects(items: Any) -> NDArray:
@@ -37,7 +40,7 @@ def _from_objects(items: list[Any]) -> Codes:
 def _from_numpy(column: NDArray) -> Codes:
     if column.ndim != 1:
         raise ValueError(f"it must be 1-D, not of shape {column.shape}")
-    if column.dtype.kind in "OSUT":
+    if column.dtype.kind in "OSUTV":  # Records become tuples.
         codes, labels = _from_objects(column.tolist())
         return codes, labels.astype(column.dtype) if column.dtype.kind in "SU" else labels
     if column.dtype.kind in "biumM":
@@ -51,21 +54,28 @@ def _from_list(column: list[Any]) -> Codes:
     codes, labels = _from_objects(column)
     if all(isinstance(label, int | float | np.number | np.bool_ | np.datetime64) for label in labels):
         typed = np.array(labels.tolist())
-        if typed.dtype.kind == "M" or typed.tolist() == labels.tolist():  # A float64 rounds large integers.
+        # Integers of both signs past int64 become floats, and a float64 rounds large integers.
+        is_changed = typed.dtype.kind == "f" and set(map(type, labels)) == {int}
+        if typed.dtype.kind == "M" or (not is_changed and typed.tolist() == labels.tolist()):
             labels = typed
     return codes, labels
 
 
 def _from_arrow(column: Any) -> Codes:
-    encoded = column.dictionary_encode()
+    try:
+        encoded = column.dictionary_encode()
+    except NotImplementedError:  # for a type such as a UUID
+        return _from_list(column.to_pylist())
     if hasattr(encoded, "combine_chunks"):
         encoded = encoded.combine_chunks()
+    if encoded.dictionary.null_count:  # It would turn integers into floats, which round.
+        return _from_list(column.to_pylist())
     labels = encoded.dictionary.to_numpy(zero_copy_only=False)
     return encoded.indices.cast("int64").fill_null(-1).to_numpy(), labels
 
 
 def _from_polars(column: Any) -> Codes:
-    """Number text by Polars' own hashes, so that only the distinct labels become Python's strings."""
+    """Number labels by Polars' own hashes, so that only the distinct ones become Python's objects."""
     codes, firsts = factorize(column.hash().to_numpy().astype(np.int64))
     labels = column.gather(firsts)
     if labels.gather(codes).equals(column):
@@ -81,7 +91,7 @@ def _codes(column: Any) -> Codes:
         return codes, np.asarray(labels)
     if hasattr(column, "dictionary_encode"):
         return _from_arrow(column)
-    if hasattr(column, "gather") and type(column.dtype).__name__ in ("String", "Categorical", "Enum"):
+    if hasattr(column, "gather") and type(column.dtype).__name__ in _POLARS_OBJECTS:
         return _from_polars(column)
     if not hasattr(column, "__array__"):
         return _from_list(column if isinstance(column, list) else list(column))
@@ -128,7 +138,7 @@ def _numbers(values: Any) -> NDArray:
                 complex(item)
             except (TypeError, ValueError):
                 raise TypeError(f"{item!r} at position {at} is not a number") from None
-        found = np.array(items)
+        found = np.array([float(item) if isinstance(item, Decimal | Fraction) else item for item in items])
     return as_values(found)
 
 
