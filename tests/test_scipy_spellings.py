@@ -134,3 +134,10 @@ def test_the_advice_names_to_scipy_when_a_library_goes_dense(call):
     with sd.config(fallback="ignore"), sd.trace() as calls:
         eval(call, names)
     assert calls.fallbacks and all("to_scipy()" in event.advice for event in calls.fallbacks)
+
+
+def test_conj_takes_scipys_copy_and_a1_has_an_equivalent():
+    x = sd.array(VALUES * 1j, stype="csr")
+    np.testing.assert_array_equal(x.conj(copy=False).toarray(), VALUES * -1j)
+    with pytest.raises(AttributeError, match=r"toarray\(\)\.ravel\(\)"):
+        x.sum(axis=0).A1  # noqa: B018

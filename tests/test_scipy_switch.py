@@ -178,6 +178,18 @@ def test_run(script):
     assert (done.returncode, done.stdout, done.stderr) == (3, "['--flag', 'x'] False\n", "")
 
 
+def test_exit_handlers_see_the_script_as_python_shows_it(script):
+    script.write_text("""
+import atexit, pickle, sys
+class Model: pass
+@atexit.register
+def save():
+    import library
+    print(sys.argv, library.__name__, pickle.dumps(Model()))
+""")
+    assert python("-m", "sparsedispatch", "run", script, "x").stdout == python(script, "x").stdout != ""
+
+
 def test_profile_shows_what_was_taken_left_and_made_dense(script, tmp_path):
     reports = "--json", tmp_path / "out.json", "--html", tmp_path / "out.html"
     done = python("-m", "sparsedispatch", "profile", "--scipy", *reports, script, check=False)

@@ -340,8 +340,8 @@ class Array(Handle, is_array=True):
         """Return ``numpy.compress(condition, self, axis)``."""
         return cast(Array, np.compress(condition, self, axis, out))
 
-    def conjugate(self, **kwargs: Any) -> "Array":
-        """Return the complex conjugate. Unlike the ufunc, this keeps bool."""
+    def conjugate(self, *, copy: bool = True, **kwargs: Any) -> "Array":
+        """Return the complex conjugate, always as a new Array. Unlike the ufunc, this keeps bool."""
         return (ops.copy if self.dtype.kind == "b" else ops.conjugate)(self, **kwargs)
 
     conj = conjugate

@@ -138,6 +138,7 @@ def eliminate_zeros(self: "Array") -> None:
 _IN_ORDER = "leave it out, as an Array is always checked, sorted and free of repeats"
 EQUIVALENTS = {
     "A": "use x.toarray()",
+    "A1": "use x.toarray().ravel()",  # of the ``np.matrix`` that SciPy's reductions give
     "H": "use x.conj().T",
     "asformat": "use x.tostype(stype), or x.to_scipy().asformat(format)",
     "asfptype": "use x.astype(np.result_type(x.dtype, np.float32))",

@@ -1,6 +1,7 @@
 """Running a user's script within this process, as ``python script.py`` would."""
 
 import argparse
+import atexit
 import builtins
 import concurrent.futures
 import gc
@@ -70,11 +71,15 @@ def _wait_for_threads(earlier: list[threading.Thread]) -> None:
             running[0].join()
 
 
+def _become(main: types.ModuleType, argv: list[str], path: list[str]) -> None:
+    sys.modules["__main__"], sys.argv, sys.path[:] = main, argv, path
+
+
 def run(argv: list[str]) -> Ending:
     """Run a script, and wait for its threads."""
     path, threads = os.path.abspath(argv[0]), threading.enumerate()
     status, failure = 0, None
-    before = sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr
+    before, streams = (sys.modules["__main__"], sys.argv, sys.path[:]), (sys.stdout, sys.stderr)
     sys.modules["__main__"] = stand_in = types.ModuleType("__main__")
     sys.argv = list(argv)
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
@@ -87,7 +92,9 @@ def run(argv: list[str]) -> Ending:
     except KeyboardInterrupt:
         status = 130
     finally:
-        sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr = before
+        atexit.register(_become, stand_in, sys.argv, sys.path[:])  # It runs before the script's handlers.
+        _become(*before)
+        sys.stdout, sys.stderr = streams
     if sys.stdout.closed:  # by the script
         sys.stdout = sys.stderr
     return status, failure
