@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torch.autograd import functional
+from torch.autograd import forward_ad, functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sparsedispatch as sd
@@ -61,6 +61,18 @@ def test_functional_transforms(layer):
     assert_close(derivatives(layer.call), derivatives(layer.reference))
 
 
+@pytest.mark.parametrize("name", ["max", "edge_dot", "edge_softmax"])
+def test_forward_mode_nests(name):
+    layer = LAYERS[name]
+    inputs = tuple(tensor.detach() for tensor in layer.inputs(X))
+
+    def slope(function):
+        return lambda *tensors: torch.func.jvp(function, tensors, tensors)[1]
+
+    found, expected = (slope(slope(slope(partial(call, X))))(*inputs) for call in layer[:2])
+    assert_close([found], [expected])
+
+
 def test_opcheck_of_every_operator():
     calls = {}
 
@@ -95,6 +107,21 @@ def test_a_network_compiles_into_one_graph_for_graphs_of_any_size():
         x = sd.random((nodes, nodes), density=0.5, seed=0)
         inputs = [torch.randn(n, 4, dtype=torch.float64, requires_grad=True) for n in (nodes, 4)]
         assert_close(both_passes(partial(compiled, x), inputs), both_passes(partial(network, x), inputs))
+
+
+def test_transforms_and_forward_mode_within_a_compiled_function():
+    dense, w = torch.tensor(X.to_numpy()), torch.arange(5.0).double()
+
+    def dual(w):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(matmul(X, forward_ad.make_dual(w, 2 * w))).tangent
+
+    for function, expected in (
+        (torch.func.grad(lambda w: matmul(X, w).square().sum()), 2 * dense.T @ dense @ w),
+        (lambda w: torch.func.jvp(partial(matmul, X), (w,), (2 * w,))[1], 2 * dense @ w),
+        (dual, 2 * dense @ w),
+    ):
+        assert_close([torch.compile(function, backend="aot_eager")(w)], [expected])
 
 
 @pytest.mark.parametrize("sparse_grad", [True, False])
@@ -170,6 +197,17 @@ def test_a_table_may_change_before_backward_unless_its_gradient_reads_it():
         largest.backward()
 
 
+def test_a_lazy_transpose_follows_writes_and_is_told_from_others_over_its_values():
+    x, h = X.copy(), torch.arange(4.0).double()
+    other = X[::-1].with_data(sd.stored_values(x))
+    for matrix in (x, other, x[:3], x):
+        part = h[: len(matrix)]
+        assert matmul(matrix.T, part).tolist() == (part.numpy() @ matrix.to_numpy()).tolist()
+    del other, matrix
+    x *= 2
+    assert matmul(x.T, h).tolist() == [4, 12, 0, 24, 0]
+
+
 class Batches(torch.utils.data.Dataset):
     """Each item is a csr, and a product that is large enough for the thread pool."""
 
@@ -214,10 +252,16 @@ def test_distributed_data_parallel(tmp_path, monkeypatch):
             parallel(WIDE).sum().backward()
         layouts = {name: parameter.grad.is_sparse for name, parameter in model.named_parameters()}
         assert list(model.state_dict()) == list(layouts)
+        found = [parameter.grad for parameter in model.parameters()]
+        for run in (parallel, torch.compile(parallel, backend="aot_eager")):
+            model.zero_grad()
+            run(sd.vstack([WIDE, WIDE])).sum().backward()  # more entries than the tables have rows
+            assert model.bag.weight.grad.is_sparse
+            assert_close([model.bag.weight.grad], [2 * alone.bag.weight.grad], torch.float32)
     finally:
         torch.distributed.destroy_process_group()
     assert layouts == {"table": False, "first.weight": True, "first.bias": False, "bag.weight": True}
-    assert_close(*([parameter.grad for parameter in m.parameters()] for m in (model, alone)), torch.float32)
+    assert_close(found, [parameter.grad for parameter in alone.parameters()], torch.float32)
 
 
 def test_a_layer_is_saved_under_its_released_names():

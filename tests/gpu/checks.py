@@ -224,6 +224,22 @@ class Uploads(unittest.TestCase):
                     step()
                 self.assertEqual(later, [])
 
+    def test_a_transpose_that_is_written_at_each_step_is_uploaded_once(self):
+        x, table = sd.array(GRAPH.to_numpy(), stype="csr"), tensor(np.ones(4))
+        matmul(x.T, table).sum().backward()
+        table.grad = None
+        with stalls() as seen:
+            out = matmul(x.T, table)
+            out.sum().backward()
+        self.assertEqual((seen, out.tolist()), ([], [1, 5, 0, 3, 1]))
+
+    def test_what_is_uploaded_within_a_transform_outlives_it(self):
+        x, table = sd.array(GRAPH.to_numpy(), stype="csr"), tensor(np.ones(5))
+        slope = torch.func.grad(lambda table: matmul(x, table).sum())
+        torch.func.jvp(slope, (table.detach(),), (table.detach(),))
+        matmul(x, table).sum().backward()
+        self.assertEqual([table.grad.to_dense().tolist(), slope(table).tolist()], [[1, 5, 0, 3, 1]] * 2)
+
     def test_changed_values_are_uploaded_again(self):
         source, ones = GRAPH.to_scipy().copy(), tensor(np.ones(5))
         owned, borrowed = GRAPH.copy(), sd.asarray(source)

@@ -12,21 +12,28 @@ from ...core.fills import is_filled, refusal
 from ...core.naming import with_context
 from ...ops.graph.rule import check_reduce
 from ...storage import Csr
-from . import operators, tables
-from .patterns import device_name, pattern_beside, sum_dtype, values_beside
+from . import internals, operators, tables
+from .patterns import device_name, in_row_order, pattern_beside, sum_dtype, values_beside
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def _is_beyond_compiler(x: Any, tensor: Any, sparse_grad: bool | None = False) -> bool:
-    """Tell whether ``torch.compile`` is tracing a call that converts, uploads or has a sparse gradient."""
+    """Tell whether ``torch.compile`` is tracing a call that converts, uploads or has a sparse gradient.
+
+    Nor can it trace a registered operator under ``torch.func`` or forward mode.
+    """
     if not torch.compiler.is_dynamo_compiling():
         return False
+    if internals.is_in_transform() or internals.is_in_forward_mode():
+        return True
     if not (isinstance(x, Array) and type(x._storage) is Csr and isinstance(tensor, Tensor)):
         return True
     if device_name(tensor) != "cpu" or torch.from_numpy(x._storage.data).is_complex():
         return True
-    return _wants_sparse(x._storage, tensor, sparse_grad)
+    if sparse_grad is False or not tables.is_table(tensor):
+        return False
+    return bool(sparse_grad) or _is_batch(x._storage) or internals.running_parallel_model() is not None
 
 
 @torch.compiler.disable
@@ -34,10 +41,9 @@ def _uncompiled(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> T
     return function(*args, **kwargs)
 
 
-def _wants_sparse(x: Csr, table: Tensor, sparse_grad: bool | None) -> bool:
-    if sparse_grad is False or not tables.is_table(table):
-        return False
-    return bool(torch.from_numpy(x.indices).shape[0] < x.shape[1] if sparse_grad is None else sparse_grad)
+def _is_batch(x: Csr) -> bool:
+    """Tell whether `x` has fewer entries than its table has rows."""
+    return bool(torch.from_numpy(x.indices).shape[0] < x.shape[1])
 
 
 def _csr(name: str, x: Any, learnt: str) -> Csr:
@@ -57,7 +63,7 @@ def _csr(name: str, x: Any, learnt: str) -> Csr:
             raise TypeError(f'{name}: x must be csr, not {array.stype}; convert it with .tostype("csr")')
         if array.dtype.kind == "c":
             raise TypeError(f"{name}: x must be real, not {array.dtype}")
-        storage = array._upright()
+        storage = in_row_order(array._storage)
     csr: Csr = storage
     return csr
 
@@ -104,7 +110,7 @@ def matmul(x: Any, weight: Tensor, *, check_finite: bool = False, sparse_grad: b
     if weight.shape[0] != csr.shape[1]:
         call = f"matmul({csr.spec}, dense {str(dtype).removeprefix('torch.')}{list(weight.shape)})"
         raise ValueError(f"{call}: weight must have a row for each of the {csr.shape[1]} columns of x")
-    is_sparse = _wants_sparse(csr, weight, bool(sparse_grad)) and tables.takes_sparse(weight)
+    is_sparse = tables.gets_sparse(weight, bool(sparse_grad))
     arguments = weight, values_beside(csr, weight), False, bool(check_finite)
     return operators.matmul(pattern_beside(csr, weight), *arguments, sparse_grad=is_sparse).to(dtype)
 
@@ -129,7 +135,7 @@ def aggregate(
     csr = _csr("aggregate", x, "h and weights get")
     dtype = _check_tensors("aggregate", h=h, **({} if weights is None else {"weights": weights}))
     weights = values_beside(csr, h) if weights is None else weights
-    is_sparse = _wants_sparse(csr, h, sparse_grad) and tables.takes_sparse(h)
+    is_sparse = tables.gets_sparse(h, sparse_grad, _is_batch(csr))
     arguments = h, weights, None, check_reduce(reduce), weights.ndim - 1
     return operators.aggregate(pattern_beside(csr, h), *arguments, sparse_grad=is_sparse).to(dtype)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ... import settings
 from . import internals
@@ -71,6 +72,18 @@ def _backward(gradients: Gradients, ctx: Any, head: Tensor) -> tuple[Any, ...]:
     return *[None] * _FIRST, *found, *[None] * (len(saved.wanted) - len(found))
 
 
+def _primal(x: Any) -> Any:
+    return forward_ad.unpack_dual(x).primal if isinstance(x, Tensor) and x.is_floating_point() else x
+
+
+def _jvp(tangent: Callable[..., Tensor], ctx: Any, *tangents: Any) -> Tensor:
+    """PyTorch turns forward mode off here, which would drop the tangents of an enclosing ``jvp`` too."""
+    saved = _saved(ctx)
+    with internals.forward_mode(True):
+        saved = saved._replace(arguments=[*map(_primal, saved.arguments)], out=_primal(saved.out))
+        return tangent(saved, *tangents[_FIRST:])
+
+
 def _one_by_one(call: Callable[..., Tensor], info: Any, axes: Any, *arguments: Any) -> tuple[Tensor, int]:
     """The rule for ``vmap``."""
     pairs = list(zip(arguments, axes, strict=True))
@@ -85,7 +98,7 @@ def _function(
 
     def declare(**methods: Callable[..., Any]) -> Any:
         methods["backward"] = partial(_backward, gradients)
-        methods["jvp"] = lambda ctx, *tangents: tangent(_saved(ctx), *tangents[_FIRST:])
+        methods["jvp"] = partial(_jvp, tangent)
         members = {key: staticmethod(method) for key, method in methods.items()}
         function: Any = type(name, (torch.autograd.Function,), members)
         return function.apply
@@ -101,6 +114,8 @@ def _function(
 
     # The form that ``torch.func`` takes costs more than a small batch does, as it binds its arguments anew.
     transformable = declare(forward=lambda *x: op(*x), setup_context=save, vmap=partial(_one_by_one, call))
+    # A compiled function runs its transforms uncompiled, and would then compile the frames beneath them.
+    transformable = torch.compiler.disable(transformable)
     quick = declare(forward=forward)
     return call
 

@@ -1,5 +1,6 @@
 """A csr as the tensors that operators take: over its own indices on the host, and uploaded once elsewhere."""
 
+import operator
 import os
 import weakref
 from typing import Any, TypeAlias
@@ -7,8 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from ...algorithms.convert import to_csr
+from ...algorithms.guard import EXPLICIT
 from ...backends import triton
-from ...storage import Csr, NDArray
+from ...storage import Csc, Csr, NDArray
+from . import internals
 
 Pattern: TypeAlias = tuple[torch.Tensor, torch.Tensor, int]  # indptr, indices, and the count of columns
 
@@ -30,8 +34,22 @@ def sum_dtype(tensor: torch.Tensor) -> torch.dtype:
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
+def in_row_order(x: Csr | Csc) -> Csr:
+    """Return `x` as a `Csr`. That of a lazy transpose is kept with its values, so each ``a.T`` finds it."""
+    if isinstance(x, Csr) or (prepared := x.prepared) is None:
+        return to_csr(x, EXPLICIT)
+    buffers = x.data, x.row_indices, x.column_offsets  # Arrays of other patterns may share the memory.
+    earlier, found = prepared.get("row order", ((), None))
+    if found is None or found.shape != x.shape or not all(map(operator.is_, earlier, buffers)):
+        found = to_csr(x, EXPLICIT)
+        prepared["row order"] = buffers, found
+    csr: Csr = found
+    return csr
+
+
 def _upload(values: NDArray, device: torch.device) -> torch.Tensor:
-    with torch.inference_mode(False):  # A later call may be differentiated.
+    """Return a tensor that later calls can use, whether or not they are differentiated as this one is."""
+    with torch.inference_mode(False), internals.outside_transforms():
         return torch.tensor(values, device=device)
 
 

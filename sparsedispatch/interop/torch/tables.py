@@ -17,19 +17,19 @@ def is_table(tensor: Tensor) -> bool:
     return bool(tensor.requires_grad and tensor.is_leaf and torch.is_grad_enabled())
 
 
-def takes_sparse(table: Tensor) -> bool:
-    """Tell whether what surrounds the call can handle a sparse gradient for a table.
+def gets_sparse(table: Tensor, sparse_grad: bool | None, is_long: bool = True) -> bool:
+    """Tell whether a call gives a tensor a sparse gradient. If not told, it does for a long table.
 
-    ``torch.func`` cannot, and DistributedDataParallel only for the weight of a sparse embedding.
+    ``torch.func`` takes none. DistributedDataParallel takes one for the weight of a sparse embedding alone,
+    and for that it takes no other.
     """
-    if internals.is_in_transform():
+    if sparse_grad is False or not is_table(table) or internals.is_in_transform():
         return False
-    if (parallel := internals.running_parallel_model()) is None:
-        return True
-    for module in parallel.module.modules():
-        if any(parameter is table for parameter in module.parameters(recurse=False)):
-            return isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and bool(module.sparse)
-    return True
+    if (parallel := internals.running_parallel_model()) is not None:
+        for module in parallel.module.modules():
+            if any(parameter is table for parameter in module.parameters(recurse=False)):
+                return isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and bool(module.sparse)
+    return bool(sparse_grad or is_long)
 
 
 def gradient(
