@@ -1,7 +1,7 @@
 """The public functions: their checks, and the choice of what the compiler sees."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from ...arrays.tensors import from_torch
 from ...core.fills import is_filled, refusal
 from ...core.naming import with_context
 from ...ops.graph.rule import check_reduce
-from ...storage import Csr
+from ...storage import Csc, Csr
 from . import internals, operators, tables
 from .patterns import device_name, in_row_order, pattern_beside, sum_dtype, values_beside
 
@@ -63,7 +63,7 @@ def _csr(name: str, x: Any, learnt: str) -> Csr:
             raise TypeError(f'{name}: x must be csr, not {array.stype}; convert it with .tostype("csr")')
         if array.dtype.kind == "c":
             raise TypeError(f"{name}: x must be real, not {array.dtype}")
-        storage = in_row_order(array._storage)
+        storage = in_row_order(cast("Csr | Csc", array._storage))
     csr: Csr = storage
     return csr
 
