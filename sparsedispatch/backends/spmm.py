@@ -27,7 +27,7 @@ from .tiling import power_of_two_below, tiling
 _VECTOR_BYTES = 256  # Two such vectors of sums fit the registers.
 _FEW_TERMS = 1 << 11  # cost NumPy less than it costs to construct SciPy's array
 _LEARNT_ROWS = 1 << 14  # A branch predictor learns this many lengths, when a solver multiplies repeatedly.
-_LONG_ROW = 64  # entries, beside which one mispredicted branch costs little
+_LONG_ROW = 16  # entries, beside which one mispredicted branch costs little
 _SAMPLED_ROWS = 256
 _MOST_PARTIAL_SUMS = 32
 _TERMS_PER_MERGE = 4  # that a partial sum must take for each of its elements, to pay for being added
