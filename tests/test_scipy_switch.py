@@ -110,6 +110,19 @@ def test_large_calls_are_taken_by_default():
         assert taken(lambda: large.sum(axis=1)) == ["sum"]
 
 
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_a_product_is_taken_where_its_entries_lead_to_long_rows(format):
+    nodes = np.arange(30_000)
+    ring = sp.coo_array((np.ones(60_000), (nodes.repeat(2), (nodes[:, None] + [1, 2]).ravel() % 30_000)))
+    # As many entries and a few more, but half of them name node 0, which has 100 neighbours.
+    rows, columns = np.r_[nodes, nodes, [0] * 98], np.r_[nodes, 0 * nodes, nodes[1:99]]
+    star = sp.coo_array((np.ones(len(rows)), (rows, columns)))
+    ring, star = (m.tocsr() if format == "csr" else m.T.tocsc() for m in (ring, star))
+    with accelerated():
+        assert taken(lambda: ring @ ring) == []
+        assert taken(lambda: star @ star) == ["matmul"]
+
+
 def test_a_write_between_calls_is_seen(m):
     with accelerated(min_stored=0):
         assert (m @ np.ones(3)).tolist() == [2, 4, 0] and m.max(axis=0).toarray().tolist() == [1, 2, 3]

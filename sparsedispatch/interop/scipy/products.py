@@ -30,11 +30,23 @@ _GROUPING_WIDTH = 8
 _TERM_WEIGHT = 2
 # Terms of each row that we win nothing on, as we sort the result and SciPy does not.
 _TERMS_PER_ROW = 40
+# Entries of a factor that are sampled to count the terms, and the size from which that costs little.
+_SAMPLE, _WORTH_SAMPLING = 512, 20_000
 
 
 def result_format(m: Matrix) -> str:
     """Return the format of a sparse result whose left operand is `m`."""
     return "csc" if m.format == "csc" else "csr"
+
+
+def _terms(a: Matrix, b: Matrix) -> int:
+    """Estimate the terms of a sparse product. In a real graph, most entries lead to the few long rows."""
+    left, right = (a, b) if a.format == "csr" else (b, a)
+    count: int = left.data.size
+    if count < _WORTH_SAMPLING or a.format != b.format or a.format not in COMPRESSED:
+        return int(count * right.data.size // (a.shape[-1] or 1))
+    named = left.indices[:: count // _SAMPLE]
+    return int(count * (right.indptr[1:][named] - right.indptr[named]).mean())
 
 
 def _gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
@@ -49,7 +61,7 @@ def _gain(m: Matrix, args: Args, kwargs: Kwargs) -> int:
     if kind not in KNOWN:
         return 0
     theirs: int = other.data.size
-    terms: int = count * theirs // (m.shape[-1] or 1)
+    terms = _terms(m, other)
     may_scale = m.shape == (count, count) or other.shape == (theirs, theirs)
     if not may_scale:
         terms -= _TERMS_PER_ROW * (other.shape[-1] if m.format == "csc" else m.shape[0])
