@@ -49,6 +49,16 @@ def best(call, budget: float, least: int = 5) -> float:
             return shortest
 
 
+def peak_bytes(call) -> int:
+    """Return the most that a call allocates at once, as far as Python traces it."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def _load(module: str, threads: int, environment: dict[str, str]) -> str | None:
     os.environ.update(environment)
     np.seterr(all="ignore")
@@ -81,10 +91,7 @@ def _time(module: str, operation: str, operands: tuple, budget: float, trace: bo
     ):  # Only now, as the first calls may have run other code than the timed ones.
         timing.result = library.export(call())
     if trace:
-        tracemalloc.start()
-        call()
-        timing.peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        timing.peak = peak_bytes(call)
     return timing
 
 

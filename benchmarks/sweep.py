@@ -26,7 +26,7 @@ from sparsedispatch.core.nests import leaves, map_leaves
 
 from .agreement import agree
 from .calls import SPARSE, Call, Operands, built_in, calls_of
-from .measure import BEHIND, level_with
+from .measure import BEHIND, level_with, peak_bytes
 from .spellings import spellings
 
 # The rows of a square matrix, and the entries in each. Spellings are found at the first size.
@@ -34,6 +34,7 @@ SIZES = {"tiny": (40, 4), "small": (200, 5), "middle": (5000, 10), "large": (100
 _TABLE_WIDTH = 32  # A row_sparse array is a table, of which a quarter is stored.
 _MOST_DENSE = 1 << 22  # elements; a call that makes its operands' shape dense is left out past this
 _MOST_SECONDS = 0.1  # A call that takes longer than this is left out at the next size.
+_MOST_BYTES_PER_ENTRY = 300  # Past this, SciPy lists the positions of a whole block, or the like.
 
 
 class Row(NamedTuple):
@@ -133,6 +134,13 @@ def _operands(kind: str, size: str) -> Operands:
     return Operands(kind, shape, stored)
 
 
+def _stays_sparse(function, op: sd.Operator, kind: str, label: str) -> bool:
+    """Tell, at the middle size, whether a spelling would fit in memory at the large one."""
+    operands = _operands(kind, "middle")
+    calls = (call for call in calls_of(op, operands) if call.label == label)
+    return all(peak_bytes(_bound(function, call)) < _MOST_BYTES_PER_ENTRY * operands.stored for call in calls)
+
+
 def sweep(op: sd.Operator, kind: str, sizes: list[str], budget: float):
     """Yield a `Row` for each call of an operator that SciPy can make too, or a line on why it is left out."""
     if not (candidates := spellings(op)):
@@ -146,7 +154,10 @@ def sweep(op: sd.Operator, kind: str, sizes: list[str], budget: float):
         for call in calls_of(op, operands):
             if not peers.get(call.label):
                 continue
-            theirs = [_bound(f, call) for f, is_dense in peers[call.label] if fits or not is_dense]
+            functions = [f for f, is_dense in peers[call.label] if fits or not is_dense]
+            if size == "large" and not fits and call.label not in slow:
+                functions = [f for f in functions if _stays_sparse(f, op, kind, call.label)]
+            theirs = [_bound(f, call) for f in functions]
             if not theirs or call.label in slow:
                 yield f"{call.label} at {size}: {'too slow' if theirs else 'dense'}"
                 continue

@@ -102,3 +102,11 @@ def test_the_sweep_takes_no_spelling_that_gives_other_values():
     call = calls_of(sd.add, operands)[0]
     found = sweep.equivalents(call, [operator.sub, operator.add], operands)
     assert found == [(operator.add, False)]
+
+
+def test_the_sweep_tells_which_spellings_would_not_fit_in_memory():
+    def listing(x, key):
+        return np.indices(x[key].shape)
+
+    assert sweep._stays_sparse(operator.getitem, sd.operators()["getitem"], "csr", "getitem(csr, [a:b])")
+    assert not sweep._stays_sparse(listing, sd.operators()["getitem"], "csr", "getitem(csr, [a:b])")
