@@ -12,7 +12,7 @@ from sparsedispatch.algorithms import convert, finite, gather, merge
 from sparsedispatch.algorithms.guard import EXPLICIT
 from sparsedispatch.backends import elementwise as maps
 from sparsedispatch.backends import pool, sort, tiers
-from sparsedispatch.storage import Csr, Dense, Rows, index_dtype
+from sparsedispatch.storage import Csr, Dense, Rows, coo, index_dtype
 
 from .support.tracing import traced
 
@@ -363,3 +363,14 @@ def test_large_inputs_on_any_thread_count(rng, threads):
         assert_same(maps.scaled(a, dense_b[:1], True), (dense_a / dense_b[:1])[in_a])
         assert_same(maps.added_to_dense(np.subtract, a, dense_b, False), dense_b - dense_a)
         assert maps.mapped(np.tanh, dense_a).tobytes() == np.tanh(dense_a).tobytes()
+
+
+@pytest.mark.parametrize("shape", [(5,), (2000,), (40, 50)])
+@pytest.mark.parametrize("least", [-3, 0, 7])
+def test_a_search_for_few_needles_or_many(shape, least, rng):
+    haystack, needles = np.sort(rng.integers(least, 900, 300, "i4")), rng.integers(-50, 1000, shape)
+    needles.flat[:2] = haystack[0], haystack.item(1) + (1 << 32)
+    slots, found = coo.search(haystack, needles)
+    assert_array_equal(found, np.isin(needles, haystack))
+    assert_array_equal(slots[found], haystack.searchsorted(needles[found]))
+    assert slots.min() >= 0 and slots.max() < len(haystack)

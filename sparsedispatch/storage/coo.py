@@ -8,6 +8,9 @@ import numpy as np
 
 from .spec import NDArray, Shape
 
+# From this many needles, a search lists the slot of every id first, if there are this few ids to a needle.
+_MANY_NEEDLES, _TABLE_PER_NEEDLE = 256, 8
+
 
 class Coo(NamedTuple):
     """Entries in any order: ``data[k]`` is at ``coords[0][k], coords[1][k], ...``.
@@ -101,7 +104,13 @@ def search(haystack: NDArray, needles: NDArray) -> tuple[NDArray, NDArray]:
     if not len(haystack):
         return np.zeros(needles.shape, np.intp), np.zeros(needles.shape, bool)
     # In the haystack's type, or searchsorted would convert all of it. A needle that wraps is not found.
-    slots = np.minimum(haystack.searchsorted(needles.astype(haystack.dtype, copy=False)), len(haystack) - 1)
+    keys = needles.astype(haystack.dtype, copy=False)
+    is_many = keys.size >= _MANY_NEEDLES and keys.dtype.kind == "i"
+    if is_many and haystack[0] >= 0 and max(haystack[-1], len(haystack)) < _TABLE_PER_NEEDLE * keys.size:
+        table = np.arange(len(haystack)).repeat(np.diff(haystack, prepend=-1))
+        slots = table.take(keys, mode="clip")
+    else:
+        slots = np.minimum(haystack.searchsorted(keys), len(haystack) - 1)
     return slots, haystack[slots] == needles
 
 
