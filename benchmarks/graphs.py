@@ -67,10 +67,10 @@ def sparse_pooling(graph):
     return lambda h: torch.sparse.mm(matrix, h, reduce="amax")
 
 
-# Our layer, PyTorch's and its name, the axes of each input, and the ratio that we aim for.
+# Our layer, PyTorch's and its name, and the axes of each input.
 CASES = {
-    "attention": (attention, gathered_attention, "gather and scatter", [(HEADS, FEATURES)] * 3, 15),
-    "max": (pooling, sparse_pooling, '`torch.sparse.mm(reduce="amax")`', [(HEADS * FEATURES,)], 2),
+    "attention": (attention, gathered_attention, "gather and scatter", [(HEADS, FEATURES)] * 3),
+    "max": (pooling, sparse_pooling, '`torch.sparse.mm(reduce="amax")`', [(HEADS * FEATURES,)]),
 }
 
 
@@ -100,7 +100,7 @@ def step_on_arrays(layer, inputs, head):
 
 
 def prepare(case, contender, nodes):
-    ours, theirs, _, axes, _ = CASES[case]
+    ours, theirs, _, axes = CASES[case]
     rng = np.random.default_rng(0)
     graph = random_graph(nodes, rng)
     head, *inputs = (rng.standard_normal((nodes, *shape), "float32") for shape in (axes[0], *axes))
@@ -142,15 +142,14 @@ def measure(case, contender, nodes, seconds):
 
 def compare(case, run):
     """Return the rows of the table for one case. `run` measures a contender."""
-    *_, peer, _, target = CASES[case]
+    _, _, peer, _ = CASES[case]
     their_time, their_peak, expected = run(case, "PyTorch")
     rows = [[case, peer, duration(their_time), "", format_bytes(their_peak)]]
     for contender in ("Arrays", "`interop.torch`"):
         time, peak, results = run(case, contender)
         for found, other in zip(results, expected, strict=True):
             np.testing.assert_allclose(found, other, atol=1e-4 * np.abs(other).max())
-        ratio = f"{their_time / time:.1f}x (target {target}x)"
-        rows.append(["", contender, duration(time), ratio, format_bytes(peak)])
+        rows.append(["", contender, duration(time), f"{their_time / time:.1f}x", format_bytes(peak)])
     return rows
 
 
