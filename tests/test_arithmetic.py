@@ -171,3 +171,19 @@ def test_complex_sums_and_differences(path, rng):
     z, other[3, 3] = real + 1j * imaginary, np.inf
     for ufunc, pair in itertools.product((np.add, np.subtract), [(z, other), (other, z), (z, z[::-1])]):
         assert_equals(ufunc(*(sd.array(x, stype="csr") for x in pair)), ufunc(*pair))
+
+
+@pytest.mark.parametrize("function", [np.add, np.subtract, np.maximum, np.not_equal, np.hypot])
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+@pytest.mark.parametrize("shape", [(3, 3), (3, 1), (1, 3)])
+def test_a_union_with_an_operand_that_stores_nothing(function, stype, shape):
+    dense, zeros = np.array([[0, -2, np.nan], [0, 0, 0], [np.inf, 0, 3]], "f4"), np.zeros(shape)
+    x, empty = sd.array(dense).tostype(stype), sd.array(zeros).tostype(stype)
+    with sd.config(fallback="raise"):
+        results = function(x, empty), function(empty, x)
+    for found, expected in zip(results, (function(dense, zeros), function(zeros, dense)), strict=True):
+        assert found.stype == stype
+        np.testing.assert_array_equal(found.to_numpy(), expected, strict=True)
+        found[0, 0] = found[0, 1] = 7
+    np.testing.assert_array_equal(x.to_numpy(), dense)
+    assert empty.nnz == 0
