@@ -118,9 +118,16 @@ def on_union(function: Function, operands: Sequence[Operand], out: Spec, guard: 
     return _evaluate(function, lifted, functools.reduce(merge.widen, patterns), out, guard)
 
 
+def _lift_pair(operands: Sequence[Any], stype: str, out: Spec, guard: Guard) -> Sequence[Any]:
+    a, b = operands
+    if type(a) is type(b) is Csr and stype == "csr":
+        return operands
+    return broadcast.lift(a, stype, out.ndim, guard), broadcast.lift(b, stype, out.ndim, guard)
+
+
 def pair_on_union(function: Function, operands: Sequence[Operand], out: Spec, guard: Guard) -> Storage:
     """`on_union`, for two sparse operands of the result's shape."""
-    a, b = [broadcast.lift(x, out.stype, out.ndim, guard) for x in operands]
+    a, b = _lift_pair(operands, out.stype, out, guard)
     return merge.combine(function, a, b, union=True)
 
 
@@ -147,7 +154,7 @@ def pair_on_intersection(function: Function, operands: Sequence[Storage], out: S
     if not (all_finite(operands[0]) and all_finite(operands[1])):
         return on_intersection(function, operands, out, guard)
     stype = _meeting_stype(operands, out)
-    a, b = [broadcast.lift(x, stype, out.ndim, guard) for x in operands]
+    a, b = _lift_pair(operands, stype, out, guard)
     return merge.combine(function, a, b, union=False)
 
 

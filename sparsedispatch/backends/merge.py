@@ -35,8 +35,9 @@ _GRAINS_PER_PART = 8  # So much stays in the cache, and outweighs the Python aro
 
 
 def _work(a: Pattern, b: Pattern) -> Work | None:
-    size = a.data.size + b.data.size + (a.shape[0] if isinstance(a, Csr) else 0)
-    return Work(size, (bits_dtype(a.data), bits_dtype(b.data))) if a.data.size and b.data.size else None
+    x, y = a.data, b.data
+    size = x.size + y.size + (a.shape[0] if type(a) is Csr else 0)
+    return Work(size, (bits_dtype(x), bits_dtype(y))) if x.size and y.size else None
 
 
 def _like(a: Any, data: NDArray, ids: NDArray, indptr: NDArray) -> Any:
@@ -140,18 +141,22 @@ def merged(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
 def _merged_by_blocks(function: Callable[..., Any], a: Any, b: Any, union: bool) -> Any:
     if len(a.indices) == len(b.indices) >= pool.GRAIN and _have_equal_ids(a, b):
         return a.with_data(mapped(function, a.data, b.data))
-    dtype = np.promote_types(a.dtype, b.dtype)
-    is_complex_sum = dtype == np.complex128 and function in (np.add, np.subtract) and a.data.ndim == 1
-    if not (is_complex_sum or (function in _FUSED and dtype in _FUSED_DTYPES)):
+    x, y = a.data, b.data
+    dtype = x.dtype if x.dtype == y.dtype else np.promote_types(x.dtype, y.dtype)
+    is_fused = function in _FUSED and dtype in _FUSED_DTYPES
+    if not (is_fused or (dtype == np.complex128 and function in (np.add, np.subtract) and x.ndim == 1)):
         return _merged_then_mapped(function, a, b, union)
     operation = numba.merge.OPERATIONS[function]
-    real = np.float64 if is_complex_sum else dtype  # The kernel gives it imaginary parts.
-    x, y = (z.data.astype(dtype if z.dtype.kind == "c" else real, copy=False) for z in (a, b))
+    if x.dtype != y.dtype:
+        real = dtype if is_fused else np.float64  # The kernel gives it imaginary parts.
+        x, y = (z.astype(dtype if z.dtype.kind == "c" else real, copy=False) for z in (x, y))
     if x.ndim == 1:
-        fill: Callable[..., int] = functools.partial(numba.merge.fill, (union, union), operation, x, y)
-        indptr, ids, out = _merge(
-            a, b, (union, union), (dtype,), lambda *part: fill(*part, None), has_scratch=False
-        )
+        keeps, kernel = (union, union), numba.merge.fill
+
+        def fill(left: "Ids", right: "Ids", start: Any, stop: Any, indptr: Any, ids: Any, out: Any) -> int:
+            return kernel(keeps, operation, x, y, left, right, start, stop, indptr, ids, out, None)
+
+        indptr, ids, out = _merge(a, b, keeps, (dtype,), fill, has_scratch=False)
     else:
         indptr, ids, in_a, in_b = _slots_by_blocks(a, b, union)
         out = np.empty((len(ids), *x.shape[1:]), dtype)
@@ -213,11 +218,14 @@ def _merge(
     first, and returns the number of its entries. If it has scratch, even one thread works in parts.
     """
     left, right = _ids(a, b)
-    end = len(left[0]) - 1, len(left[1]), len(right[1])
-    indptr, work = np.empty(len(left[0]), left[0].dtype), sum(end)
+    end = rows, in_a, in_b = len(left[0]) - 1, len(left[1]), len(right[1])
+    index, work = left[0].dtype, rows + in_a + in_b
+    indptr = np.empty(rows + 1, index)
     indptr[0] = 0
     if work < 2 * pool.GRAIN or not (has_scratch or pool.part_count(work) > 1):
-        buffers: list[NDArray] = [np.empty(end[1] + end[2], dtype) for dtype in (indptr.dtype, *dtypes)]
+        buffers: list[NDArray] = [np.empty(in_a + in_b, index)]
+        for dtype in dtypes:
+            buffers.append(np.empty(in_a + in_b, dtype))
         count = fill(left, right, (0, 0, 0), end, indptr, *buffers)
     else:
         parts = max(pool.part_count(work), work // (_GRAINS_PER_PART * pool.GRAIN))
