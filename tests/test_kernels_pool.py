@@ -66,7 +66,7 @@ def test_no_part_runs_after_an_interrupt():
     assert len(ended) == count
 
 
-@pytest.mark.parametrize(("given", "expected"), [({}, "22"), ({"OPENBLAS_THREAD_TIMEOUT": "25"}, "25")])
+@pytest.mark.parametrize(("given", "expected"), [({}, "16"), ({"OPENBLAS_THREAD_TIMEOUT": "25"}, "25")])
 def test_blas_gives_the_same_bits_once_its_threads_spin_less(given, expected):
     code = """
 import os, numpy as np, sparsedispatch as sd

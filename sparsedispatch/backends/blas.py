@@ -8,8 +8,9 @@ import os
 import threading
 
 _SETTING = "OPENBLAS_THREAD_TIMEOUT"
-# A power of two, in processor cycles: about 1.5 ms, which still bridges the products of a dense model.
-_BRIEF = "22"
+# A power of two, in processor cycles: about 25 µs. That bridges BLAS calls made back to back, and is over
+# early in the sparse product that follows them in a step of an iterative solver.
+_BRIEF = "16"
 _RESTART = "openblas_read_env", "blas_thread_shutdown_"  # exported, though not in its headers
 
 
