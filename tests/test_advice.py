@@ -147,3 +147,9 @@ def test_the_rules_are_asked_once(arrays):
         advice_for("op(x)", {**arrays, "op": op})
         counts.append(len(asked))
     assert 1 < counts[0] == counts[2]
+
+
+@pytest.mark.parametrize("source", ["np.sort(z)", "np.median(z)", "sd.nonzero(z)"])
+def test_a_fill_is_never_to_be_stored(arrays, source):
+    words = advice_for(source, {"z": sd.add(arrays["x"], 1, stype="csr_fill")})
+    assert words == advice.EXPLICIT_COPY

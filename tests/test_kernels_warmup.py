@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 
 import pytest
 
@@ -73,3 +74,10 @@ def test_an_unknown_group_lists_the_known(capsys):
     with pytest.raises(SystemExit):
         cli.main(["warmup", "product"])
     assert "products" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["no_such_name", "_no_such_name", "no_such.name"])
+def test_any_loaded_module_can_be_asked_for_a_name_that_it_lacks(name):
+    ours = [module for path, module in list(sys.modules.items()) if path.startswith("sparsedispatch")]
+    assert numba in ours
+    assert not any(hasattr(module, name) for module in ours)

@@ -201,3 +201,17 @@ def test_products_for_solvers_keep_to_the_limit(code):
     x = sd.asarray(sp.csr_array(([1.0], ([0], [5])), shape=(2, 10**11)))
     with pytest.raises(sd.DensifyError):
         eval(code, {"np": np, "x": x})
+
+
+@pytest.mark.parametrize("given", [sp.csr_array, lambda values: sd.array(values, stype="csr")])
+@pytest.mark.parametrize(
+    ("method", "expected"), [("matvec", VALUES @ VALUES), ("rmatmat", VALUES.T @ VALUES)]
+)
+def test_a_product_for_solvers_with_a_sparse_matrix_reports_its_dense_result(given, method, expected):
+    product = getattr(sd.array(VALUES, stype="csr"), method)
+    with sd.config(fallback="raise"), pytest.raises(sd.FallbackError):
+        product(given(VALUES))
+    with sd.config(fallback="ignore"):
+        result = product(given(VALUES))
+    assert isinstance(result, np.ndarray) and result.flags.writeable
+    np.testing.assert_array_equal(result, expected)

@@ -177,6 +177,8 @@ def test_bad_arguments(arguments, error, cause):
 TABLES = {
     "header": b"user,item,rating\n1,7,2.5\n2,8,4\n",
     "semicolons": b'"user";"item";"rating"\r\n1;7;2.5\r\n2;8;4\r\n',
+    "pandas' index": b",user,item,rating\n0,1,7,2.5\n1,2,8,4\n",
+    "R's row names": b'"","user","item","rating"\n"1",1,7,2.5\n"2",2,8,4\n',
     "times": b"1,7,2.5,2020-01-01 12:30:00\n2,8,4,2020-01-01 12:31:00\n",
     "edge list": b"# FromNodeId\tToNodeId\n1\t7\n2\t8\n",
     "spaces": b"% weighted\n1 7 2.5\n2  8 4\n",
@@ -199,3 +201,9 @@ def test_a_csv_whose_first_rows_differ_in_width_gets_those_lines_too(tmp_path):
     (tmp_path / "a.csv").write_text('user,item,rating\n"two\nlines",7,2.5\n')
     with pytest.raises(ValueError, match=r"pandas\.read_csv.*sd\.from_triplets"):
         sd.load(tmp_path / "a.csv")
+
+
+def test_a_first_line_of_names_may_be_an_entry(tmp_path):
+    (tmp_path / "edges").write_text("ant bee\nbee cat\n")
+    with pytest.raises(ValueError, match="add header=None if its first line is an entry"):
+        sd.load(tmp_path / "edges")

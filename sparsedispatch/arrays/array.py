@@ -28,6 +28,12 @@ from .operators import Binary, arithmetic, divide_with_remainder, forward, power
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
 
 
+def _solver_stype(x: Any) -> str | None:
+    """Ask for a dense product, unless `x` is a sparse matrix: then the dense copy is one to report."""
+    is_sparse = not isinstance(x, np.ndarray) and np.ndim(x) == 2 and as_array(x).stype != "dense"
+    return None if is_sparse else "dense"
+
+
 def _described(name: str, doc: str = "") -> Any:
     """Return a read-only property that is this attribute of the storage."""
     return computed(operator.attrgetter(f"_storage.{name}"), doc)
@@ -462,20 +468,22 @@ class Array(Handle, is_array=True):
 
     def _handed_over(self) -> "NDArray | Array":
         """Return the elements of a fresh result, writable, as SciPy's solvers update them in place."""
-        return self if autograd.is_recorded(self) else self._storage.data  # An ndarray has no gradient.
+        if autograd.is_recorded(self):  # An ndarray has no gradient.
+            return self
+        return self._storage.data if self.stype == "dense" else np.array(self)
 
     def matvec(self, x: Any) -> "NDArray | Array":
         """Return ``self @ x`` as a NumPy array, or as an Array if it is recorded.
 
         With `rmatvec`, it makes this a SciPy linear operator.
         """
-        return ops.matmul(self, x, stype="dense")._handed_over()
+        return ops.matmul(self, x, stype=_solver_stype(x))._handed_over()
 
     def rmatvec(self, x: Any) -> "NDArray | Array":
         """Return the conjugate transpose of this array times `x`, in the form that `matvec` does."""
         is_complex = self.dtype.kind == "c"
         x = np.conjugate(x) if is_complex else x  # The vector is the smaller thing to conjugate.
-        product = ops.matmul(*((x, self) if np.ndim(x) == 1 else (self.T, x)), stype="dense")
+        product = ops.matmul(*((x, self) if np.ndim(x) == 1 else (self.T, x)), stype=_solver_stype(x))
         return product._handed_over().conj() if is_complex else product._handed_over()
 
     rmatmat = rmatvec

@@ -57,6 +57,8 @@ def _by_result_storage(call: Resolved) -> Iterator[str]:
 def _by_operand_storage(call: Resolved) -> Iterator[str]:
     arrays = _arrays(call)
     for position, x in arrays.items():
+        if x.stype == "csr_fill":  # Any other storage type would hold its every element.
+            continue
         # Broadcast, even a sparse row or column would fill the result, under another name.
         if x.stype == "dense" and any(x.size < other.size for other in arrays.values()):
             continue

@@ -65,8 +65,12 @@ def _table(source: Source) -> str | None:
             return None
         separator, width, fields = ",", 3, [rows[0].split(b",")]
     options = [] if separator == "," else [f"sep={separator!r}"]
-    if any(re.fullmatch(NUMBER, field.strip()) for field in fields[0]):
+    has_header = not any(re.fullmatch(NUMBER, field.strip()) for field in fields[0])
+    if not has_header:
         options.append("header=None")
+    elif width > 2 and rows[0].startswith((separator.encode(), b'""')):  # pandas' and R's row numbers
+        options.append("index_col=0")
+        width -= 1
     if comment := re.match(rb"\s*([#%])", source.preview):
         options.append(f"comment={comment[1].decode()!r}")
     if not source.text.encoding.startswith("utf-8"):
@@ -74,7 +78,8 @@ def _table(source: Source) -> str | None:
     recipe = _triplets_recipe(f"read_csv({', '.join([repr(source.name), *options])})", width)
     if separator == r"\s+" and width > 3 and all(field.isdigit() for field in fields[0][:-1]):
         return f"is a FROSTT tensor, a format that is not read, or a table as in CSV: {recipe}"
-    return f"looks like a table, as in CSV or an edge list: {recipe}"
+    doubt = " (add header=None if its first line is an entry too)" if has_header else ""
+    return f"looks like a table, as in CSV or an edge list{doubt}: {recipe}"
 
 
 def other_text(source: Source) -> str | None:

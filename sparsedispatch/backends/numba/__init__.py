@@ -4,6 +4,7 @@ A cached kernel is compiled again when its file changes, or any module that it i
 The cache misses for a closure over another kernel, so what a kernel calls is a `helper` or is `inline`.
 """
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ...interrupts import import_whole
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name.startswith("_"):
-            raise AttributeError(name)
+        # Other code probes every loaded module for names of its own, as `pickle` does for torch.compile.
+        if not (name.isidentifier() and find_spec(f"{__name__}.{name}")):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return import_whole(f"{__name__}.{name}")
