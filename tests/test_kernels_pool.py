@@ -79,3 +79,31 @@ print((a @ a == before).all(), os.environ["OPENBLAS_THREAD_TIMEOUT"])
 """
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
     assert python("-c", code, env=environment | given, timeout=300).stdout.split() == ["True", expected]
+
+
+def test_the_first_threaded_call_leaves_blas_alone_while_any_other_thread_runs():
+    code = """
+import _thread, os, threading, numpy as np, sparsedispatch as sd
+from sparsedispatch.backends import pool
+a, started = np.ones((600, 600)), threading.Event()
+def multiply():
+    while (a @ a)[0, 0] == 600:
+        started.set()
+    os._exit(1)
+_thread.start_new_thread(multiply, ())
+started.wait()
+with sd.config(threads=2):
+    print(*pool.run(abs, [(-1,), (-2,)]), flush=True)
+os._exit(0)
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+    assert python("-c", code, env=environment, timeout=120).stdout.split() == ["1", "2"]
+
+
+@pytest.mark.parametrize("function", [np.fmax, np.fmin, np.maximum, np.minimum])
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_where_a_part_ends_changes_no_sign_of_a_zero(function, threads):
+    a, b = np.random.default_rng(0).choice([0.0, -0.0], (2, 1001, 1001))
+    with sd.config(threads=threads):
+        result = function(sd.array(a), sd.array(b)).to_numpy()
+    np.testing.assert_array_equal(np.signbit(result), np.signbit(function(a, b)))

@@ -5,7 +5,7 @@ own threads no core at all. How long they spin changes no result.
 """
 
 import os
-import threading
+import sys
 
 _SETTING = "OPENBLAS_THREAD_TIMEOUT"
 # A power of two, in processor cycles: about 25 µs. That bridges BLAS calls made back to back, and is over
@@ -21,7 +21,7 @@ def shorten_spin() -> None:
     os.environ[_SETTING] = _BRIEF
     # A copy that is already loaded takes the setting only when its threads start again, as they do after
     # a fork. Ending them is safe while no other thread can be inside a BLAS call.
-    if threading.active_count() > 1:
+    if len(sys._current_frames()) > 1:  # `threading` would miss those of `_thread`, Qt and the like.
         return
     from threadpoolctl import ThreadpoolController
 

@@ -24,6 +24,8 @@ _PER_WORK = 4  # elements that NumPy does of a cheap function in the time of one
 _ADDED_PER_WORK, _SCANNED_PER_WORK = 32, 16
 _BYTES_PER_WORK = 16  # that are copied in that time
 _EVEN_SHARES = 64  # An axis of this length can be shared out evenly among threads.
+# Parts are multiples of this. NumPy has a loop of its own for a tail, where fmax picks another zero.
+_WHOLE_VECTORS = 256
 _TILE = 1 << 18  # elements whose marks stay in the cache
 
 
@@ -39,13 +41,15 @@ def in_parts(function: np.ufunc, values: list[Any], out: NDArray, work: int) -> 
     thread reports that as NumPy does.
     """
     modes = raising_modes()
+    step = _WHOLE_VECTORS if out.ndim == 1 else 1
 
-    def part(start: int, stop: int) -> None:
+    def part(first: int, last: int) -> None:
+        start, stop = first * step, last * step
         with np.errstate(**modes):
             function(*(x[start:stop] if np.ndim(x) else x for x in values), out=out[start:stop])
 
     try:
-        pool.over_range(part, len(out), work)
+        pool.over_range(part, -(-len(out) // step), work)
     except FloatingPointError:
         return False
     return True
