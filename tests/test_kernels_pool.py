@@ -66,8 +66,13 @@ def test_no_part_runs_after_an_interrupt():
     assert len(ended) == count
 
 
+@pytest.fixture
+def environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+
+
 @pytest.mark.parametrize(("given", "expected"), [({}, "16"), ({"OPENBLAS_THREAD_TIMEOUT": "25"}, "25")])
-def test_blas_gives_the_same_bits_once_its_threads_spin_less(given, expected):
+def test_blas_gives_the_same_bits_once_its_threads_spin_less(environment, given, expected):
     code = """
 import os, numpy as np, sparsedispatch as sd
 from sparsedispatch.backends import pool
@@ -77,11 +82,10 @@ with sd.config(threads=2):
     pool.run(abs, [(1,), (2,)])
 print((a @ a == before).all(), os.environ["OPENBLAS_THREAD_TIMEOUT"])
 """
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
     assert python("-c", code, env=environment | given, timeout=300).stdout.split() == ["True", expected]
 
 
-def test_the_first_threaded_call_leaves_blas_alone_while_any_other_thread_runs():
+def test_the_first_threaded_call_leaves_blas_alone_while_any_other_thread_runs(environment):
     code = """
 import _thread, os, threading, numpy as np, sparsedispatch as sd
 from sparsedispatch.backends import pool
@@ -96,7 +100,6 @@ with sd.config(threads=2):
     print(*pool.run(abs, [(-1,), (-2,)]), flush=True)
 os._exit(0)
 """
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
     assert python("-c", code, env=environment, timeout=120).stdout.split() == ["1", "2"]
 
 

@@ -13,6 +13,7 @@ from ..algorithms import convert
 from ..algorithms.guard import EXPLICIT
 from ..core import interpreter
 from ..core.boundary import on_dense_copies
+from ..core.decision import is_sparse
 from ..core.fills import is_filled, refusal
 from ..core.handle import Handle, as_array
 from ..errors import format_bytes
@@ -28,10 +29,12 @@ from .operators import Binary, arithmetic, divide_with_remainder, forward, power
 _SHOWN_ELEMENTS = 64  # up to this size, a repr also shows the values
 
 
-def _solver_stype(x: Any) -> str | None:
-    """Ask for a dense product, unless `x` is a sparse matrix: then the dense copy is one to report."""
-    is_sparse = not isinstance(x, np.ndarray) and np.ndim(x) == 2 and as_array(x).stype != "dense"
-    return None if is_sparse else "dense"
+def _solver_factor(x: Any) -> tuple[Any, str | None]:
+    """Return `x` and the storage type to ask of its product: none for a sparse matrix, to report the copy."""
+    if isinstance(x, np.ndarray) or np.ndim(x) != 2:
+        return x, "dense"
+    matrix = as_array(x)
+    return matrix, None if is_sparse(matrix) else "dense"
 
 
 def _described(name: str, doc: str = "") -> Any:
@@ -470,20 +473,22 @@ class Array(Handle, is_array=True):
         """Return the elements of a fresh result, writable, as SciPy's solvers update them in place."""
         if autograd.is_recorded(self):  # An ndarray has no gradient.
             return self
-        return self._storage.data if self.stype == "dense" else np.array(self)
+        return np.array(self) if is_sparse(self) else self._storage.data
 
     def matvec(self, x: Any) -> "NDArray | Array":
         """Return ``self @ x`` as a NumPy array, or as an Array if it is recorded.
 
         With `rmatvec`, it makes this a SciPy linear operator.
         """
-        return ops.matmul(self, x, stype=_solver_stype(x))._handed_over()
+        x, stype = _solver_factor(x)
+        return ops.matmul(self, x, stype=stype)._handed_over()
 
     def rmatvec(self, x: Any) -> "NDArray | Array":
         """Return the conjugate transpose of this array times `x`, in the form that `matvec` does."""
         is_complex = self.dtype.kind == "c"
         x = np.conjugate(x) if is_complex else x  # The vector is the smaller thing to conjugate.
-        product = ops.matmul(*((x, self) if np.ndim(x) == 1 else (self.T, x)), stype=_solver_stype(x))
+        x, stype = _solver_factor(x)
+        product = ops.matmul(*((x, self) if np.ndim(x) == 1 else (self.T, x)), stype=stype)
         return product._handed_over().conj() if is_complex else product._handed_over()
 
     rmatmat = rmatvec

@@ -15,6 +15,7 @@ import numpy as np
 from .. import settings
 from ..storage import Spec
 from .decision import Description, Mode, can_hold, stype_of
+from .fills import is_filled
 from .resolve import Resolved, resolve
 
 SELECT_FEWER = "Select fewer rows or columns first."
@@ -57,7 +58,7 @@ def _by_result_storage(call: Resolved) -> Iterator[str]:
 def _by_operand_storage(call: Resolved) -> Iterator[str]:
     arrays = _arrays(call)
     for position, x in arrays.items():
-        if x.stype == "csr_fill":  # Any other storage type would hold its every element.
+        if is_filled(x):  # Any other storage type would hold its every element.
             continue
         # Broadcast, even a sparse row or column would fill the result, under another name.
         if x.stype == "dense" and any(x.size < other.size for other in arrays.values()):
