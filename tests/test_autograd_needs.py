@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import sparsedispatch as sd
-from sparsedispatch.autograd import needs
+from sparsedispatch.autograd import tape
 
 from .cases import all_cases
 from .support.registry import BUILT_IN
@@ -16,7 +16,7 @@ from .test_gradients_storage import REFUSALS, random_head
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", sorted(op.name for op in needs.IGNORE_OPERANDS | needs.IGNORE_RESULT))
+@pytest.mark.parametrize("name", sorted({op.name for op in BUILT_IN.values() if op.unread}))
 def test_no_gradient_reads_what_was_let_go(name):
     compared = []
 
@@ -30,7 +30,7 @@ def test_no_gradient_reads_what_was_let_go(name):
         for x in leaves.values():
             x.attach_grad()
         with pytest.MonkeyPatch.context() as patch, sd.record():
-            patch.setattr(needs, "LEAST", least)
+            patch.setattr(tape, "WORTH_FREEING", least)
             result = f(leaves)
         if result._node is None or result.dtype.kind != "f":
             return []
@@ -55,7 +55,7 @@ def test_no_gradient_reads_what_was_let_go(name):
 
 @pytest.mark.parametrize("path", ["small"], indirect=True)
 def test_a_layer_keeps_one_array(path, rng):
-    x, w = sd.array(rng.normal(size=(needs.LEAST, 4))), sd.array(rng.normal(size=(4, 4)))
+    x, w = sd.array(rng.normal(size=(tape.WORTH_FREEING, 4))), sd.array(rng.normal(size=(4, 4)))
 
     def network(w):
         h = x
@@ -68,7 +68,7 @@ def test_a_layer_keeps_one_array(path, rng):
 
 
 def test_writes_to_large_values_keep_the_gradient_right(rng):
-    x = rng.normal(size=(needs.LEAST, 2))
+    x = rng.normal(size=(tape.WORTH_FREEING, 2))
 
     def f(w):
         h = w * x

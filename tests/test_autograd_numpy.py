@@ -95,3 +95,14 @@ def test_a_gradient_is_right_or_the_user_is_told(stype, path, rng):
                 failures.append(f"{name}({title}): {error!r}")
     assert not failures, "\n".join(failures)
     assert compared >= {"numpy.stack", "numpy.einsum", "numpy.average", "numpy.diff", "Array.mean"}
+
+
+@pytest.mark.parametrize("stored_only", [False, True])
+def test_einsum_gives_a_mask_its_gradient(stored_only, rng):
+    a, b, values = rng.normal(size=(30, 2)), rng.normal(size=(2, 30)), np.eye(30, k=1)
+    mask = sd.array(values, stype="csr")
+    mask.attach_grad(stored_only=stored_only)
+    with sd.record(), sd.config(fallback="raise"):
+        total = np.einsum("ij,ik,kj->ij", mask, a, b).sum()
+    total.backward()
+    np.testing.assert_allclose(mask.grad.to_numpy(), a @ b * (values if stored_only else 1))

@@ -136,6 +136,15 @@ def test_numbas_internals_are_where_we_use_them():
     assert hasattr(dispatcher.Dispatcher, "_compile_for_args")
 
 
+def test_numbas_code_generator_has_the_methods_that_our_intrinsics_call():
+    from numba.core.base import BaseContext
+
+    sources = (path.read_text() for path in (ROOT / "sparsedispatch/backends/numba").glob("*.py"))
+    called = {name for source in sources for name in re.findall(r"\bcontext\.(\w+)\(", source)}
+    assert "make_array" in called
+    assert called <= set(dir(BaseContext))
+
+
 def test_one_module_alone_imports_numbas_internals():
     private = re.compile(r"^\s*(from|import) numba\.(core|np|cpython)\b", re.MULTILINE)
     users = [

@@ -42,6 +42,11 @@ def test_all_lists_every_public_name_and_no_internal_module():
         assert getattr(sd, name).__name__ == f"sparsedispatch.{name}"
 
 
+def test_every_public_operator_is_a_registered_one():
+    public = (getattr(sd, name) for name in sd.__all__)
+    assert {op for op in public if isinstance(op, sd.Operator)} <= set(sd.operators().values())
+
+
 def test_a_type_checker_knows_the_results_and_finds_mistakes(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "program.py").write_text(PROGRAM)

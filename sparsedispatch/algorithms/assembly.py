@@ -16,7 +16,7 @@ from .guard import Guard
 Corner = tuple[int, int]
 
 
-def as_matrix(x: Storage, guard: Guard) -> Csr:
+def as_csr_matrix(x: Storage, guard: Guard) -> Csr:
     """Return a csr of at most two axes, in which a vector or a number is a row."""
     if x.ndim == 2:
         return to_csr(x, guard)
@@ -56,7 +56,7 @@ def from_blocks(blocks: Sequence[Storage], corners: Sequence[Corner], out: Spec,
     """Return the csr with these blocks, listed row by row. Every row of the result crosses one."""
     reserve_indptr(out.shape[0], guard)
     placed = [
-        (corner, as_matrix(x, guard))
+        (corner, as_csr_matrix(x, guard))
         for corner, x in zip(corners, blocks, strict=True)
         if 0 not in x.shape[:-1]
     ]

@@ -9,8 +9,6 @@ from ..backends.merge import at_pattern
 from ..storage import Csc, Csr, Dense, NDArray, Rows, Storage
 from ..storage.coo import search
 
-_FEW = 512  # positions, up to which NumPy takes their values sooner than a kernel is called
-
 _MERGED_PER_SEARCH = 6  # entries that a merge passes in the time of one bisection
 
 
@@ -41,8 +39,7 @@ def lookup(x: Storage, rows: NDArray, columns: NDArray) -> NDArray:
     if isinstance(x, Csc):
         return lookup(x.T, columns, rows)
     if isinstance(x, Csr):
-        take = take_or_zero if len(rows) > _FEW else take_or_zero.forms["numpy"]
-        return take(x.data, find_slots(x, rows, columns))
+        return take_or_zero(x.data, find_slots(x, rows, columns))
     if isinstance(x, Rows):
         slots, found = search(x.indices, rows)
         slots = np.where(found, slots * x.shape[1] + columns.astype(np.intp, copy=False), -1)

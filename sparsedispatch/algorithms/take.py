@@ -119,10 +119,3 @@ def slice_rows(x: Csr, start: int, stop: int) -> Csr:
     indptr = x.indptr[start : stop + 1]
     kept, shape = slice(indptr.item(0), indptr.item(-1)), (len(indptr) - 1, x.shape[1])
     return Csr.of(copied(x.data[kept]), copied(x.indices[kept]), indptr - kept.start, shape)
-
-
-def row_slots(indptr: NDArray, rows: NDArray) -> tuple[NDArray, NDArray]:
-    """Return the length of each of these rows, and the slots of all their entries, row after row."""
-    starts = indptr[rows]
-    lengths = indptr[1:][rows] - starts
-    return lengths, coo.ranges(starts, lengths)

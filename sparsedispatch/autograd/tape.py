@@ -15,15 +15,16 @@ from ..core.boundary import constructor
 from ..core.call import Call
 from ..core.callsite import call_site, user_frame
 from ..core.decision import is_sparse
-from ..core.declaration import Declaration
+from ..core.declaration import Declaration, Unread
 from ..core.dispatch import apply
 from ..core.handle import Handle, wrap
 from ..core.interpreter import Layer, current, using
 from ..core.nests import leaves
 from ..ops.storage import eliminate_zeros
-from ..storage import Spec, Storage
-from . import needs
+from ..storage import Dense, Spec, Storage
 from .requests import Leaf, lasting_request
+
+WORTH_FREEING = 1 << 15  # elements, below which a stand-in for an unread value saves less than it costs
 
 
 class Watch(NamedTuple):
@@ -144,17 +145,23 @@ def make_node(
     return node
 
 
+def _stand_in(x: Storage) -> Storage:
+    """Return an array of the same shape and dtype that takes no memory. It is nan, so that a use shows."""
+    return Dense(np.ndarray(x.shape, x.dtype, np.array(np.nan, x.dtype), strides=(0,) * x.ndim))
+
+
 def _let_go(node: Node) -> None:
     """Replace the large intermediate values that backward will not read."""
     if node.viewed or node.out.stype != "dense" or any(x.storage.stype != "dense" for x in node.watches):
         return
-    if node.op in needs.IGNORE_RESULT and node.out.size >= needs.LEAST and node.out.dtype.kind == "f":
-        node.out = needs.stand_in(node.out)
-    for watch in node.watches[:] if node.op in needs.IGNORE_OPERANDS else ():
+    if Unread.RESULT in node.op.unread and node.out.size >= WORTH_FREEING and node.out.dtype.kind == "f":
+        node.out = _stand_in(node.out)
+    for watch in node.watches[:]:
         source, x = node.sources[watch.position], watch.storage
-        is_ids = watch.position and node.op in needs.SELECTIONS  # They may be floats.
-        if type(source) is Node and not (source.viewed or is_ids) and source.flows and x.size >= needs.LEAST:
-            node.inputs[watch.position] = wrap(needs.stand_in(x))
+        is_unread = (Unread.OTHERS if watch.position else Unread.FIRST) in node.op.unread
+        is_intermediate = type(source) is Node and source.flows and not source.viewed
+        if is_unread and is_intermediate and x.size >= WORTH_FREEING:
+            node.inputs[watch.position] = wrap(_stand_in(x))
             node.watches.remove(watch)
 
 
@@ -206,7 +213,7 @@ class Recorder(Layer):
         elif any(map(_is_on_tape, call.given)):
             inputs = _arguments(call)
             self._record(call, inputs, result)
-            if result._storage.size >= needs.LEAST or result._node.watches[0].storage.size >= needs.LEAST:
+            if max(result._storage.size, result._node.watches[0].storage.size) >= WORTH_FREEING:
                 _let_go(result._node)
             if self.read_at and result._node.flows and any(map(_is_constant_float, inputs)):
                 self.warn_of_reading()
@@ -266,3 +273,8 @@ def pause() -> AbstractContextManager[None]:
 def is_recorded(value: Any) -> bool:
     """Tell whether a gradient could flow back through `value`, and the tape is running."""
     return _is_on_tape(value) and value._node.flows and recorder() is not None
+
+
+def needs_whole_gradient(value: Any) -> bool:
+    """Tell whether `value` is recorded, and its gradient is wanted where it stores nothing too."""
+    return is_recorded(value) and not value._node.stored_only

@@ -20,6 +20,7 @@ from .views import (
 
 _ADDED = frozenset(map(np.dtype, "fd"))  # the dtypes of gradients; each costs a compile
 _OWNED = 16  # elements of a row, which pay for one more thread
+_FEW_TAKEN = 512  # elements, up to which NumPy takes them sooner than a kernel is called
 _LINE = 64  # bytes that the compiled gather copies at once
 # Entries that cost NumPy as much to list as the passes of a bisection do for one position, and at least.
 _LISTED_PER_POSITION, _LISTED_ALWAYS = 8, 4096
@@ -105,7 +106,8 @@ def _sum_as_gathered(values: NDArray, order: NDArray, is_first: NDArray) -> NDAr
 
 
 def _slot_work(values: NDArray, slots: NDArray) -> Work | None:
-    return Work(len(slots) * (values.size // len(values)), (_word(values),)) if values.size else None
+    taken = len(slots) * (values.size // len(values)) if values.size else 0
+    return Work(taken, (_word(values),)) if taken > _FEW_TAKEN else None
 
 
 def _word(values: NDArray) -> np.dtype[np.generic]:

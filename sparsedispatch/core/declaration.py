@@ -1,5 +1,6 @@
 """The record that declares an operator: all that running, planning and differentiating it need."""
 
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -28,6 +29,17 @@ class PerOperand:
     """The gradients of any number of operands: ``formula(position, grad, out, *inputs, **params)``."""
 
     formula: Gradient
+
+
+class Unread(enum.Flag):
+    """The values of a dense call of which its gradients use only the shape and dtype."""
+
+    NOTHING = 0
+    FIRST = enum.auto()  # operand
+    OTHERS = enum.auto()
+    RESULT = enum.auto()
+    OPERANDS = FIRST | OTHERS
+    ALL = OPERANDS | RESULT
 
 
 class FillIn(NamedTuple):
@@ -117,6 +129,8 @@ class Declaration:
     # ``formula(grad, out, *inputs, **params)`` for each operand, over Arrays. None in place of a formula,
     # or returned by one, is a zero gradient. None in place of them all makes backward an error.
     grads: Sequence[Gradient | None] | PerOperand | None = None
+    # What the tape need not keep. A layer ``relu(x @ w + b)`` makes three arrays, and backward reads one.
+    unread: Unread = Unread.NOTHING
     # Formulas that stand in for `grads` when an operand wants its gradient masked to its own pattern.
     masked_grads: Sequence[Gradient | None] = ()
     # ``pattern_suffices(flags, out, *inputs, **params)``: whether backward needs the sparse result's

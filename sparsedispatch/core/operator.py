@@ -14,6 +14,7 @@ from .declaration import Declaration
 from .declaration import FillIn as FillIn
 from .declaration import Gradient as Gradient
 from .declaration import PerOperand as PerOperand
+from .declaration import Unread as Unread
 from .declaration import also_dense as also_dense
 from .declaration import one_operand as one_operand
 from .dispatch import apply

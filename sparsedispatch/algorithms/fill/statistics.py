@@ -14,24 +14,12 @@ import numpy as np
 from ...backends.terms import DType
 from ...storage import Dense, Filled, NDArray
 from ..guard import Guard
-from ..reductions.statistics import inexact
+from ..reductions.groups import squared_size
+from ..reductions.statistics import inexact, without_nan
 from . import folds
 from .elementwise import built, combine, each, line_at
 from .products import settled
 from .stored import widest
-
-
-def _squared_size(values: NDArray) -> NDArray:
-    found: NDArray = (values * values.conj()).real.copy() if values.dtype.kind == "c" else values * values
-    return found
-
-
-def _without_nan(stand_in: float, values: NDArray) -> NDArray:
-    return (
-        np.where(values != values, values.dtype.type(stand_in), values)
-        if values.dtype.kind in "fc"
-        else values
-    )
 
 
 @attrs.frozen
@@ -59,7 +47,7 @@ class Reducer:
         return self._by_rows(partial(folds.fold, ufunc, guard=self.guard), ufunc, x)
 
     def _kept(self, x: Filled, stand_in: float) -> Filled:
-        return each(partial(_without_nan, stand_in), x) if self.skip_nan else x
+        return each(lambda values: without_nan(values, stand_in)[0], x) if self.skip_nan else x
 
     def _count(self, x: Filled) -> Any:
         """Return how many elements take part."""
@@ -125,7 +113,7 @@ class Reducer:
         return found
 
     def _squared_distances(self, values: NDArray, centre: NDArray) -> NDArray:
-        squares = _squared_size(values - centre)
+        squares = squared_size(values - centre)
         return np.where(values != values, 0, squares) if self.skip_nan else squares
 
     def _squares_across(self, centres: NDArray, x: Filled) -> NDArray:
@@ -141,9 +129,9 @@ class Reducer:
         shifted, shifts = np.where(counts, fill - origin, 0), centres - origin
         number, first, second = (
             folds.sums(Filled(entries.with_data(np.zeros(x.nnz, moment.dtype)), moment), self.guard)
-            for moment in (counts, shifted, _squared_size(shifted))
+            for moment in (counts, shifted, squared_size(shifted))
         )
-        absent = second - 2 * (shifts.conj() * first).real + number * _squared_size(shifts)
+        absent = second - 2 * (shifts.conj() * first).real + number * squared_size(shifts)
         stored = self._squared_distances(entries.data, line_at(centres[:, None], entries))
         found: NDArray = folds.sums(Filled(entries.with_data(stored), 0), self.guard) + np.maximum(absent, 0)
         return found

@@ -87,7 +87,7 @@ def _absent_rows(x: Rows, rows: range | NDArray) -> int:
     return len(coo.distinct(named[~coo.search(x.indices, named)[1]]))
 
 
-def keeps_pattern(x: Storage, selection: Selection, value: Storage) -> bool:
+def may_be_stored(x: Storage, selection: Selection, value: Storage) -> bool:
     """Tell, at the cost of the selection alone, that a write may well find its entries stored."""
     if selection.is_empty:
         return not x.transposed

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...backends.assembly import kronecker
 from ...storage import Coo, Csr, Dense, Shape, Spec, Storage
-from ..assembly import as_matrix, reserve_entries
+from ..assembly import as_csr_matrix, reserve_entries
 from ..build import csr_from_coo
 from ..convert import to_dense
 from ..finite import all_finite
@@ -25,7 +25,7 @@ def _not_finite(x: Csr) -> Csr | None:
 
 def kron(a: Storage, b: Storage, out: Spec, guard: Guard) -> Csr:
     """Return ``numpy.kron(a, b)``. A nan or inf in one factor also meets the absent entries of the other."""
-    left, right = (as_matrix(x, guard).astype(out.dtype) for x in (a, b))
+    left, right = (as_csr_matrix(x, guard).astype(out.dtype) for x in (a, b))
     reserve_entries(left.nnz * right.nnz, out, guard)
     bad_left, bad_right = _not_finite(left), _not_finite(right)
     added = sum(bad.nnz * (x.size - x.nnz) for bad, x in ((bad_left, right), (bad_right, left)) if bad)

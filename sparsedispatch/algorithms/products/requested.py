@@ -16,9 +16,9 @@ from .matrices import flipped, matrix_product
 def choose_requested(a: Spec, b: Spec, stype: str) -> Callable[[Guard, Any, Any], Storage] | None:
     """Return a product whose result is cheap to cast to `stype`, or None if the usual one is."""
     if stype != "dense" and a.stype == "csr" and not a.transposed and b.stype != "csr":
-        return _rows_in_use
+        return _product_rows
     if stype == b.stype == "csr" and a.stype == "dense":
-        return _columns_in_use
+        return _product_columns
     if stype == b.stype == "csr" and a.stype == "row_sparse":
         return lambda guard, a, b: matrix_product(to_csr(a, guard), b, guard)
     if stype == "row_sparse" and b.stype == "csr" and a.transposed:
@@ -27,7 +27,7 @@ def choose_requested(a: Spec, b: Spec, stype: str) -> Callable[[Guard, Any, Any]
     return None
 
 
-def _rows_in_use(guard: Guard, a: Csr, b: Storage) -> Storage:
+def _product_rows(guard: Guard, a: Csr, b: Storage) -> Storage:
     """Return the rows of ``a @ b`` in which `a` stores anything, or all if `b` makes the others nan."""
     (ids, packed), shape = drop_empty_rows(a), a.shape[:1] + b.shape[1:]
     if not all_finite(b):
@@ -37,8 +37,8 @@ def _rows_in_use(guard: Guard, a: Csr, b: Storage) -> Storage:
     return Rows.of(matrix_product(packed, b, guard).data, ids, shape)
 
 
-def _columns_in_use(guard: Guard, a: Dense, b: Csr | Csc) -> Storage:
+def _product_columns(guard: Guard, a: Dense, b: Csr | Csc) -> Storage:
     """Return the columns of ``a @ b`` in which `b` stores anything."""
     right = flipped(a, guard)
-    product = _rows_in_use(guard, b.T, right) if isinstance(b, Csc) else matrix_product(b.T, right, guard)
+    product = _product_rows(guard, b.T, right) if isinstance(b, Csc) else matrix_product(b.T, right, guard)
     return flipped(product, guard)

@@ -16,7 +16,7 @@ from .groups import Groups, Ordered, Runs
 _COUNT = np.dtype(np.intp)
 
 
-def _without_nan(values: NDArray, stand_in: float) -> tuple[NDArray, NDArray | None]:
+def without_nan(values: NDArray, stand_in: float) -> tuple[NDArray, NDArray | None]:
     """Return the values with `stand_in` for nan, and the marks of the nans if there are any."""
     if values.dtype.kind not in "fc" or not (nans := np.isnan(values)).any():
         return values, None
@@ -25,13 +25,13 @@ def _without_nan(values: NDArray, stand_in: float) -> tuple[NDArray, NDArray | N
 
 def _summed(groups: Groups, skip_nan: bool) -> tuple[NDArray, NDArray | None, Any]:
     """Return the values to sum, the marks of the nans that were skipped, and the count of the others."""
-    values, nans = _without_nan(groups.values, 0) if skip_nan else (groups.values, None)
+    values, nans = without_nan(groups.values, 0) if skip_nan else (groups.values, None)
     count = np.float64(groups.length)
     return values, nans, count if nans is None else count - groups.total(nans, _COUNT)
 
 
 def total(groups: Groups, dtype: DType, skip_nan: bool = False) -> NDArray:
-    return groups.total(_without_nan(groups.values, 0)[0] if skip_nan else groups.values, dtype)
+    return groups.total(without_nan(groups.values, 0)[0] if skip_nan else groups.values, dtype)
 
 
 def square_sum(groups: Groups, dtype: DType, cast: bool = False) -> NDArray:
@@ -85,7 +85,7 @@ def deviation(groups: Groups, dtype: DType, **params: Any) -> NDArray:
 
 
 def product(groups: Ordered, dtype: DType, start: Any = 1, skip_nan: bool = False) -> NDArray:
-    values = (_without_nan(groups.values, 1)[0] if skip_nan else groups.values).astype(dtype, copy=False)
+    values = (without_nan(groups.values, 1)[0] if skip_nan else groups.values).astype(dtype, copy=False)
     if dtype.kind in "fc":
         # The factors after a zero cannot overflow the product, though they can still make it nan.
         values = np.where(groups.leading(), values, values * 0)
@@ -109,7 +109,7 @@ def position(ufunc: np.ufunc, groups: Ordered, dtype: DType, skip_nan: bool = Fa
     """The first position of the maximum or minimum, or of a nan."""
     values = groups.values
     if skip_nan:
-        values, nans = _without_nan(values, -np.inf if ufunc is np.maximum else np.inf)
+        values, nans = without_nan(values, -np.inf if ufunc is np.maximum else np.inf)
         if nans is not None and (groups.total(nans, _COUNT) == groups.length).any():
             raise ValueError("All-NaN slice encountered")
     best = groups.fold(ufunc, values)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import ops
+from ... import ops, settings
 from ...algorithms.finite import all_finite
-from ...autograd.tape import is_recorded
+from ...autograd.tape import needs_whole_gradient
 from ...core.handle import as_array
 from ..array import Array
 from .functions import composes
@@ -124,15 +124,18 @@ def _is_finite(x: Array) -> bool:
     return not x._storage.has_values or all_finite(x._storage)
 
 
+def _masks(labels: str, others: Sequence[_Term]) -> list[_Term]:
+    """Return the csr terms that will scale a product of these labels."""
+    return [term for term in others if term.x.stype == "csr" and set(term.labels) == set(labels)]
+
+
 def _sampled(a: _Term, b: _Term, labels: str, others: Sequence[_Term]) -> _Term | None:
     """Return a product of finite matrices only where a csr that it will scale stores something, or None."""
-    masks = [term for term in others if term.x.stype == "csr" and set(term.labels) == set(labels)]
+    masks = [term for term in _masks(labels, others) if not needs_whole_gradient(term.x)]
     inner = "".join(set(a.labels) & set(b.labels) - set(labels))
     if not (masks and inner and a.x.ndim == b.x.ndim == 2 and _is_finite(a.x) and _is_finite(b.x)):
         return None
     mask, row, column = masks[0].x, masks[0].labels[0], masks[0].labels[1]
-    if is_recorded(mask) and not mask._node.stored_only:  # Its gradient is the product, everywhere.
-        return None
     a, b = (a, b) if row in a.labels else (b, a)
     return _Term(ops.sampled_matmul(a.aligned(row + inner), b.aligned(inner + column), mask), row + column)
 
@@ -147,8 +150,12 @@ def _product(terms: list[_Term], output: str, lengths: dict[str, int]) -> _Term 
             needed = output + "".join(term.labels for term in others)
             choices.append((_cost(terms[i], terms[j], needed, lengths), terms[i], terms[j], needed, others))
         (*_, size), a, b, needed, terms = min(choices, key=lambda choice: choice[0])
-        fits = not terms or size <= most or not a.x.stype == b.x.stype == "dense"
-        found = _sampled(a, b, _result_labels(a, b, needed), terms)
+        labels = _result_labels(a, b, needed)
+        # The whole gradient of a mask is this product, so backward would make an array of its size anyway.
+        is_gradient = any(needs_whole_gradient(x) for x, _ in _masks(labels, terms))
+        room = max(most, settings.current().densify_limit / a.x.dtype.itemsize if is_gradient else 0)
+        fits = not terms or size <= room or not a.x.stype == b.x.stype == "dense"
+        found = _sampled(a, b, labels, terms)
         if not (found := found or (_contracted(a, b, needed) if fits else None)):
             return None
         terms.append(found)

@@ -12,7 +12,7 @@ from ...backends.gather import add_rows, gather_rows
 from ...backends.strided import is_heard
 from ...core.call import Call
 from ...core.decision import Choice, Description, device_of, is_sparse, shape_of
-from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand
+from ...core.operator import Bound, Gradient, MultiOperator, Operator, PerOperand, Unread
 from ...core.sharing import Sharing
 from ...storage import FILLED, Dense, Rows, Sparse, Spec, Storage, check_dtype
 from ..fill import elementwise as on_fill
@@ -159,7 +159,9 @@ def operator(
 ) -> Operator:
     """Build an element-wise operator. The gradients of a `linear` one do not read the operands."""
     fields["on_fill"] = functools.partial(on_fill.route, function, grads)
-    if not linear and isinstance(grads, Sequence):
+    if linear:
+        fields["unread"] = Unread.ALL
+    elif isinstance(grads, Sequence):
         fields["masked_grads"] = [one and at_stored(k, one, bool(scaled)) for k, one in enumerate(grads)]
         grads = tuple(formula and everywhere(formula, bool(scaled)) for formula in grads)
     kind = MultiOperator if "parts" in fields else Operator

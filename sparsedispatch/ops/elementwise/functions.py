@@ -10,7 +10,7 @@ from ...algorithms import build, large
 from ...algorithms.elementwise import Folded
 from ...core.call import Call
 from ...core.decision import Layout
-from ...core.operator import Bound, Gradient, Operator, PerOperand, declare, one_operand
+from ...core.operator import Bound, Gradient, Operator, PerOperand, Unread, declare, one_operand
 from ...storage import Csr, Spec, Storage, check_dtype
 from ..fill import storage as on_fill
 from ..storage import pass_through
@@ -28,7 +28,13 @@ def _function(
     return declare(operator(name, function, bind=bind, grads=grads, summary=summary, **options), *aliases)
 
 
-relu = _function("relu", "`maximum(x, 0)`.", large.relu, of_choice(lambda grad, out, x: grad * (out > 0), 0))
+relu = _function(
+    "relu",
+    "`maximum(x, 0)`.",
+    large.relu,
+    of_choice(lambda grad, out, x: grad * (out > 0), 0),
+    unread=Unread.OPERANDS,
+)
 softsign = _function(
     "softsign",
     "`x / (1 + abs(x))`.",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operator import Operator, declare
+from ...core.operator import Operator, Unread, declare
 from ...interrupts import import_whole
 from .family import from_ufunc, operator, unary_arguments
 from .functions import relu
@@ -37,11 +37,13 @@ def special_operator(ufunc: np.ufunc) -> Operator | None:
     return _special(name) if getattr(sys.modules.get("scipy.special"), name, None) is ufunc else None
 
 
-def _declare(name: str, scipy_name: str, summary: str) -> Operator:
+def _declare(name: str, scipy_name: str, summary: str, **fields: Any) -> Operator:
     def function(x: Any, **params: Any) -> Any:
         return _ufunc(scipy_name)(x, **params)
 
-    op = operator(name, function, bind=unary_arguments, grads=_GRADIENTS[scipy_name], summary=summary)
+    op = operator(
+        name, function, bind=unary_arguments, grads=_GRADIENTS[scipy_name], summary=summary, **fields
+    )
     return declare(_operators.setdefault(scipy_name, op))
 
 
@@ -107,7 +109,7 @@ _GRADIENTS: dict[str, Any] = {
     "y0": (lambda grad, out, x: -grad * _special("y1")(x),),
 }
 
-sigmoid: Operator = _declare("sigmoid", "expit", "`1 / (1 + exp(-x))`.")
+sigmoid: Operator = _declare("sigmoid", "expit", "`1 / (1 + exp(-x))`.", unread=Unread.OPERANDS)
 erf = _declare("erf", "erf", "The error function.")
 erfinv = _declare("erfinv", "erfinv", "The inverse of the error function.")
 gamma = _declare("gamma", "gamma", "The gamma function.")

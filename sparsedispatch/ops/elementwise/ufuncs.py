@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...core.operator import Gradient, MultiOperator, Operator, declare
+from ...core.operator import Gradient, MultiOperator, Operator, Unread, declare
 from ..storage import pass_through
 from .family import from_ufunc
 from .gradients import of_choice, of_factor
@@ -53,7 +53,12 @@ def _remainder_divisor(grad: Any, out: Any, x: Any, y: Any) -> Any:
 # Arithmetic
 add = _ufunc(np.add, pass_through, pass_through, linear=True)
 subtract = _ufunc(np.subtract, pass_through, _negated, linear=True)
-multiply = _ufunc(np.multiply, *_symmetric(lambda grad, out, x, y: of_factor(grad, x, y)), scaled=(0, 1))
+multiply = _ufunc(
+    np.multiply,
+    *_symmetric(lambda grad, out, x, y: of_factor(grad, x, y)),
+    scaled=(0, 1),
+    unread=Unread.RESULT,
+)
 divide = true_divide = _ufunc(
     np.divide, lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * out / y, scaled=(0,)
 )
@@ -73,7 +78,7 @@ conjugate = conj = _ufunc(np.conjugate, pass_through, linear=True)
 absolute = abs = _ufunc(np.absolute, lambda grad, out, x: grad * sign(x))
 fabs = _ufunc(np.fabs, lambda grad, out, x: grad * sign(x))
 reciprocal = _ufunc(np.reciprocal, lambda grad, out, x: -grad * square(out))
-square: Operator = _ufunc(np.square, lambda grad, out, x: grad * (2 * x))
+square: Operator = _ufunc(np.square, lambda grad, out, x: grad * (2 * x), unread=Unread.RESULT)
 sqrt = _ufunc(np.sqrt, lambda grad, out, x: grad / (2 * out))
 cbrt = _ufunc(np.cbrt, lambda grad, out, x: grad / (3 * square(out)))
 hypot = _ufunc(np.hypot, *_symmetric(lambda grad, out, x, y: grad * x / out))
@@ -85,10 +90,10 @@ gcd = _ufunc(np.gcd)
 lcm = _ufunc(np.lcm)
 
 # Exponentials and logarithms
-exp = _ufunc(np.exp, lambda grad, out, x: grad * out)
+exp = _ufunc(np.exp, lambda grad, out, x: grad * out, unread=Unread.OPERANDS)
 exp2 = _ufunc(np.exp2, lambda grad, out, x: grad * out * math.log(2))
 expm1 = _ufunc(np.expm1, lambda grad, out, x: grad * exp(x))
-log = _ufunc(np.log, lambda grad, out, x: grad / x)
+log = _ufunc(np.log, lambda grad, out, x: grad / x, unread=Unread.RESULT)
 log2 = _ufunc(np.log2, lambda grad, out, x: grad / (x * math.log(2)))
 log10 = _ufunc(np.log10, lambda grad, out, x: grad / (x * math.log(10)))
 log1p = _ufunc(np.log1p, lambda grad, out, x: grad / (1 + x))
@@ -109,7 +114,7 @@ arctan2 = atan2 = _ufunc(
 )
 sinh = _ufunc(np.sinh, lambda grad, out, x: grad * cosh(x))
 cosh: Operator = _ufunc(np.cosh, lambda grad, out, x: grad * sinh(x))
-tanh = _ufunc(np.tanh, lambda grad, out, x: grad * (1 - square(out)))
+tanh = _ufunc(np.tanh, lambda grad, out, x: grad * (1 - square(out)), unread=Unread.OPERANDS)
 arcsinh = asinh = _ufunc(np.arcsinh, lambda grad, out, x: grad / hypot(x, 1))
 arccosh = acosh = _ufunc(np.arccosh, lambda grad, out, x: grad / sqrt(square(x) - 1))
 arctanh = atanh = _ufunc(np.arctanh, lambda grad, out, x: grad / (1 - square(x)))

@@ -15,7 +15,7 @@ from ...algorithms.indexing.selection import Selection, grid_axes
 from ...algorithms.indexing.values import check_broadcasts
 from ...core.decision import ALL_DENSE, Choice, Decision, Layout, Mode
 from ...core.detours import ByKernel
-from ...core.operator import Bound, MultiOperator, Operator, PerOperand, also_dense, declare
+from ...core.operator import Bound, MultiOperator, Operator, PerOperand, Unread, also_dense, declare
 from ...core.rules import all_dense
 from ...core.sharing import MAY_VIEW, Sharing
 from ...storage import Csr, Dense, NDArray, Shape, Spec, Storage, check_shape, check_stype, coo
@@ -194,6 +194,7 @@ def _reader(name: str, summary: str, bind: Callable[..., Bound], example: Callab
             fill_in=padding.may_pad(_held),
             shares=_sharing,
             grads=PerOperand(_gradient),
+            unread=Unread.FIRST | Unread.RESULT,  # The ids are read, and may be floats.
             masked_grads=(_stored_gradient,),
             pattern_suffices=_keeps_entries,
             example=example,

@@ -101,7 +101,7 @@ def _update(guard: Guard, x: Storage, *others: Storage, key: Key, add: bool) -> 
         if selection.is_empty or not points.suits(x, selection, value):
             return False
         return in_place_of(x, _write_selected(guard, x, selection, value, add, True))
-    if not pattern.keeps_pattern(x, selection, value):
+    if not pattern.may_be_stored(x, selection, value):
         return False
     return write(x, selection, value, guard, add=add, in_place=True) is x
 

@@ -12,7 +12,7 @@ from ...algorithms.products import device, sampled, stacks
 from ...algorithms.products.matrices import Product, choose_product
 from ...algorithms.products.requested import choose_requested
 from ...core.decision import Choice
-from ...core.operator import Bound, Gradient, Operator, declare
+from ...core.operator import Bound, Gradient, Operator, Unread, declare
 from ...core.sharing import Sharing
 from ...storage import Spec, Storage
 from ..fill import products as on_fill
@@ -55,6 +55,7 @@ matmul = declare(
         on_fill=on_fill.matmul,
         on_device=device.choose_product,
         nnz_bound=rule.stored_in_matmul,
+        unread=Unread.RESULT,
         pattern_suffices=rule.pattern_suffices,
         **_gradients(gradients.of_left, gradients.of_right),
     )

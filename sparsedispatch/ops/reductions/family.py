@@ -11,7 +11,7 @@ from ...algorithms.reductions import groups
 from ...backends.segments import DType
 from ...core.call import Call
 from ...core.decision import Choice, Decision, Layout, Mode
-from ...core.operator import Bound, Operator, declare
+from ...core.operator import Bound, Operator, Unread, declare
 from ...core.rules import dense_result
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, broadcast_shapes, check_dtype
 from ..fill import reductions as on_fill
@@ -148,6 +148,7 @@ def reduction(
     """Declare a reduction, by default NumPy's of this name. Without a formula it is piecewise constant."""
     function = fields.pop("function", None) or getattr(np, name)
     direct = fields.pop("direct", getattr(np.ndarray, name, None))
+    unread = fields.pop("unread", Unread.NOTHING)
     recipe = Reduction(statistic=statistic, function=function, **fields)
     op = Operator(
         name=name,
@@ -161,5 +162,6 @@ def reduction(
         kernel=Choice(recipe.choose),
         grads=(formula and of_reduction(formula, stored=False),),
         masked_grads=(formula and of_reduction(formula, stored=True),),
+        unread=unread,
     )
     return declare(op, *aliases)

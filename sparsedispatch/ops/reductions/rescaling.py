@@ -11,7 +11,7 @@ from ...algorithms.reductions import rescale
 from ...algorithms.reductions.statistics import inexact_type
 from ...core.decision import Decision, Layout, Mode
 from ...core.fills import is_filled
-from ...core.operator import Bound, Operator, declare
+from ...core.operator import Bound, Operator, Unread, declare
 from ...core.rules import same_storage
 from ...storage import Dense, NDArray, Spec, Storage
 from ..elementwise.ufuncs import exp
@@ -22,6 +22,8 @@ from .arguments import check_ord
 from .axes import Axis, check_axis, reduced
 from .frame import Frame, as_dense, as_divisor, frame_for
 from .totals import norm, norm_slope, sum
+
+__all__ = ["log_softmax", "normalize", "softmax"]
 
 _KEEPS_PATTERN = same_storage("only stored entries are rescaled")
 
@@ -119,6 +121,7 @@ def _declare_softmax(name: str, what: str, log: bool) -> Operator:
         rule=_softmax_rule,
         nnz_bound=lambda out, x, axis, stored_only: as_many(out, x) if stored_only else out.size,
         grads=(partial(_softmax_gradient, log),),
+        unread=Unread.OPERANDS,
         pattern_suffices=lambda flags, out, x, axis, stored_only: stored_only and x.stype != "dense",
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...algorithms import large
 from ...algorithms.reductions import groups, statistics
-from ...core.operator import Operator
+from ...core.operator import Operator, Unread
 from ...storage import NDArray
 from ..elementwise.functions import zeros_like
 from ..elementwise.ufuncs import exp, isnan, sign
@@ -41,9 +41,9 @@ def _with_nan_form(
 ) -> tuple[Operator, Operator]:
     """Declare a reduction and its twin that skips nan."""
     skipping = fields.pop("nan_formula", formula and partial(formula, skip_nan=True))
-    function = fields.pop("plain", None)
+    function, unread = fields.pop("plain", None), fields.pop("unread", Unread.NOTHING)
     return (
-        _numpy(name, what, bind, statistic, formula, function=function, **fields),
+        _numpy(name, what, bind, statistic, formula, function=function, unread=unread, **fields),
         _numpy(f"nan{name}", what, bind, partial(statistic, skip_nan=True), skipping, **fields),
     )
 
@@ -66,6 +66,7 @@ sum, nansum = _with_nan_form(
     sum_gradient,
     nan_formula=_nansum_gradient,
     plain=large.total,
+    unread=Unread.ALL,
     joins=np.add,
 )
 mean, nanmean = _with_nan_form(
@@ -76,6 +77,7 @@ mean, nanmean = _with_nan_form(
     mean_gradient,
     nan_formula=_nanmean_gradient,
     plain=large.mean,
+    unread=Unread.ALL,
 )
 
 

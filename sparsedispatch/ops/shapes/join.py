@@ -15,7 +15,7 @@ from ...algorithms.shapes import join, rearrange
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
 from ...core.handle import PYTHON_SCALARS, to_storage
-from ...core.operator import Bound, Operator, PerOperand, declare
+from ...core.operator import Bound, Operator, PerOperand, Unread, declare
 from ...storage import Csc, Dense, Shape, Sparse, Spec, Storage, check_dtype
 from ..elementwise.rule import sparse_outcome
 from ..fill import selection as on_fill
@@ -118,6 +118,7 @@ def _joining(name: str, arrange: Arrangement, **fields: Any) -> Operator:
             nnz_bound=stored,
             fill_in=padding.may_pad(),
             grads=PerOperand(gradient),
+            unread=Unread.ALL,
             pattern_suffices=lambda flags, *values, **params: False not in flags,
             example=lambda a, b: (([a, b],), {}),
             **fields,

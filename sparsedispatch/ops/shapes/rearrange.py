@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ...algorithms.shapes import rearrange
 from ...core.call import Call
 from ...core.decision import Decision, Layout, Mode
-from ...core.operator import Bound, Operator, declare
+from ...core.operator import Bound, Operator, Unread, declare
 from ...core.sharing import MAY_VIEW, VIEW, Sharing, view_if_dense
 from ...storage import Dense, NDArray, Shape, Sparse, Spec, Storage, check_shape
 from ..elementwise.rule import sparse_outcome, stored_when_broadcast
@@ -81,6 +81,7 @@ transpose = declare(
         nnz_bound=_stored_by_transpose,
         shares=_transpose_sharing,
         grads=(_transpose_gradient,),
+        unread=Unread.ALL,
         pattern_suffices=inherited,
     )
 )
@@ -130,6 +131,7 @@ def _reshaping(name: str, new_shape: Callable[..., Shape], **fields: Any) -> Ope
             nnz_bound=stored_when_reshaped,
             fill_in=padding.may_pad(),
             grads=(lambda grad, out, a, order="C", **params: reshape_gradient(grad, a, order),),
+            unread=Unread.ALL,
             pattern_suffices=inherited,
             **fields,
         )
