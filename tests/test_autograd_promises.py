@@ -482,3 +482,11 @@ def test_a_graph_built_from_recorded_values_costs_its_edges():
         assert_equals(sd.grad(lambda v: sd.csr((v * v, (ids[::-1], ids))) @ h)(ids * 1.0), ids * 4.0)
     with pytest.raises(ValueError, match="csr"):
         sd.grad(lambda v: sd.csr((v, ([0], [0]))))(np.ones(2))
+
+
+def test_the_gradient_of_an_ordered_dict_is_one():
+    found = sd.grad(lambda p: (p["b"] * p["a"]).sum())(
+        collections.OrderedDict(b=np.ones(1), a=np.full(1, 3.0))
+    )
+    assert type(found) is collections.OrderedDict
+    assert [(name, x.item()) for name, x in found.items()] == [("b", 3), ("a", 1)]

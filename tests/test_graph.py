@@ -103,6 +103,8 @@ def test_a_fallback_copies_the_values_and_never_the_pattern():
         (lambda x: sd.aggregate(x, np.ones(3), "prod"), ValueError, "reduce must be"),
         (lambda x: sd.aggregate(x, np.ones(3, complex), "max"), TypeError, "h must be real"),
         (lambda x: sd.aggregate(x, np.ones((3, 4, 5)), weights=np.ones((2, 5))), ValueError, "weights has"),
+        (lambda x: sd.aggregate(x, np.ones(3), weights=["a", "b"]), TypeError, "aggregate: operand weights"),
+        (lambda x: sd.edge_dot(x, np.ones((2, 2)), {}), TypeError, "edge_dot: operand b"),
         (lambda x: sd.aggregate(x[0], np.ones(3)), ValueError, "x must be a matrix"),
         (lambda x: sd.edge_dot(x, np.ones((3, 2)), np.ones((3, 2))), ValueError, "a has shape .* 2 rows"),
         (lambda x: sd.edge_dot(x, np.ones((2, 2)), np.ones((3, 1))), ValueError, "a has shape .* b has"),

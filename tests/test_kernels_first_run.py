@@ -2,6 +2,9 @@
 
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -44,6 +47,22 @@ def test_numpy_answers_with_the_same_bits_until_another_process_has_compiled(tmp
 
 def test_a_loop_waits_for_its_kernel(tmp_path):
     assert run(tmp_path, repeated=0)[0] == "numpy numba numpy"
+
+
+def test_threads_start_one_compiler(monkeypatch):
+    started = []
+
+    def start_slowly():
+        started.append(mock.Mock(**{"poll.return_value": None}))
+        time.sleep(0.05)
+        return started[-1]
+
+    monkeypatch.setenv(deferral.SWITCH, "1")
+    fresh = {"_compiler": None, "_requested": set(), "_seen": set(), "seconds_left": {"new": 1000}}
+    with mock.patch.multiple(deferral, _start_compiler=start_slowly, **fresh), ThreadPoolExecutor(3) as pool:
+        answers = pool.map(lambda k: deferral.answer(b"kernel", k, lambda: "numpy", str), range(3))
+        assert list(answers) == ["numpy"] * 3
+    assert [compiler.stdin.write.call_count for compiler in started] == [1]
 
 
 BEFORE_THE_CALL = """

@@ -131,6 +131,14 @@ def test_a_write_between_calls_is_seen(m):
         assert m.max(axis=0).toarray().tolist() == [3, np.inf, 1]
 
 
+def test_repeats_written_into_a_maximum_are_added_up():
+    with accelerated(min_stored=0):
+        largest = sp.csr_matrix([[1.0, 2.0], [3.0, 0.0]]).max(axis=0)
+        largest.col[:] = 0
+        largest.sum_duplicates()
+    assert largest.data.tolist() == [5.0]
+
+
 def test_our_settings_and_tape_do_not_reach_scipys_answers(m):
     weights = np.array([np.nan, 1, 1])
     with accelerated(min_stored=0), sd.config(densify_limit=1, keep_sparse=True), sd.record():
@@ -162,12 +170,12 @@ def test_threads_share_a_matrix_while_others_open_and_close_blocks(rng):
         assert pool.submit(taken, lambda: m @ w).result() == ["matmul"]
 
 
-@pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia"])
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia", "lil", "dok", "bsr"])
 @pytest.mark.parametrize("family", ["array", "matrix"])
 @pytest.mark.parametrize("name", ["toarray", "todense"])
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_a_large_dense_copy_is_an_event_and_is_refused_on_request(format, family, name):
-    m = table.CLASSES[format, family == "matrix"](sp.eye_array(500))
+    m = getattr(sp, f"{format}_{family}")(sp.eye_array(500))
     expected = getattr(m, name)()
     with accelerated(), sd.config(densify_limit=1):
         with sd.trace() as calls:

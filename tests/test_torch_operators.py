@@ -247,6 +247,7 @@ def test_distributed_data_parallel(tmp_path, monkeypatch):
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
         parallel = torch.nn.parallel.DistributedDataParallel(model)
+        assert list(model.modules()) == [model, model.first, model.bag]
         for _ in range(3):  # It rebuilds its buckets after the first step.
             model.zero_grad()
             parallel(WIDE).sum().backward()

@@ -8,11 +8,14 @@ import atexit
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
 from time import perf_counter
 from typing import TypeVar
+
+from ..interrupts import held_at_fork
 
 R = TypeVar("R")
 
@@ -29,6 +32,8 @@ enabled: ContextVar[bool] = ContextVar("sparsedispatch_deferral", default=False)
 _seen: set[Hashable] = set()
 _requested: set[bytes] = set()
 _compiler: "subprocess.Popen[bytes] | None" = None
+_sending = threading.RLock()  # so that threads share one compiler
+held_at_fork.append(_sending)
 
 
 class NotCompiled(Exception):
@@ -73,8 +78,9 @@ def answer(request: bytes, call: Hashable, stand_in: Callable[[], R], wait: Call
         return wait()
     start = perf_counter()
     try:
-        if request not in _requested:
-            _send(request)
+        with _sending:
+            if request not in _requested:
+                _send(request)
     except OSError:
         return wait()
     _seen.add(call)

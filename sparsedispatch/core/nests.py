@@ -35,4 +35,6 @@ def map_leaves(function: Callable[[Any], Any], nest: Any, is_leaf: IsLeaf = None
     mapped = {key: map_leaves(function, child, is_leaf) for key, child in children}
     if all(mapped[key] is child for key, child in children):
         return nest
-    return mapped if isinstance(nest, dict) else getattr(nest, "_make", type(nest))(list(mapped.values()))
+    if isinstance(nest, dict):
+        return nest | mapped  # An OrderedDict or a defaultdict keeps its class.
+    return getattr(nest, "_make", type(nest))(list(mapped.values()))

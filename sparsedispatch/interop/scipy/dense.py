@@ -1,4 +1,4 @@
-"""``toarray``, which SciPy runs and we report. ``todense``, and SciPy's other dense results, call it."""
+"""``toarray``, which SciPy runs and we report. ``todense`` and most formats' ``toarray`` call it."""
 
 import logging
 import math
@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 import attrs
+import scipy.sparse
 
 from ... import settings
 from ...core import events
@@ -18,7 +19,7 @@ from ...core.callsite import call_site, user_frame
 from ...core.decision import Mode, call_text
 from ...errors import FallbackError, FallbackWarning, format_bytes
 from ...storage import Spec
-from .table import COMPRESSED, Matrix, takes
+from .table import COMPRESSED, TABLE, Matrix, takes
 
 logger = logging.getLogger("sparsedispatch")
 
@@ -39,7 +40,7 @@ def _own_line() -> str:
 
 def _event(m: Matrix) -> events.Event:
     stype = "csr" if m.ndim == 2 else "row_sparse"
-    given = Spec(m.shape, m.dtype, stype, min(m.data.size, math.prod(m.shape)), transposed=m.format == "csc")
+    given = Spec(m.shape, m.dtype, stype, min(m.nnz, math.prod(m.shape)), transposed=m.format == "csc")
     dense = Spec(m.shape, m.dtype, nnz=given.size)
     cost = dense.dense_nbytes, 0.0
     reason = _REASON + _own_line()
@@ -63,7 +64,7 @@ def toarray(original: Callable[..., Any], m: Matrix, *args: Any, **kwargs: Any) 
         warnings.warn(str(event), FallbackWarning, stacklevel=user_frame()[1])
     # An unchanged program prints what it always did, unless this copy may be the end of it.
     is_risky = now.fallback == "log" and event.densified_bytes > now.densify_limit
-    logger.log(logging.WARNING if is_risky else logging.DEBUG, "%s", event)
+    logger.log(logging.WARNING if is_risky else logging.DEBUG, "%s", event._line("Making"))
     start = perf_counter()
     try:
         result = original(m, *args, **kwargs)
@@ -72,3 +73,7 @@ def toarray(original: Callable[..., Any], m: Matrix, *args: Any, **kwargs: Any) 
         raise
     events.publish(attrs.evolve(event, seconds=perf_counter() - start))
     return result
+
+
+for _kind in (scipy.sparse.lil_array, scipy.sparse.lil_matrix):  # Theirs goes through no other format.
+    TABLE[_kind, "toarray"] = TABLE[scipy.sparse.csr_array, "toarray"]

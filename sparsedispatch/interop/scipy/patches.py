@@ -148,8 +148,8 @@ def _update() -> None:
     if not _requests:
         return
     min_stored = next((given for given in reversed(_requests.values()) if given is not None), None)
-    functions = {kind: _Functions(kind) for kind in KNOWN}
-    for kind, name in _public_methods() if _timers else TABLE:
+    functions = {kind: _Functions(kind) for kind in {kind for kind, _ in TABLE}}
+    for kind, name in dict.fromkeys([*TABLE, *(_public_methods() if _timers else ())]):
         method: Any = inspect.getattr_static(kind, name, None)
         if not inspect.isfunction(method):  # This release of SciPy lacks it, or it is a property.
             continue

@@ -68,7 +68,9 @@ def _in_order(m: Matrix) -> Array:
 
 def _extreme(op: Operator, m: Matrix, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Matrix:
     only_if(axis is not None and out is None and not explicit)
-    return CLASSES["coo", is_matrix(m)](np.asarray(_reduced(op, _in_order(m), m, axis)))
+    result = CLASSES["coo", is_matrix(m)](np.asarray(_reduced(op, _in_order(m), m, axis)))
+    result.has_canonical_format = False  # as in SciPy, whose caller may edit the coordinates
+    return result
 
 
 def _position(op: Operator, m: Matrix, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Any:

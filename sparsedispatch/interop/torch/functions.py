@@ -125,10 +125,11 @@ def aggregate(
         h: a row for each column of `x`, on any device.
         reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. An empty row gives 0, and of ties the first
             gets the gradient.
-        weights: a row for each stored entry, and by default the stored values. ``(nnz, heads)`` goes with
-            an `h` of ``(n, heads, d)``.
+        weights: a row for each stored entry, by row and then by column, and by default the stored values.
+            ``(nnz, heads)`` goes with an `h` of ``(n, heads, d)``.
         sparse_grad: whether `h`, if it is a leaf, gets a sparse gradient. By default it does if it has more
-            rows than `x` has entries, as a table has beside a small batch.
+            rows than `x` has entries, as a table has beside a small batch. DistributedDataParallel
+            overrides both: it takes one for the weight of a sparse embedding, and for no other parameter.
     """
     if _is_beyond_compiler(x, h, sparse_grad):
         return _uncompiled(aggregate, x, h, reduce, weights, sparse_grad=sparse_grad)

@@ -1,5 +1,7 @@
 """What PyTorch has no public way to ask or do. All use of its private names is here."""
 
+import sys
+import traceback
 from typing import Any
 
 import torch
@@ -17,6 +19,13 @@ running_parallel_model = DistributedDataParallel._get_active_ddp_module  # or No
 def is_in_forward_mode() -> bool:
     """Tell whether a ``dual_level`` is open, so that tensors may have tangents."""
     return bool(forward_ad._current_level >= 0)
+
+
+def is_listed_by_parallel_model() -> bool:
+    """Tell whether the running ``named_modules`` was called by DistributedDataParallel itself."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    asker = next(frame for frame in frames if frame.f_code.co_name != "named_modules")
+    return bool(asker.f_globals.get("__name__") == DistributedDataParallel.__module__)
 
 
 def will_accumulate(node: Any) -> bool:

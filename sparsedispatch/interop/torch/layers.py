@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from . import internals
 from .functions import matmul
 
 
@@ -35,6 +36,11 @@ class SparseLinear(torch.nn.Module):
         )
         self.reset_parameters()
 
+    @property
+    def _sparse_table(self) -> torch.Tensor | None:
+        """The parameter for which DistributedDataParallel has been told to expect a sparse gradient."""
+        return self._parameters.get("weight") if self.sparse_grad else None
+
     def reset_parameters(self) -> None:
         """Draw the parameters from the distribution that ``torch.nn.Linear`` starts from."""
         bound = 1 / math.sqrt(max(self.in_features, 1))
@@ -48,14 +54,15 @@ class SparseLinear(torch.nn.Module):
     def named_modules(
         self, memo: set[torch.nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, torch.nn.Module]]:
-        """In a process group, first yield an ``Embedding`` over `weight`, under this layer's own name.
+        """To DistributedDataParallel alone, first yield an ``Embedding`` over `weight`, under our own name.
 
-        DistributedDataParallel expects a sparse gradient for a parameter only if the first module that
-        it finds it in is a sparse embedding. The layer cannot be one, as its bias has a dense gradient.
+        It expects a sparse gradient for a parameter only if the first module that it finds it in is a
+        sparse embedding. The layer cannot be one, as its bias has a dense gradient.
         """
         in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-        weight = self._parameters.get("weight")
-        if in_group and self.sparse_grad and weight is not None and self not in (memo or ()):
+        weight = self._sparse_table
+        is_table = in_group and weight is not None and self not in (memo or ())
+        if is_table and internals.is_listed_by_parallel_model():
             table = torch.nn.Embedding(1, 1, _weight=torch.empty(1, 1), sparse=True)
             table.weight, (table.num_embeddings, table.embedding_dim) = (
                 weight,

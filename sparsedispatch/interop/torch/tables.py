@@ -28,7 +28,10 @@ def gets_sparse(table: Tensor, sparse_grad: bool | None, is_long: bool = True) -
     if (parallel := internals.running_parallel_model()) is not None:
         for module in parallel.module.modules():
             if any(parameter is table for parameter in module.parameters(recurse=False)):
-                return isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and bool(module.sparse)
+                is_embedding = isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag)
+                return (
+                    bool(module.sparse) if is_embedding else getattr(module, "_sparse_table", None) is table
+                )
     return bool(sparse_grad or is_long)
 
 

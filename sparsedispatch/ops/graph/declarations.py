@@ -6,6 +6,8 @@ from typing import Any
 from ...algorithms.guard import EXPLICIT
 from ...backends import triton
 from ...core.decision import Choice
+from ...core.handle import Handle, as_array
+from ...core.naming import named
 from ...core.operator import Bound, Operator, declare
 from ...storage import Dense, NDArray, Spec, Storage
 from ..storage import stored_values, with_data
@@ -14,6 +16,14 @@ from . import kernels, rule
 
 def _as_given(*operands: Any, **params: Any) -> Bound:
     return operands, params
+
+
+def _named(**operands: Any) -> tuple[Any, ...]:
+    """Return operands as Arrays or Specs. The error for one that is neither gives its name."""
+    return tuple(
+        x if isinstance(x, Handle | Spec) else named(f"operand {name}")(as_array)(x)
+        for name, x in operands.items()
+    )
 
 
 def _operator(name: str, compute: Callable[..., Storage], **fields: Any) -> Operator:
@@ -85,7 +95,8 @@ def _gradient_of_x(grad: Any, out: Any, x: Any, h: Any, *given: Any, reduce: str
 
 
 def _aggregate_arguments(x: Any, h: Any, reduce: str = "sum", weights: Any = None) -> Bound:
-    return (x, h) if weights is None else (x, h, weights), {"reduce": rule.check_reduce(reduce)}
+    given = {} if weights is None else {"weights": weights}
+    return _named(x=x, h=h, **given), {"reduce": rule.check_reduce(reduce)}
 
 
 aggregate = declare(
@@ -101,7 +112,7 @@ aggregate = declare(
 
 
 def _edge_dot_arguments(x: Any, a: Any, b: Any) -> Bound:
-    return (x, a, b), {}
+    return _named(x=x, a=a, b=b), {}
 
 
 edge_dot = declare(
@@ -122,7 +133,7 @@ edge_dot = declare(
 
 
 def _edge_softmax_arguments(x: Any, scores: Any) -> Bound:
-    return (x, scores), {}
+    return _named(x=x, scores=scores), {}
 
 
 edge_softmax = declare(
