@@ -27,7 +27,6 @@ from .tiling import power_of_two_below, tiling
 _VECTOR_BYTES = 256  # Two such vectors of sums fit the registers.
 _FEW_TERMS = 1 << 11  # cost NumPy less than it costs to construct SciPy's array
 _LEARNT_ROWS = 1 << 14  # A branch predictor learns this many lengths, when a solver multiplies repeatedly.
-_LONG_ROW = 16  # entries, beside which one mispredicted branch costs little
 _SAMPLED_ROWS = 256
 _MOST_PARTIAL_SUMS = 32
 _TERMS_PER_MERGE = 4  # that a partial sum must take for each of its elements, to pay for being added
@@ -113,7 +112,7 @@ def _by_rows(
 def _is_ragged(indptr: NDArray, x: NDArray) -> bool:
     """Tell, from a sample, whether many short rows meet floats, and a third differ from the one before."""
     rows = len(indptr) - 1
-    if rows <= _LEARNT_ROWS or x.dtype.kind != "f" or indptr[-1] > _LONG_ROW * rows:
+    if rows <= _LEARNT_ROWS or x.dtype.kind != "f" or indptr[-1] > numba.spmm.LONG_ROW * rows:
         return False
     step = rows // _SAMPLED_ROWS | 1
     bends = indptr[:-2:step] + indptr[2::step] != 2 * indptr[1:-1:step]

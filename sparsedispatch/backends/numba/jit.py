@@ -8,8 +8,7 @@ from types import CellType, FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
-from llvmlite import ir
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
 from .. import deferral
 from . import internals
@@ -60,19 +59,3 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
     """Like `inline`, but left to LLVM: far quicker to compile when a kernel calls it in several places."""
     options = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     return cast(Callable[P, R], register_jitable(**options)(function))
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def if_negative(typing: Any, value: Any) -> Any:
-    """Return the mask -1 if an integer is negative, else 0, for choices that a branch would mispredict.
-
-    An empty piece of assembly hides the mask from LLVM, which would turn its uses back into branches.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(64)
-        return builder.asm(
-            ir.FunctionType(word, [word]), "", "=r,0", [builder.ashr(*arguments, word(63))], False
-        )
-
-    return numba.int64(numba.int64), generate

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_name
 
 from ...storage import NDArray
 from ..tiling import Tiling
@@ -30,6 +31,9 @@ from .intrinsics import (
 )
 from .jit import helper, kernel
 
+# Entries in a row, beside which one mispredicted branch costs less than the ragged kernels' second pass.
+# Measured on a Zen 3 and on a Xeon.
+LONG_ROW = 6 if get_host_cpu_name().startswith("znver") else 16
 _BLOCK = 1024  # terms that wait in the first-level cache
 _AHEAD = 48  # entries between the prefetch of a sum and its use
 _SPREAD = 16  # copies of a factor that are written at once
