@@ -8,7 +8,8 @@ from unittest import mock
 
 import pytest
 
-from sparsedispatch.backends import deferral
+from sparsedispatch.backends import deferral, tiers
+from sparsedispatch.backends.primitive import primitive
 
 from .support.programs import python
 
@@ -49,6 +50,18 @@ def test_a_loop_waits_for_its_kernel(tmp_path):
     assert run(tmp_path, repeated=0)[0] == "numpy numba numpy"
 
 
+def test_a_loop_seldom_looks_for_a_kernel_that_is_missing(monkeypatch):
+    double = primitive(lambda x: tiers.Work(tiers.LARGE), same_bits=True)(lambda x: 2 * x)
+    kernel = double.numba(mock.Mock(side_effect=deferral.NotCompiled(b"kernel")))
+    monkeypatch.setenv(deferral.SWITCH, "1")
+    clock, budget = mock.Mock(), {"new": 1, "repeated": 1}
+    with mock.patch.multiple(deferral, _send=str, perf_counter=clock, seconds_left=budget, missed={}):
+        for step in range(300):
+            clock.return_value = step / 4096  # 73 ms in all
+            assert double(step) == 2 * step
+    assert kernel.call_count == 4
+
+
 def test_threads_start_one_compiler(monkeypatch):
     started = []
 
@@ -58,9 +71,9 @@ def test_threads_start_one_compiler(monkeypatch):
         return started[-1]
 
     monkeypatch.setenv(deferral.SWITCH, "1")
-    fresh = {"_compiler": None, "_requested": set(), "_seen": set(), "seconds_left": {"new": 1000}}
+    fresh = {"_compiler": None, "_requested": set(), "missed": {}, "seconds_left": {"new": 1000}}
     with mock.patch.multiple(deferral, _start_compiler=start_slowly, **fresh), ThreadPoolExecutor(3) as pool:
-        answers = pool.map(lambda k: deferral.answer(b"kernel", k, lambda: "numpy", str), range(3))
+        answers = pool.map(lambda k: deferral.answer(b"kernel", object(), k, lambda: "numpy", str), range(3))
         assert list(answers) == ["numpy"] * 3
     assert [compiler.stdin.write.call_count for compiler in started] == [1]
 

@@ -29,6 +29,10 @@ seconds_left = {"new": 3.0, "repeated": 0.25}
 # Whether a kernel that is not in the cache raises `NotCompiled`, and does not compile.
 enabled: ContextVar[bool] = ContextVar("sparsedispatch_deferral", default=False)
 
+# Finding a kernel missing takes half a millisecond, so a loop of shorter calls looks only this often.
+_SECONDS_BETWEEN_LOOKS = 0.02
+missed: dict[Hashable, float] = {}  # when each kind of call last found its kernel missing
+
 _seen: set[Hashable] = set()
 _requested: set[bytes] = set()
 _compiler: "subprocess.Popen[bytes] | None" = None
@@ -70,7 +74,19 @@ def _let_go() -> None:
             _compiler.stdin.close()
 
 
-def answer(request: bytes, call: Hashable, stand_in: Callable[[], R], wait: Callable[[], R]) -> R:
+def is_too_soon(alike: Hashable) -> bool:
+    """Tell whether such a call has just found its kernel missing, and NumPy may answer without a new look."""
+    if (when := missed.get(alike)) is None:
+        return False
+    if perf_counter() - when < _SECONDS_BETWEEN_LOOKS and seconds_left["repeated"] > 0:
+        return True
+    missed.pop(alike, None)
+    return False
+
+
+def answer(
+    request: bytes, call: Hashable, alike: Hashable, stand_in: Callable[[], R], wait: Callable[[], R]
+) -> R:
     """Have a kernel compiled elsewhere and return ``stand_in()``, or else return ``wait()``."""
     kind = "repeated" if call in _seen else "new"
     # In a frozen program, sys.executable is the program itself.
@@ -84,6 +100,7 @@ def answer(request: bytes, call: Hashable, stand_in: Callable[[], R], wait: Call
     except OSError:
         return wait()
     _seen.add(call)
+    missed[alike] = start
     try:
         return stand_in()
     finally:

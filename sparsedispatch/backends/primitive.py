@@ -66,6 +66,8 @@ class Primitive(Generic[P, R]):
 
     def _without_waiting(self, work: Work, args: Any, kwargs: Any) -> R:
         """Run compiled if the kernels are ready, and otherwise as `deferral` decides."""
+        if deferral.missed and deferral.is_too_soon((self, work.dtypes)):
+            return self._run("numpy", args, kwargs)
         before = _may_defer()
         try:
             _allow_deferral(True)
@@ -80,6 +82,7 @@ class Primitive(Generic[P, R]):
         return deferral.answer(
             request,
             (self, work),
+            (self, work.dtypes),
             stand_in=partial(self._run, "numpy", args, kwargs),
             wait=partial(self._run, "numba", args, kwargs),
         )
