@@ -3,9 +3,10 @@
 `merge_block` reads and writes a whole block however few ids are left: the caller leaves room.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 
 from .internals import cgutils
@@ -16,6 +17,9 @@ LANES = 8
 _LANE_NUMBERS = list(range(LANES))
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _NUMBERS = ir.VectorType(_I32, LANES)
+# AVX2 has one instruction to permute 8 lanes of 32 bits, and none for 8 of 64.
+_FEATURES = binding.get_host_cpu_features()
+_PERMUTES_WIDE_LANES = _FEATURES.get("avx512f") or not _FEATURES.get("avx2")
 # An id's origin has four bits for each operand: its lane in that operand's block, and above that a one.
 _B_BITS = 4
 IN_A, IN_B = LANES, LANES << _B_BITS
@@ -52,10 +56,18 @@ class _Blocks:
     def permute(self, block: Any, order: Any) -> Any:
         """Shuffle by lanes that are known only at run time. LLVM makes this one instruction if it can."""
         builder, moved = self.builder, block.type(None)
+        if block.type.element in (_I64, ir.DoubleType()) and not _PERMUTES_WIDE_LANES:
+            words = builder.bitcast(block, ir.VectorType(_I32, 2 * LANES))
+            return builder.bitcast(self.by_halves(words, lambda half: self.permute(half, order)), block.type)
         for lane in map(_I32, _LANE_NUMBERS):
             value = builder.extract_element(block, builder.extract_element(order, lane))
             moved = builder.insert_element(moved, value, lane)
         return moved
+
+    def by_halves(self, block: Any, move: Callable[[Any], Any]) -> Any:
+        """Move values that take two lanes each, by moving their first halves and their second ones alike."""
+        even, odd = (move(shuffle(self.builder, block, range(first, 2 * LANES, 2))) for first in (0, 1))
+        return shuffle(self.builder, even, [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)], odd)
 
     def repeat(self, value: Any, kind: Any) -> Any:
         return splat(self.builder, self.builder.trunc(value, kind.element), LANES)
@@ -87,9 +99,7 @@ class _Blocks:
         """Return the lanes of one operand's block that `origins` names, and zeros where it names none."""
         builder, words = self.builder, block.type
         if words.count > LANES:
-            halves = (shuffle(builder, block, range(first, 2 * LANES, 2)) for first in (0, 1))
-            even, odd = (self.fetch(half, origins, shift) for half in halves)
-            return shuffle(builder, even, [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)], odd)
+            return self.by_halves(block, lambda half: self.fetch(half, origins, shift))
         if words.element in (ir.IntType(8), ir.IntType(16)):
             return builder.trunc(self.fetch(builder.zext(block, _NUMBERS), origins, shift), words)
         lanes = builder.and_(
