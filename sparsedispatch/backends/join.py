@@ -33,9 +33,10 @@ def end_to_end(pieces: Sequence[NDArray], dtype: np.dtype[np.generic]) -> NDArra
     return out
 
 
-def copied(values: NDArray) -> NDArray:
-    """Return a copy of a vector, made on as many threads as pay."""
-    return values.copy() if len(values) < 4 * pool.GRAIN else end_to_end([values], values.dtype)
+def copied(values: NDArray, dtype: np.dtype[np.generic] | None = None) -> NDArray:
+    """Return a copy of a vector, made and cast on as many threads as pay."""
+    dtype = values.dtype if dtype is None else dtype
+    return values.astype(dtype) if len(values) < 4 * pool.GRAIN else end_to_end([values], dtype)
 
 
 @primitive(lambda parts, out: Work(out.nnz, (bits_dtype(out.data),)), same_bits=True)

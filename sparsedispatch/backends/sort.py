@@ -10,6 +10,7 @@ import numpy as np
 from .. import settings
 from ..storage import Coo, Csr, NDArray, Shape, allocate, coo, index_dtype
 from . import numba, pool
+from .join import copied
 from .primitive import primitive
 from .tiers import Work
 from .views import as_bits, bits_dtype, for_kernel
@@ -19,11 +20,17 @@ _BUCKET = 1 << 15
 _FEW_BUCKETS = 8
 _MOST_BUCKETS = 1024
 _LEAST_WINDOW_BITS, _WINDOW_BITS = 8, 11  # of the entries whose rows are sorted within the cache
+_ROWS_PER_ENTRY = 256  # past which sorting the entries costs less than counting in each row
 _SHORT_KEY = 16  # bits. NumPy's stable sort of such keys is a radix sort.
 
 
 def _moving_work(x: Csr | Coo) -> Work | None:
     return Work(len(x.data), (bits_dtype(x.data),)) if len(x.data) else None
+
+
+def _grouping_work(x: Csr | Coo, height: int) -> Work | None:
+    """A counting sort visits each row, where NumPy fills the offsets of empty ones a run at a time."""
+    return _moving_work(x) if _ROWS_PER_ENTRY * len(x.data) > height else None
 
 
 @primitive(lambda indptr, dtype: Work(int(indptr[-1])), same_bits=True)
@@ -39,7 +46,7 @@ def _number_rows(indptr: NDArray, dtype: np.dtype[np.generic]) -> NDArray:
     return rows
 
 
-@primitive(_moving_work, same_bits=True)
+@primitive(lambda entries: _grouping_work(entries, entries.shape[0]), same_bits=True)
 def group_by_row(entries: Coo) -> Csr:
     """Return entries as rows, each in the order given. Entries that are in rows already are not copied."""
     (rows, columns), data, shape = entries
@@ -54,7 +61,9 @@ def group_by_row(entries: Coo) -> Csr:
 def _group_by_buckets(entries: Coo) -> Csr:
     data, shape = np.ascontiguousarray(entries.data), entries.shape
     index = index_dtype(*shape, len(data))
-    rows, columns = (for_kernel(axis, index) for axis in entries.coords)
+    rows, columns = (
+        for_kernel(axis, index) if axis.dtype == index else copied(axis, index) for axis in entries.coords
+    )
     if numba.sort.first_fall(rows) < len(rows):
         return _counting_sort(rows, None, columns, data, shape)
     indptr = np.zeros(shape[0] + 1, index)
@@ -62,7 +71,7 @@ def _group_by_buckets(entries: Coo) -> Csr:
     return Csr(data, columns, indptr, shape)
 
 
-@primitive(_moving_work, same_bits=True)
+@primitive(lambda x: _grouping_work(x, x.shape[1]), same_bits=True)
 def transposed(x: Csr) -> Csr:
     """Return the transpose of `x`, whose rows come out sorted. The caller has announced its indptr."""
     return group_by_row.forms["numpy"](Coo((x.indices, x.row_ids()), x.data.copy(), x.shape[::-1]))

@@ -15,8 +15,9 @@ import scipy.sparse
 from ... import ops
 from ...algorithms import finite
 from ...arrays import Array
-from ...backends import pool, sort
+from ...backends import sort
 from ...backends.elementwise import mapped
+from ...backends.join import copied
 from ...core.handle import as_array, wrap
 from ...storage import Csr, NDArray, Shape, index_dtype
 from .table import CLASSES, COMPRESSED, KNOWN, Matrix, only_if
@@ -24,7 +25,6 @@ from .table import CLASSES, COMPRESSED, KNOWN, Matrix, only_if
 # SciPy and NumPy promote uint64 differently, and no kernel of ours is compiled for long doubles.
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIfdFD"))
 _INDEX_DTYPES = frozenset(map(np.dtype, "iq"))
-_COPIED_BYTES_PER_WORK = 32
 
 
 def is_matrix(m: Matrix) -> bool:
@@ -126,17 +126,6 @@ def _index_buffers(m: Matrix) -> tuple[NDArray, ...]:
     if m.format in COMPRESSED:
         return m.indices, m.indptr
     return tuple(m.coords) if m.format == "coo" else ()
-
-
-def copied(buffer: NDArray, dtype: Any = None) -> NDArray:
-    """Return a copy of a 1-D buffer. Threads share a large one."""
-    out = np.empty(len(buffer), dtype or buffer.dtype)
-
-    def copy(start: int, stop: int) -> None:
-        out[start:stop] = buffer[start:stop]
-
-    pool.over_range(copy, len(out), out.nbytes // _COPIED_BYTES_PER_WORK)
-    return out
 
 
 def own(buffer: NDArray, operands: tuple[Matrix, ...], dtype: Any = None) -> NDArray:

@@ -9,6 +9,7 @@ from ... import ops
 from ...algorithms import build
 from ...arrays import Array
 from ...backends import sort
+from ...backends.join import copied
 from ...core.decision import Decision, Layout, Mode
 from ...core.dispatch import apply
 from ...core.operator import Operator, also_dense
@@ -17,7 +18,6 @@ from ...interrupts import uninterrupted
 from ...storage import Coo, Dense, NDArray, index_dtype
 from .buffers import (
     check,
-    copied,
     csr_of,
     flipped,
     hand_over,
