@@ -25,7 +25,10 @@ def attention(x, queries, keys, values, reduce="sum"):
     return sd.aggregate(x, values, reduce, sd.edge_softmax(x, sd.edge_dot(x, queries, keys)))
 
 
-@pytest.mark.parametrize(("axes", "reduce"), [((4, 16), "sum"), ((3, 5), "max"), ((1, 70), "min")])
+@pytest.mark.parametrize(
+    ("axes", "reduce"),
+    [((4, 16), "sum"), ((6, 2), "mean"), ((16, 8), "sum"), ((3, 5), "max"), ((1, 70), "min")],
+)
 def test_compiled_kernels_give_numpys_bits_on_any_threads(axes, reduce, rng, monkeypatch):
     x = sd.vstack([sd.random((600, 500), density=0.05, seed=0), sd.zeros((2, 500), stype="csr")])
     head, *inputs = (rng.standard_normal((n, *axes), "float32") for n in (602, 602, 500, 500))
@@ -115,3 +118,13 @@ def test_a_fallback_copies_the_values_and_never_the_pattern():
 def test_an_error_names_the_operand(call, error, cause):
     with pytest.raises(error, match=cause):
         call(sd.eye(2, 3))
+
+
+@pytest.mark.parametrize("dtype", ["int16", "complex64"])
+def test_heads_that_share_a_vector_keep_their_own_weights(dtype, rng, path):
+    x = sd.random((30, 20), density=0.2, seed=0)
+    h, weights = (rng.integers(-3, 4, (*shape, 2)) @ [1, 1j] for shape in ((20, 4, 2), (x.nnz, 4)))
+    h, weights = ((z if dtype == "complex64" else z.real).astype(dtype) for z in (h, weights))
+    expected = np.zeros((30, 4, 2), dtype)
+    np.add.at(expected, np.arange(30).repeat(np.diff(x.indptr)), weights[..., None] * h[x.indices])
+    np.testing.assert_array_equal(sd.aggregate(x, h, weights=weights).to_numpy(), expected)

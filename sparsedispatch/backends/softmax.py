@@ -3,6 +3,8 @@
 Edge values are C-contiguous floats of shape (nnz, heads). Totals are added in order, in double precision.
 """
 
+import math
+
 import numpy as np
 
 from ..storage import NDArray, allocate
@@ -11,11 +13,17 @@ from .primitive import primitive
 from .terms import entry_rows
 from .tiers import Work
 
+_MOST_LANES = 8
 _BLOCK = 1 << 15  # values that stay in the cache from one pass of the softmax to the next
 
 
 def _work(indptr: NDArray, values: NDArray, *others: NDArray) -> Work:
     return Work(values.size, (values.dtype,))
+
+
+def _lanes(values: NDArray) -> int:
+    """Return how many heads a kernel takes side by side."""
+    return math.gcd(values.shape[1], _MOST_LANES)
 
 
 def _totals(indptr: NDArray, values: NDArray) -> NDArray:
@@ -43,14 +51,18 @@ def segment_softmax(indptr: NDArray, scores: NDArray) -> NDArray:
 @segment_softmax.numba
 def _block_by_block(indptr: NDArray, scores: NDArray) -> NDArray:
     """NumPy's exp is vectorised and Numba's is not, so it runs between two kernels."""
-    out, kernels = allocate(scores.shape, scores.dtype), numba.softmax
+    out, lanes = allocate(scores.shape, scores.dtype), _lanes(scores)
+    subtract_maxima, divide_by_sums = (
+        numba.softmax.subtract_maxima(lanes),
+        numba.softmax.divide_by_sums(lanes),
+    )
 
     @np.errstate(all="ignore")
     def rows(start: int, stop: int) -> None:
-        kernels.subtract_maxima(indptr, scores, out, start, stop)
+        subtract_maxima(indptr, scores, out, start, stop)
         block = out[indptr[start] : indptr[stop]]
         np.exp(block, out=block)
-        kernels.divide_by_sums(indptr, out, start, stop)
+        divide_by_sums(indptr, out, start, stop)
 
     blocks = pool.split_rows(indptr, max(scores.size // _BLOCK, pool.part_count(scores.size)))
     pool.run(rows, blocks)
@@ -68,7 +80,7 @@ def segment_softmax_gradient(indptr: NDArray, shares: NDArray, grad: NDArray) ->
 @segment_softmax_gradient.numba
 def _by_rows(indptr: NDArray, shares: NDArray, grad: NDArray) -> NDArray:
     out = allocate(shares.shape, shares.dtype)
-    pool.over_rows(numba.softmax.softmax_gradient, indptr, out.size, indptr, shares, grad, out)
+    pool.over_rows(numba.softmax.softmax_gradient(_lanes(out)), indptr, out.size, indptr, shares, grad, out)
     return out
 
 

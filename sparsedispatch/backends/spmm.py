@@ -87,7 +87,10 @@ def spmm(data: NDArray, indices: NDArray, indptr: NDArray, x: NDArray, prepared:
 def _matrix_kernel(axes: Shape, dtype: np.dtype[np.generic], transposed: bool) -> Callable[..., None]:
     """Return the kernel for a dense factor that has these axes after its first."""
     specialised = numba.spmm.spmm_transposed_tiled if transposed else numba.spmm.spmm_tiled
-    return specialised(tiling(axes[-1], dtype.itemsize, _VECTOR_BYTES), math.prod(axes[:-1]))
+    heads, width = math.prod(axes[:-1]), axes[-1]
+    fitting = _VECTOR_BYTES // (width * dtype.itemsize) if width == power_of_two_below(width) else 1
+    joined = math.gcd(heads, max(fitting, 1))
+    return specialised(tiling(joined * width, dtype.itemsize, _VECTOR_BYTES), heads // joined, joined)
 
 
 @spmm.numba

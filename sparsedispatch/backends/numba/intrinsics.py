@@ -182,13 +182,16 @@ def _multiply(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
 
 @emits(lambda factor, vector, addend: vector(factor, vector, vector))
 def multiply_add(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Return ``factor * vector + addend``. The factor is a vector, which may be of one, or a real number.
+    """Return ``factor * vector + addend``. The factor is a real number, or a vector.
 
-    The product is rounded before the sum, as it is in NumPy, so every CPU gives the same bits.
+    Each number of a shorter factor scales an equal run of `vector`. The product is rounded before the sum,
+    as it is in NumPy, so every CPU gives the same bits.
     """
     (factor, vector, addend), dtype = values, signature.return_type.dtype
     factor = factor if isinstance(signature.args[0], Vector) else splat(builder, factor, 1)
-    factor = shuffle(builder, factor, [lane % factor.type.count for lane in range(vector.type.count)])
+    parts, run = signature.return_type.parts, vector.type.count // factor.type.count
+    lanes = [lane // (parts * run) * parts + lane % parts for lane in range(vector.type.count)]
+    factor = shuffle(builder, factor, lanes)
     return _add(builder, dtype, _multiply(builder, dtype, factor, vector), addend)
 
 

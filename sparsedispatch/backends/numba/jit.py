@@ -7,7 +7,6 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
 
-import numba
 from numba.extending import register_jitable
 
 from .. import deferral

@@ -1,10 +1,51 @@
-"""The kernels of `backends.softmax`, over rows ``start:stop`` of edge values of shape (nnz, heads)."""
+"""The kernels of `backends.softmax`, over rows ``start:stop`` of edge values of shape (nnz, heads).
+
+Each is made for a number of `lanes`, which divides the heads, and takes that many side by side.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from ...storage import NDArray
-from .intrinsics import at, opaque, put
+from .intrinsics import Vector, at, emits, load, opaque, store
 from .jit import helper, kernel
+
+
+def _by_lane(instruction: str) -> Callable[..., Any]:
+    @emits(lambda a, b: a(a, b))
+    def apply(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, instruction)(*values)
+
+    return apply
+
+
+_subtract, _multiply, _divide = map(_by_lane, ("fsub", "fmul", "fdiv"))
+
+
+@emits(lambda a, b: a(a, b))
+def _larger(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+
+@emits(lambda lanes: Vector(types.float64, lanes.literal_value)(lanes))
+def _no_totals(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return ir.VectorType(ir.DoubleType(), signature.return_type.count)(None)
+
+
+@emits(lambda totals, terms: totals(totals, terms))
+def _add_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    totals, terms = values
+    return builder.fadd(totals, builder.fpext(terms, totals.type))
+
+
+@emits(lambda totals, array: Vector(array.dtype, totals.count)(totals, array))
+def _rounded(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.fptrunc(values[0], context.get_value_type(signature.return_type))
 
 
 @helper
@@ -13,54 +54,68 @@ def _bounds(indptr: NDArray, row: int, heads: int) -> tuple[np.int64, np.int64]:
     return np.int64(at(indptr, row)) * heads, np.int64(at(indptr, row + 1)) * heads
 
 
-@kernel
-def subtract_maxima(indptr: NDArray, scores: NDArray, out: NDArray, start: int, stop: int) -> None:
-    """Write each score less the largest of its row. A nan is passed over, as it spoils the sum anyway."""
-    heads = scores.shape[1]
-    for row in range(start, stop):
-        first, end = _bounds(indptr, row, heads)
-        for head in range(heads):
-            largest, place = scores.dtype.type(-np.inf), first + head
-            while place < end:
-                largest = at(scores, place) if at(scores, place) > largest else largest
-                place = opaque(place + heads)
-            place = first + head
-            while place < end:
-                put(out, place, at(scores, place) - largest)
-                place = opaque(place + heads)
+@functools.cache
+def subtract_maxima(lanes: int) -> Callable[..., None]:
+    """Return a kernel that writes each score less the largest of its row. A nan spoils the sum anyway."""
+
+    @kernel
+    def rows(indptr: NDArray, scores: NDArray, out: NDArray, start: int, stop: int) -> None:
+        heads = scores.shape[1]
+        for row in range(start, stop):
+            first, end = _bounds(indptr, row, heads)
+            for head in range(first, min(first + heads, end), lanes):
+                largest, place = load(scores, head, lanes), head + heads
+                while place < end:
+                    largest = _larger(load(scores, place, lanes), largest)
+                    place = opaque(place + heads)
+                place = head
+                while place < end:
+                    store(out, place, _subtract(load(scores, place, lanes), largest))
+                    place = opaque(place + heads)
+
+    return rows
 
 
-@kernel
-def divide_by_sums(indptr: NDArray, values: NDArray, start: int, stop: int) -> None:
-    """Divide each value by the sum of its row, in place."""
-    heads = values.shape[1]
-    for row in range(start, stop):
-        first, end = _bounds(indptr, row, heads)
-        for head in range(heads):
-            total, place = 0.0, first + head
-            while place < end:
-                total += at(values, place)
-                place = opaque(place + heads)
-            divisor, place = values.dtype.type(total), first + head
-            while place < end:
-                put(values, place, at(values, place) / divisor)
-                place = opaque(place + heads)
+@functools.cache
+def divide_by_sums(lanes: int) -> Callable[..., None]:
+    """Return a kernel that divides each value by the sum of its row, in place."""
+
+    @kernel
+    def rows(indptr: NDArray, values: NDArray, start: int, stop: int) -> None:
+        heads = values.shape[1]
+        for row in range(start, stop):
+            first, end = _bounds(indptr, row, heads)
+            for head in range(first, first + heads, lanes):
+                totals, place = _no_totals(lanes), head
+                while place < end:
+                    totals = _add_to(totals, load(values, place, lanes))
+                    place = opaque(place + heads)
+                divisors, place = _rounded(totals, values), head
+                while place < end:
+                    store(values, place, _divide(load(values, place, lanes), divisors))
+                    place = opaque(place + heads)
+
+    return rows
 
 
-@kernel
-def softmax_gradient(
-    indptr: NDArray, shares: NDArray, grad: NDArray, out: NDArray, start: int, stop: int
-) -> None:
-    """Write ``shares * (grad - sum(shares * grad))``, where the sum is over a row."""
-    heads = shares.shape[1]
-    for row in range(start, stop):
-        first, end = _bounds(indptr, row, heads)
-        for head in range(heads):
-            total, place = 0.0, first + head
-            while place < end:
-                total += at(shares, place) * at(grad, place)
-                place = opaque(place + heads)
-            mean, place = shares.dtype.type(total), first + head
-            while place < end:
-                put(out, place, at(shares, place) * (at(grad, place) - mean))
-                place = opaque(place + heads)
+@functools.cache
+def softmax_gradient(lanes: int) -> Callable[..., None]:
+    """Return a kernel that writes ``shares * (grad - sum(shares * grad))``, where the sum is over a row."""
+
+    @kernel
+    def rows(indptr: NDArray, shares: NDArray, grad: NDArray, out: NDArray, start: int, stop: int) -> None:
+        heads = shares.shape[1]
+        for row in range(start, stop):
+            first, end = _bounds(indptr, row, heads)
+            for head in range(first, first + heads, lanes):
+                totals, place = _no_totals(lanes), head
+                while place < end:
+                    totals = _add_to(totals, _multiply(load(shares, place, lanes), load(grad, place, lanes)))
+                    place = opaque(place + heads)
+                means, place = _rounded(totals, shares), head
+                while place < end:
+                    centred = _subtract(load(grad, place, lanes), means)
+                    store(out, place, _multiply(load(shares, place, lanes), centred))
+                    place = opaque(place + heads)
+
+    return rows

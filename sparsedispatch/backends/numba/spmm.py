@@ -169,8 +169,11 @@ def _tile_width(left: int, lanes: int) -> int:
 
 
 @functools.cache
-def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
-    """Return a kernel that writes rows of ``csr @ x``, and sums a tile of columns in registers."""
+def spmm_tiled(tiling: Tiling, heads: int, joined: int) -> Callable[..., None]:
+    """Return a kernel that writes rows of ``csr @ x``, and sums a tile of columns in registers.
+
+    Narrow heads share a vector: each of `heads` then stands for `joined` of them.
+    """
     lanes, paired, front, back, ahead = tiling
 
     @kernel
@@ -186,7 +189,8 @@ def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
                 right, left_sums, right_sums = end - lanes, zeros(x, lanes), zeros(x, lanes)
                 for entry in range(at(indptr, row), at(indptr, row + 1)):
                     coming = at(indices, min(entry + ahead, last)) * stride
-                    value, source = load(data, entry * heads + head, 1), at(indices, entry) * stride
+                    value = load(data, (entry * heads + head) * joined, joined)
+                    source = at(indices, entry) * stride
                     prefetch(x, coming + end - back, back)
                     right_sums = multiply_add(value, load(x, source + right, lanes), right_sums)
                     if paired:
@@ -202,7 +206,7 @@ def spmm_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
 
 
 @functools.cache
-def spmm_transposed_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
+def spmm_transposed_tiled(tiling: Tiling, heads: int, joined: int) -> Callable[..., None]:
     """Return a kernel that adds the share of rows ``start:stop`` in ``csr.T @ x`` to ``out[low:high]``."""
     lanes, paired, front, back, ahead = tiling
 
@@ -234,7 +238,8 @@ def spmm_transposed_tiled(tiling: Tiling, heads: int) -> Callable[..., None]:
                     if paired:
                         prefetch(out, coming + left, front)
                     if low <= at(indices, entry) < high:
-                        value, target = load(data, entry * heads + head, 1), at(indices, entry) * stride
+                        value = load(data, (entry * heads + head) * joined, joined)
+                        target = at(indices, entry) * stride
                         right_sums = multiply_add(value, right_factors, load(out, target + right, lanes))
                         if paired:
                             left_sums = multiply_add(value, left_factors, load(out, target + left, lanes))
