@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import sparsedispatch as sd
+from sparsedispatch.backends import deferral
 from sparsedispatch.core import run
 
 BIG = np.finfo(float).max
@@ -180,3 +181,16 @@ def test_a_refused_write_leaves_the_array_and_its_tape(stype, write):
     watched.check(BEFORE)
     watched.product.backward()
     np.testing.assert_array_equal(watched.factor.grad.to_numpy(), BEFORE.sum(axis=0))
+
+
+@pytest.mark.parametrize("path", ["compiled"], indirect=True)
+def test_ctrl_c_in_a_kernels_call_leaves_later_calls_free_to_compile(path):
+    x, w = sd.eye(3), sd.array(np.ones(3))
+    x @ w
+    for step in itertools.count():
+        with sd.config(threads=1), ctrl_c_at(step) as sent:
+            x @ w
+        assert not deferral.enabled.get()
+        if not sent:
+            break
+    assert step > 50

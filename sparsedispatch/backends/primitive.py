@@ -1,7 +1,7 @@
 """A typed computation on buffers, with a form for each back end."""
 
 from collections.abc import Callable, Hashable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 # While a call is watched, the back ends other than NumPy on which its primitives ran.
 ran: ContextVar[set[Backend] | None] = ContextVar("sparsedispatch_backends", default=None)
-_may_defer, _allow_deferral = deferral.enabled.get, deferral.enabled.set  # looked up once, for small calls
+_allow_deferral = deferral.enabled.set  # looked up once, for small calls
 
 
 class Primitive(Generic[P, R]):
@@ -68,17 +68,15 @@ class Primitive(Generic[P, R]):
         """Run compiled if the kernels are ready, and otherwise as `deferral` decides."""
         if deferral.missed and deferral.is_too_soon((self, work.dtypes)):
             return self._run("numpy", args, kwargs)
-        before = _may_defer()
+        context = copy_context()  # which is dropped, so Ctrl-C cannot leave deferral on
+        context.run(_allow_deferral, True)
         try:
-            _allow_deferral(True)
-            result = self._run("numba", args, kwargs)
+            result = context.run(self._run, "numba", args, kwargs)
             if self.writes:
                 self.has_run.add(work.dtypes)
             return result
         except deferral.NotCompiled as missing:
             request = missing.args[0]
-        finally:
-            _allow_deferral(before)
         return deferral.answer(
             request,
             (self, work),
