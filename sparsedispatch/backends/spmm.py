@@ -20,7 +20,7 @@ from . import numba, pool
 from .blocked import Prepared, blocked_layout
 from .columns import columns_in_use
 from .primitive import primitive
-from .terms import entry_rows, multiply, product_work
+from .terms import CHUNK, entry_rows, multiply, product_work
 from .tiers import Work
 from .tiling import power_of_two_below, tiling
 
@@ -72,8 +72,14 @@ def _in_order(
     else:
         sources, targets = (entry_rows(indptr), indices) if transposed else (indices, entry_rows(indptr))
         out = np.zeros((height, *x.shape[1:]), x.dtype)
-        for factors, sums in zip(x.T, out.T, strict=True) if x.ndim == 2 else [(x, out)]:
-            np.add.at(sums, targets, multiply(data, factors[sources]))
+        if x.ndim == 1:
+            np.add.at(out, targets, multiply(data, x[sources]))
+            return out
+        width = x.shape[1]
+        for start, stop in pool.split_range(len(data), math.ceil(len(data) * width / CHUNK)):
+            places = targets[start:stop, None] * np.int64(width) + np.arange(width)
+            terms = multiply(data[start:stop, None], x[sources[start:stop]])
+            np.add.at(out.ravel(), places.ravel(), terms.ravel())  # It is quick along one axis alone.
     return out
 
 

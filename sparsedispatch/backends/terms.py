@@ -47,7 +47,7 @@ def entry_rows(indptr: NDArray) -> NDArray:
 
 
 def multiply(a: NDArray, b: NDArray) -> NDArray:
-    """Return ``a * b`` for one dtype and shape, rounding each real product. NumPy may fuse complex ones."""
+    """Return ``a * b`` for one dtype, rounding each real product. NumPy may fuse complex ones."""
     terms: NDArray = a * b
     if terms.dtype.kind == "c":
         terms.real = a.real * b.real - a.imag * b.imag
