@@ -178,6 +178,7 @@ TABLES = {
     "header": b"user,item,rating\n1,7,2.5\n2,8,4\n",
     "semicolons": b'"user";"item";"rating"\r\n1;7;2.5\r\n2;8;4\r\n',
     "pandas' index": b",user,item,rating\n0,1,7,2.5\n1,2,8,4\n",
+    "pandas' index and tabs": b"\tuser\titem\trating\n0\t1\t7\t2.5\n1\t2\t8\t4\n",
     "R's row names": b'"","user","item","rating"\n"1",1,7,2.5\n"2",2,8,4\n',
     "times": b"1,7,2.5,2020-01-01 12:30:00\n2,8,4,2020-01-01 12:31:00\n",
     "edge list": b"# FromNodeId\tToNodeId\n1\t7\n2\t8\n",

@@ -54,7 +54,9 @@ def format_of(source: Source) -> str:
 
 def _table(source: Source) -> str | None:
     """Describe a text whose first rows have one separator and as many fields each."""
-    rows = re.findall(rb"(?m)^[ \t]*+([^#%\s].*)", source.preview)[:2]
+    # A tab before the header alone ends the empty name of pandas' index. Any other is an indent.
+    text = re.sub(rb"^(?=\t.*\n[^\t\n]++\t)", b'""', source.preview)
+    rows = re.findall(rb"(?m)^[ \t]*+([^#%\s].*)", text)[:2]
     for separator in ("::", "\t", ";", ",", r"\s+"):
         # Quotes may hold separators.
         fields = [re.split(separator.encode(), re.sub(rb'"[^"]*"', b"_", row.strip())) for row in rows]
