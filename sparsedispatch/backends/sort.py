@@ -10,7 +10,6 @@ import numpy as np
 from .. import settings
 from ..storage import Coo, Csr, NDArray, Shape, allocate, coo, index_dtype
 from . import numba, pool
-from .join import copied
 from .primitive import primitive
 from .tiers import Work
 from .views import as_bits, bits_dtype, for_kernel
@@ -61,9 +60,7 @@ def group_by_row(entries: Coo) -> Csr:
 def _group_by_buckets(entries: Coo) -> Csr:
     data, shape = np.ascontiguousarray(entries.data), entries.shape
     index = index_dtype(*shape, len(data))
-    rows, columns = (
-        for_kernel(axis, index) if axis.dtype == index else copied(axis, index) for axis in entries.coords
-    )
+    rows, columns = (for_kernel(axis, index) for axis in entries.coords)
     if numba.sort.first_fall(rows) < len(rows):
         return _counting_sort(rows, None, columns, data, shape)
     indptr = np.zeros(shape[0] + 1, index)

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import lower_builtin, type_callable
 
 from .. import formulas
-from .intrinsics import Vector, address, call, lanes_before, operation, splat
+from .intrinsics import Vector, address, call, emits, lanes_before, operation, splat
 
 
 def _define(function: Callable[..., Any], arity: int, emit: Callable[..., Any]) -> None:
@@ -64,6 +64,12 @@ _define(operator.truediv, 2, ir.IRBuilder.fdiv)
 _define(formulas.above_zero, 1, _above_zero)
 _define(formulas.clip, 2, _clip)
 _define(formulas.sqrt, 1, lambda builder, x: call(builder, f"llvm.sqrt.{_suffix(x.type)}", x.type, x))
+
+
+@emits(lambda vector, other: vector(vector, vector))
+def larger(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Return the lanes of `other` where they are larger, and else those of `vector`."""
+    return _at_least(builder, *values)
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:

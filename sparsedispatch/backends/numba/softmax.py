@@ -12,24 +12,9 @@ from llvmlite import ir
 from numba import types
 
 from ...storage import NDArray
+from .arithmetic import larger
 from .intrinsics import Vector, at, emits, load, opaque, store
 from .jit import helper, kernel
-
-
-def _by_lane(instruction: str) -> Callable[..., Any]:
-    @emits(lambda a, b: a(a, b))
-    def apply(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return getattr(builder, instruction)(*values)
-
-    return apply
-
-
-_subtract, _multiply, _divide = map(_by_lane, ("fsub", "fmul", "fdiv"))
-
-
-@emits(lambda a, b: a(a, b))
-def _larger(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", *values), *values)
 
 
 @emits(lambda lanes: Vector(types.float64, lanes.literal_value)(lanes))
@@ -66,11 +51,11 @@ def subtract_maxima(lanes: int) -> Callable[..., None]:
             for head in range(first, min(first + heads, end), lanes):
                 largest, place = load(scores, head, lanes), head + heads
                 while place < end:
-                    largest = _larger(load(scores, place, lanes), largest)
+                    largest = larger(largest, load(scores, place, lanes))
                     place = opaque(place + heads)
                 place = head
                 while place < end:
-                    store(out, place, _subtract(load(scores, place, lanes), largest))
+                    store(out, place, load(scores, place, lanes) - largest)
                     place = opaque(place + heads)
 
     return rows
@@ -92,7 +77,7 @@ def divide_by_sums(lanes: int) -> Callable[..., None]:
                     place = opaque(place + heads)
                 divisors, place = _rounded(totals, values), head
                 while place < end:
-                    store(values, place, _divide(load(values, place, lanes), divisors))
+                    store(values, place, load(values, place, lanes) / divisors)
                     place = opaque(place + heads)
 
     return rows
@@ -110,12 +95,11 @@ def softmax_gradient(lanes: int) -> Callable[..., None]:
             for head in range(first, first + heads, lanes):
                 totals, place = _no_totals(lanes), head
                 while place < end:
-                    totals = _add_to(totals, _multiply(load(shares, place, lanes), load(grad, place, lanes)))
+                    totals = _add_to(totals, load(shares, place, lanes) * load(grad, place, lanes))
                     place = opaque(place + heads)
                 means, place = _rounded(totals, shares), head
                 while place < end:
-                    centred = _subtract(load(grad, place, lanes), means)
-                    store(out, place, _multiply(load(shares, place, lanes), centred))
+                    store(out, place, load(shares, place, lanes) * (load(grad, place, lanes) - means))
                     place = opaque(place + heads)
 
     return rows

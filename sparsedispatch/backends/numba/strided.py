@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from ...storage import NDArray
-from .arithmetic import read, write
+from .arithmetic import larger, read, write
 from .intrinsics import at, call, operation, put, shuffle, uncounted, zeros
 from .jit import helper, kernel
 
@@ -37,16 +37,6 @@ def _neighbours_total(typer: Any, vector: Any) -> Any:
         return builder.extract_element(sums, ir.IntType(32)(0))
 
     return vector.dtype(vector), emit
-
-
-@operation
-def _larger(typer: Any, vector: Any, other: Any) -> Any:
-    """Return the lanes of `other` where they are larger, and else those of `vector`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", values[1], values[0]), values[1], values[0])
-
-    return vector(vector, vector), emit
 
 
 @operation
@@ -173,7 +163,7 @@ def row_maxima(lanes: int) -> Callable[..., None]:
         for row in range(start, stop):
             best, k = least, 0
             while k < width:
-                best = _larger(best, read(x, row * width + k, width - k, least))
+                best = larger(best, read(x, row * width + k, width - k, least))
                 k += lanes
             put(out, row, _largest(best))
 

@@ -6,8 +6,8 @@ from typing import Any
 from ...algorithms.guard import EXPLICIT
 from ...backends import triton
 from ...core.decision import Choice
-from ...core.handle import Handle, as_array
-from ...core.naming import named
+from ...core.handle import as_array
+from ...core.naming import with_context
 from ...core.operator import Bound, Operator, declare
 from ...storage import Dense, NDArray, Spec, Storage
 from ..storage import stored_values, with_data
@@ -20,10 +20,13 @@ def _as_given(*operands: Any, **params: Any) -> Bound:
 
 def _named(**operands: Any) -> tuple[Any, ...]:
     """Return operands as Arrays or Specs. The error for one that is neither gives its name."""
-    return tuple(
-        x if isinstance(x, Handle | Spec) else named(f"operand {name}")(as_array)(x)
-        for name, x in operands.items()
-    )
+    arrays = []
+    for name, x in operands.items():
+        try:
+            arrays.append(x if isinstance(x, Spec) else as_array(x))
+        except Exception as error:
+            raise with_context(error, f"operand {name}") from None
+    return tuple(arrays)
 
 
 def _operator(name: str, compute: Callable[..., Storage], **fields: Any) -> Operator:
